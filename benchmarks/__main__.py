@@ -1,4 +1,4 @@
-"""Print the tables of docs/performance.md."""
+"""Print the measured tables of the docs."""
 
 import argparse
 import json
@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import cluster, guards, int8, memory, racing, recipe, scoring, steps
+from benchmarks import claims, cluster, guards, int8, memory, racing, recipe, scoring, steps
 from benchmarks.timing import Row
 from benchmarks.workloads import Workload, with_random_weights
 
@@ -24,6 +24,10 @@ TABLES: dict[str, Callable[[Workload], list[Row]]] = {
     "racing": lambda _: racing.run(),
     "guard-tuning": lambda _: guards.tune(),
     "guards": lambda _: guards.run(),
+    "between-targets": lambda _: claims.between_targets(racing.results_of()),
+    "predictors": lambda _: claims.predictors(racing.results_of()),
+    "source-size": lambda _: claims.source_size(racing.results_of()),
+    "evidence": lambda _: claims.evidence(racing.results_of()),
     "loading": memory.run_loading,
     "overhead": cluster.run_overhead,
     "projection": cluster.run_projection,

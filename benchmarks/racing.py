@@ -7,7 +7,7 @@ from statistics import fmean
 import numpy as np
 
 import promptgraft
-from benchmarks.ratios import mean_and_interval, ratio
+from benchmarks.ratios import ratio, with_interval
 from benchmarks.timing import Row
 from promptgraft.analysis.likeness import likeness
 from promptgraft.analysis.regret import field_of
@@ -27,8 +27,9 @@ STUDY, FOLDER = Path(__file__).parent / "studies" / "corrected.toml", Path("runs
 def run(study: Path = STUDY, folder: Path = FOLDER) -> list[Row]:
     """Held-out regret is too low and plain regret too high, by one amount for every pick. So the
     true share lies between the two that they give, and only racing's lead is free of both."""
-    results = study_results(promptgraft.run_study(study, folder, device="cpu"))
-    regrets = {name: _regrets(results, name) for name in (RACING, ZERO_SHOT, RANDOM_PICK)}
+    results = results_of(study, folder)
+    every = held_out_regrets(results)
+    regrets = {name: every[name] for name in (RACING, ZERO_SHOT, RANDOM_PICK)}
     raced = regrets[RACING]
     regrets["racing, or its fresh winner"] = [*map(np.add, raced, cost_of_fresh_winners(results))]
     bias = _plain_regret_at_random(results) - _mean(regrets[RANDOM_PICK])
@@ -37,8 +38,8 @@ def run(study: Path = STUDY, folder: Path = FOLDER) -> list[Row]:
         {
             "pick": name,
             **{t: _mean([gap]) for t, gap in zip(results.targets, gaps, strict=True)},
-            **_with_interval("regret", gaps),
-            **_with_interval("racing_lead", [*map(np.subtract, gaps, raced)]),
+            **with_interval("regret", gaps),
+            **with_interval("racing_lead", [*map(np.subtract, gaps, raced)]),
             **ratio("racing_share", raced, gaps),
             "plain_regret": (plain := _mean(gaps) + bias),
             "plain_racing_share": (_mean(raced) + bias) / plain if plain > ROUNDING else None,
@@ -46,6 +47,21 @@ def run(study: Path = STUDY, folder: Path = FOLDER) -> list[Row]:
         }
         for name, gaps in regrets.items()
     ]
+
+
+def results_of(study: Path = STUDY, folder: Path = FOLDER) -> Results:
+    return study_results(promptgraft.run_study(study, folder, device="cpu"))
+
+
+def held_out_regrets(results: Results) -> dict[str, list[np.ndarray]]:
+    """Regret@1 on each target, [seeds, rows], for the predictors that rank all the sources."""
+    fields = [field for target in results.targets if (field := field_of(results, target))]
+    assert len(fields) == len(results.targets), "Every target needs its transfers."
+    found = {
+        name: [gap for f in fields if (gap := held_out_regret(name, variants, f, 1)) is not None]
+        for name, variants in predictors(results, likeness(results)).items()
+    }
+    return {name: gaps for name, gaps in found.items() if len(gaps) == len(fields)}
 
 
 def cost_of_fresh_winners(results: Results) -> list[np.ndarray]:
@@ -68,20 +84,6 @@ def _plain_regret_at_random(results: Results) -> float:
 
 def _mean(gaps: Sequence[np.ndarray]) -> float:
     return 100 * fmean(gap.mean() for gap in gaps)
-
-
-def _with_interval(name: str, gaps: Sequence[np.ndarray]) -> Row:
-    mean, low, high = mean_and_interval(gaps)
-    return {name: mean, f"{name}_low": low, f"{name}_high": high}
-
-
-def _regrets(results: Results, name: str) -> list[np.ndarray]:
-    """Each target's held-out regret@1: [seeds, rows]."""
-    variants = predictors(results, likeness(results))[name]
-    fields = [field_of(results, target) for target in results.targets]
-    gaps = [held_out_regret(name, variants, field, 1) if field else None for field in fields]
-    assert all(gap is not None for gap in gaps), "Every target needs its transfers and its races."
-    return [gap for gap in gaps if gap is not None]
 
 
 def _costs(results: Results) -> Row:

@@ -1,4 +1,4 @@
-"""A ratio of two paired means, with an interval over seeds and rows."""
+"""Paired means and their ratios, with intervals over seeds and rows."""
 
 from collections.abc import Sequence
 
@@ -10,10 +10,17 @@ from promptgraft.analysis.intervals import over_targets
 _CANDIDATES = np.linspace(-5, 5, 1001)
 
 
-def mean_and_interval(gaps: Sequence[np.ndarray]) -> tuple[float, float, float]:
+def mean_and_interval(
+    gaps: Sequence[np.ndarray], comparisons: int = 1
+) -> tuple[float, float, float]:
     difference = over_targets(gaps)
     assert difference is not None, "Every target needs every seed."
-    return difference.mean, *difference.interval()
+    return difference.mean, *difference.interval(comparisons)
+
+
+def with_interval(name: str, gaps: Sequence[np.ndarray], comparisons: int = 1) -> Row:
+    mean, low, high = mean_and_interval(gaps, comparisons)
+    return {name: mean, f"{name}_low": low, f"{name}_high": high}
 
 
 def ratio(name: str, above: Sequence[np.ndarray], below: Sequence[np.ndarray]) -> Row:

@@ -67,6 +67,20 @@ def test_real_effects_are_found_and_named():
     assert "No source clearly helps" in sentences.on_target(findings, "a")
 
 
+def test_a_targets_mean_gain_and_its_difference_between_two_studies():
+    helped = analyse(simulate(NAMES, 5, 1000, effects=dict.fromkeys(NAMES, 8)))
+    equal = analyse(simulate(NAMES, 5, 1000, seed=1))
+    for findings, truth in ((helped, 8), (equal, 0)):
+        mean = findings.mean_gains[0]
+        assert mean.gain == pytest.approx(np.mean([g.gain for g in findings.gains[:3]]))
+        assert truth - 6 < mean.interval[0] < truth < mean.interval[1] < truth + 6
+    row = compare(helped, equal).by_target[0]
+    assert row.gain_difference == pytest.approx(np.mean(row.gain_interval))
+    assert 0 < row.gain_interval[0] < 8 < row.gain_interval[1]
+    fewer_seeds = compare(helped, analyse(simulate(NAMES, 2, 1000))).by_target[0]
+    assert fewer_seeds.gain_interval is fewer_seeds.interval is None
+
+
 def test_with_one_seed_the_interval_is_the_paired_t_interval_made_a_little_wider():
     gap = np.random.default_rng(0).choice([-1, 0, 1], (1, 2000), p=[0.1, 0.75, 0.15])
     plain = stats.ttest_1samp(100 * gap[0], 0).confidence_interval(1 - 0.05 / 6)

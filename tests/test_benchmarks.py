@@ -1,4 +1,4 @@
-"""The arithmetic behind the racing and guard tables."""
+"""The arithmetic behind the tables of racing, the guards and the findings."""
 
 from dataclasses import replace
 from zlib import crc32
@@ -8,7 +8,7 @@ import pytest
 from kill_study import write_study
 from simulated import simulate
 
-from benchmarks import guards, racing
+from benchmarks import claims, guards, racing
 from benchmarks.ratios import ratio
 from benchmarks.stored_jobs import StoredJobs
 from promptgraft import load_prompt, report, run_study
@@ -95,3 +95,30 @@ def test_guards_are_tuned_off_the_test_rows_and_judged_by_eq_2(study, monkeypatc
     assert plain["rate"] == pytest.approx(change(before, after).rate)
     assert guarded["share_of_rate"] == pytest.approx(guarded["rate"] / plain["rate"])
     assert guarded["rate"] != plain["rate"]
+
+
+def test_the_claims_tables_find_what_was_planted():
+    results = simulate(["a", "b", "c", "d"], rows=2000, effects={"a": 12})
+    # Every target but "a" has it as one of three sources, and so gains 4 on average.
+    leads = {(row["first"], row["second"]): row for row in claims.between_targets(results)}
+    assert leads["a", "b"]["lead_low"] < -4 < leads["a", "b"]["lead_high"]
+    assert leads["a", "b"]["lead"] == pytest.approx(-4, abs=2)
+    assert leads["b", "c"]["lead_low"] < 0 < leads["b", "c"]["lead_high"]
+
+    pooled = claims.source_size(replace(results, targets=["c", "d"]), ["b", "a"])[-1]
+    assert 0 < pooled["a_low"] < 12 < pooled["a_high"]
+    # "a" is the smallest source, so a pick by size never finds it.
+    by_size = next(row for row in claims.predictors(results) if row["predictor"] == "source size")
+    assert by_size["lead_high"] < 0
+
+
+def test_forgetting_by_evidence_is_eq_2_over_the_pairs_rows():
+    results = replace(simulate(["a", "b", "c", "d"], rows=100), targets=["b"])
+    row = next(r for r in claims.evidence(results) if r["target's evidence"] == "less")
+
+    def hits(kind, sources):
+        return np.hstack([results.row_scores(results.at(kind, s, "b"))[0] for s in sources])
+
+    before = hits("zero_shot", "ad")
+    assert row["rate"] == pytest.approx(change(before, hits("transfer", "ad")).rate)
+    assert row["vanilla_rate"] == pytest.approx(change(before, hits("vanilla", [None] * 2)).rate)

@@ -1,10 +1,12 @@
 """Two studies of the same tasks side by side, such as two recipes or two backbones."""
 
 from dataclasses import dataclass
-from statistics import fmean, median
+from statistics import median
+
+import numpy as np
 
 from promptgraft.analysis.findings import Findings
-from promptgraft.analysis.gains import Gain
+from promptgraft.analysis.gains import Gain, MeanGain, mean_gain, mean_gap
 from promptgraft.analysis.intervals import Interval, paired_differences
 from promptgraft.analysis.ranking import rank_correlation
 from promptgraft.errors import InputError
@@ -20,7 +22,9 @@ class TargetComparison:
     vanilla_difference: float | None  # The first minus the second.
     interval: Interval | None
     not_comparable: str | None  # Why there is no difference.
-    mean_gain: tuple[float, float] | None  # Over the sources that both have.
+    mean_gain: tuple[MeanGain, MeanGain] | None  # Over the sources that both have.
+    gain_difference: float | None
+    gain_interval: Interval | None
     best_source: tuple[str, str] | None
     spearman: float | None  # Do the two rank the sources alike?
     forgetting: tuple[float, float] | None  # The median of Eq. 2 over the sources that both have.
@@ -53,28 +57,40 @@ def _on_target(
     first, second = one.results, another.results
     ours, theirs = (results.score("vanilla", None, target) for results in (first, second))
     obstacle = _obstacle(first, second, target)
-    rows = None
-    if not obstacle and second.has_rows:
-        rows = first.row_scores(
-            *(results.at("vanilla", None, target) for results in (first, second))
-        )
-    difference = None if obstacle or ours is None or theirs is None else ours - theirs
-    # Over unlike seeds, a paired interval would belong to another difference than the one shown.
-    paired = paired_differences([rows[0] - rows[1]])[0] if rows else None
-    if paired and difference is not None and abs(paired.mean - difference) > 1e-6:
-        paired = None
     own, other = ([pair[side] for pair in gains] for side in (0, 1))
+    means = (mean_gain(first, own), mean_gain(second, other)) if gains else None
+    difference = interval = gain_difference = gain_interval = None
+    if not obstacle and ours is not None and theirs is not None:
+        difference = ours - theirs
+        interval = _interval(*(_vanilla_rows(results, target) for results in (first, second)))
+    if not obstacle and means:
+        gain_difference = means[0].gain - means[1].gain
+        gain_interval = _interval(mean_gap(first, own), mean_gap(second, other))
     return TargetComparison(
         target=target,
         vanilla=(ours, theirs),
         vanilla_difference=difference,
-        interval=paired.interval() if paired else None,
+        interval=interval,
         not_comparable=obstacle,
-        mean_gain=(fmean(g.gain for g in own), fmean(g.gain for g in other)) if gains else None,
+        mean_gain=means,
+        gain_difference=gain_difference,
+        gain_interval=gain_interval,
         best_source=(_best(own), _best(other)) if gains else None,
         spearman=rank_correlation({a.source: (a.gain, b.gain) for a, b in gains}),
         forgetting=_median_rates(one, another, target),
     )
+
+
+def _vanilla_rows(results: Results, target: str) -> np.ndarray | None:
+    rows = results.row_scores(results.at("vanilla", None, target))
+    return rows[0] if rows else None
+
+
+def _interval(ours: np.ndarray | None, theirs: np.ndarray | None) -> Interval | None:
+    """Of the difference between two [seeds, rows]. Seeds pair up in order, so it needs as many."""
+    if ours is None or theirs is None or ours.shape != theirs.shape:
+        return None
+    return paired_differences([ours - theirs])[0].interval()
 
 
 def _median_rates(first: Findings, second: Findings, target: str) -> tuple[float, float] | None:

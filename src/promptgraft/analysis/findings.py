@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from promptgraft.analysis.best_worst import BestVsWorst, best_vs_worst
 from promptgraft.analysis.forgetting import ForgettingSummary, forgetting_summary
-from promptgraft.analysis.gains import Gain, transfer_gains
+from promptgraft.analysis.gains import Gain, MeanGain, mean_gain, transfer_gains
 from promptgraft.analysis.likeness import Likeness, likeness
 from promptgraft.analysis.matrices import Entry, entries
 from promptgraft.analysis.selectors import Selector, selectors
@@ -17,6 +17,7 @@ class Findings:
     results: Results
     entries: dict[Place, Entry]
     gains: list[Gain]
+    mean_gains: list[MeanGain]
     best_vs_worst: BestVsWorst
     likeness: Likeness
     selectors: dict[str, Selector]
@@ -55,10 +56,12 @@ def with_even_seeds(results: Results) -> Results:
 def analyse(results: Results) -> Findings:
     results = with_even_seeds(results)
     gains, alike = transfer_gains(results), likeness(results)
+    columns = [[gain for gain in gains if gain.target == target] for target in results.targets]
     return Findings(
         results=results,
         entries=entries(results),
         gains=gains,
+        mean_gains=[mean_gain(results, column) for column in columns if column],
         best_vs_worst=best_vs_worst(results),
         likeness=alike,
         selectors=selectors(results, alike),

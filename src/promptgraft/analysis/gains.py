@@ -1,8 +1,11 @@
 """What each transfer gained over vanilla training, and whether that is more than noise."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Literal
+
+import numpy as np
 
 from promptgraft.analysis.intervals import Interval, paired_differences
 from promptgraft.studies.table import Results
@@ -25,6 +28,30 @@ class Gain:
     corrected_interval: Interval | None = None  # For the number of cells in the study.
     covers_training: bool = False
     verdict: Verdict | None = None
+
+
+@dataclass(frozen=True)
+class MeanGain:
+    """Over one target's sources: what a source picked at random gains."""
+
+    target: str
+    sources: int
+    gain: float
+    interval: Interval | None
+
+
+def mean_gain(results: Results, gains: Sequence[Gain]) -> MeanGain:
+    """Of some gains on one target."""
+    gap = mean_gap(results, gains)
+    interval = None if gap is None else paired_differences([gap])[0].interval()
+    return MeanGain(gains[0].target, len(gains), fmean(gain.gain for gain in gains), interval)
+
+
+def mean_gap(results: Results, gains: Sequence[Gain]) -> np.ndarray | None:
+    """[seeds, rows]: the mean of those transfers, less their target's vanilla run."""
+    transfers = [results.at("transfer", gain.source, gain.target) for gain in gains]
+    rows = results.row_scores(results.at("vanilla", None, gains[0].target), *transfers)
+    return np.mean(rows[1:], axis=0) - rows[0] if rows else None
 
 
 def transfer_gains(results: Results) -> list[Gain]:

@@ -33,7 +33,7 @@ def outline(findings: Findings, compared: tuple[Findings, Comparison] | None) ->
         _section(
             "Transferability",
             [],
-            [heatmaps.transferability(findings)],
+            [heatmaps.transferability(findings), scores.mean_gains_table(findings)],
             [scores.gains_table(findings)],
         ),
         _section(

@@ -31,6 +31,7 @@ def summarize(findings: Findings, compared: tuple[Findings, Comparison] | None) 
             *(sentences.on_comparison(*compared) if compared else ()),
         ],
         "gains": [asdict(gain) for gain in findings.gains],
+        "mean_gains": [asdict(mean) for mean in findings.mean_gains],
         "best_vs_worst": asdict(findings.best_vs_worst),
         "size_effect": asdict(findings.size_effect),
         "forgetting": asdict(findings.forgetting) if results.has_rows else None,

@@ -135,10 +135,12 @@ def comparison_table(first: Findings, second: Findings, comparison: Comparison) 
     for row in comparison.by_target:
         record: dict[str, Value] = {"Target": task(row.target)}
         for side, (letter, findings) in enumerate((("A", first), ("B", second))):
+            mean = row.mean_gain[side] if row.mean_gain else None
             record |= {
                 f"{letter}: best baseline": baseline(findings, row.target),
                 f"{letter}: vanilla": score(findings, "vanilla", None, row.target),
-                f"{letter}: mean gain": Cell(row.mean_gain and row.mean_gain[side], "+.2f"),
+                f"{letter}: mean gain": Cell(mean.gain if mean else None, "+.2f"),
+                f"{letter}: 95% interval": Cell(mean.interval if mean else None, "+.1f"),
                 f"{letter}: best source": task(row.best_source[side] if row.best_source else None),
                 f"{letter}: forgotten, %": Cell(
                     _percent(row.forgetting and row.forgetting[side]), ".1f"
@@ -146,7 +148,9 @@ def comparison_table(first: Findings, second: Findings, comparison: Comparison) 
             }
         record |= {
             "Vanilla, A minus B": Cell(row.vanilla_difference, "+.2f", strong=True),
-            "95% interval": Cell(row.interval, "+.1f"),
+            "Vanilla: 95% interval": Cell(row.interval, "+.1f"),
+            "Mean gain, A minus B": Cell(row.gain_difference, "+.2f", strong=True),
+            "Mean gain: 95% interval": Cell(row.gain_interval, "+.1f"),
             "Spearman of gains": Cell(row.spearman, "+.2f"),
             "Not comparable": row.not_comparable,
         }

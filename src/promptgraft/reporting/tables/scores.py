@@ -110,6 +110,25 @@ def gains_table(findings: Findings) -> Table | None:
     return from_records("gains", "Every transfer's gain", caption, records)
 
 
+def mean_gains_table(findings: Findings) -> Table | None:
+    records: list[dict[str, Value]] = [
+        {
+            "Target": task(mean.target),
+            "Best baseline": baseline(findings, mean.target),
+            "Vanilla": score(findings, "vanilla", None, mean.target),
+            "Sources": mean.sources,
+            "Mean gain": Cell(mean.gain, "+.2f", strong=True),
+            "95% interval": Cell(mean.interval, "+.1f"),
+        }
+        for mean in findings.mean_gains
+    ]
+    caption = (
+        f"Transfer minus vanilla in {findings.results.metric.upper()} points, averaged over the "
+        "target's sources: what a source picked at random gains."
+    )
+    return from_records("mean-gains", "Each target's mean gain", caption, records)
+
+
 def matrix_table(findings: Findings, kind: Kind) -> Table | None:
     """A row for each source, and below them the scores that a source must be read against."""
     results = findings.results

@@ -1,0 +1,109 @@
+"""The paper's four claims, put to the corrected study. These are the contrasts that its report
+does not give; docs/findings.md reads them."""
+
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+
+from benchmarks.racing import held_out_regrets
+from benchmarks.ratios import ratio, with_interval
+from benchmarks.timing import Row
+from promptgraft.analysis.findings import analyse
+from promptgraft.analysis.forgetting import RELATIONS, forgetting_summary
+from promptgraft.analysis.gains import mean_gap, transfer_gains
+from promptgraft.analysis.selectors import RANDOM_PICK
+from promptgraft.studies.manifest import Kind
+from promptgraft.studies.table import Results
+
+_SIZES = ("cosmosqa-100", "cosmosqa-400", "cosmosqa-1600")
+
+
+def between_targets(results: Results) -> list[Row]:
+    """One target's mean gain less another's. The intervals all hold at once."""
+    gains = transfer_gains(results)
+    gaps = {
+        target: gap
+        for target in results.targets
+        if (gap := mean_gap(results, [g for g in gains if g.target == target])) is not None
+    }
+    pairs = list(combinations(gaps, 2))
+    # The mean of twice the one and minus twice the other is their difference.
+    return [
+        {"first": a, "second": b, **with_interval("lead", [2 * gaps[a], -2 * gaps[b]], len(pairs))}
+        for a, b in pairs
+    ]
+
+
+def predictors(results: Results) -> list[Row]:
+    """What each predictor's pick scores above a random pick."""
+    regrets, selectors = held_out_regrets(results), analyse(results).selectors
+    return [
+        {
+            "predictor": name,
+            "spearman": (agreement := selectors[name].spearman) and agreement.mean,
+            "p": agreement and agreement.p,
+            **with_interval("lead", [*map(np.subtract, regrets[RANDOM_PICK], gaps)]),
+        }
+        for name, gaps in regrets.items()
+        if name != RANDOM_PICK
+    ]
+
+
+def source_size(results: Results, sizes: Sequence[str] = _SIZES) -> list[Row]:
+    """Each size against the smallest, which comes first."""
+
+    def row(name: str, targets: Sequence[str]) -> Row:
+        found: Row = {"target": name}
+        for size in sizes[1:]:
+            found |= with_interval(
+                size,
+                [
+                    _hits(results, "transfer", size, t) - _hits(results, "transfer", sizes[0], t)
+                    for t in targets
+                ],
+            )
+        return found
+
+    return [*(row(target, [target]) for target in results.targets), row("all", results.targets)]
+
+
+def evidence(results: Results) -> list[Row]:
+    """Eq. 2 over all the rows of some pairs. Targets differ in how much any two prompts disagree,
+    so each is also shown by itself, and beside its vanilla prompt."""
+    cells, rows = forgetting_summary(results).cells, []
+    for name, targets in [*((t, [t]) for t in results.targets), ("all", results.targets)]:
+        for relation in RELATIONS:
+            own = [c for c in cells if c.relation == relation and c.target in targets]
+            sources = {
+                t: found for t in targets if (found := [c.source for c in own if c.target == t])
+            }
+            if own:
+                label: Row = {"target": name, "target's evidence": relation, "pairs": len(own)}
+                rows.append(label | _forgotten(results, sources))
+    return rows
+
+
+def _forgotten(results: Results, sources: dict[str, list[str]]) -> Row:
+    """A target's sources share its rows, so they are averaged and not taken as more rows."""
+    right, lost, missed = [], [], []
+    for target, own in sources.items():
+        before = np.array([_hits(results, "zero_shot", source, target) for source in own])
+        after = np.array([_hits(results, "transfer", source, target) for source in own])
+        right.append(before.mean(0))
+        lost.append((before > after).mean(0))
+        missed.append((before > _hits(results, "vanilla", None, target)).mean(0))
+    return {
+        **ratio("rate", lost, right),
+        **ratio("vanilla_rate", missed, right),
+        **ratio("excess", [*map(np.subtract, lost, missed)], right),
+    }
+
+
+def _hits(results: Results, kind: Kind, source: str | None, target: str) -> np.ndarray:
+    """[seeds, rows]"""
+    runs = results.at(kind, source, target)
+    rows = results.row_scores(runs)
+    assert rows, "The study is unfinished."
+    assert len(runs) == len(results.seeds), "The study is unfinished."
+    return rows[0]
