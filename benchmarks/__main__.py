@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import claims, cluster, guards, int8, memory, racing, recipe, scoring, steps
+from benchmarks import claims, cluster, guard, int8, memory, racing, recipe, scoring, steps
 from benchmarks.timing import Row
 from benchmarks.workloads import Workload, with_random_weights
 
@@ -22,8 +22,8 @@ TABLES: dict[str, Callable[[Workload], list[Row]]] = {
     "recipe": lambda workload: recipe.run(workload.data),
     "int8": lambda workload: int8.run(workload.data),
     "racing": lambda _: racing.run(),
-    "guard-tuning": lambda _: guards.tune(),
-    "guards": lambda _: guards.run(),
+    "guard-tuning": lambda _: guard.tune(),
+    "guard": lambda _: guard.run(),
     "between-targets": lambda _: claims.between_targets(racing.results_of()),
     "predictors": lambda _: claims.predictors(racing.results_of()),
     "source-size": lambda _: claims.source_size(racing.results_of()),

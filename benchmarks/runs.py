@@ -21,7 +21,7 @@ from promptgraft.studies.keys import RESULTS_VERSION
 from promptgraft.tuning.answering import mean_loss
 from promptgraft.tuning.checkpoints import DEFAULT_SECONDS, file_checkpoints
 from promptgraft.tuning.prepared import PreparedTask, prepare
-from promptgraft.tuning.recipe import ANSWER_SETTINGS, GUARD_SETTINGS, RECIPES, Recipe
+from promptgraft.tuning.recipe import ANSWER_SETTINGS, RECIPES, Recipe
 from promptgraft.tuning.scoring import predict
 from promptgraft.tuning.starts import fresh_start, no_prompt
 from promptgraft.tuning.trainer import Trainer
@@ -29,7 +29,7 @@ from promptgraft.tuning.training import SAVED_CLASSES
 
 _FOLDER = Path(f"runs/benchmarks/version-{RESULTS_VERSION}")
 # These play no part in a fresh prompt's fixed number of steps, judged once at the end.
-_IDLE_SETTINGS = {*ANSWER_SETTINGS, *GUARD_SETTINGS, "validate_every", "max_valid_rows"}
+_IDLE_SETTINGS = {*ANSWER_SETTINGS, "known_weight", "validate_every", "max_valid_rows"}
 
 Result = dict[str, Any]
 
@@ -65,7 +65,7 @@ class Setting:
     def trainer(self, recipe: Recipe, seed: int = 0, precision: str = "fp32") -> Trainer:
         start = fresh_start(cpu_model(self.model), recipe, seed)
         rows = self.prepared(recipe).rows["train"]
-        return Trainer(cpu_model(self.model, precision), rows, recipe.unguarded(), seed, start)
+        return Trainer(cpu_model(self.model, precision), rows, recipe, seed, start)
 
     def trained(self, recipe: Recipe, seed: int = 0, precision: str = "fp32") -> Result:
         """The validation result at the recipe's last step."""

@@ -1,6 +1,5 @@
 """Single jobs on a study's tasks, kept in its folder and shared with the study itself."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,8 +20,6 @@ from promptgraft.tuning.checkpoints import DEFAULT_SECONDS, file_checkpoints
 from promptgraft.tuning.prepared import PreparedTask, prepare
 from promptgraft.tuning.recipe import override
 
-Guard = Mapping[str, float]
-
 
 class StoredJobs:
     def __init__(self, study: Path, folder: Path) -> None:
@@ -41,8 +38,9 @@ class StoredJobs:
         task = replace(prepared.task, splits={**splits, "test": scored})
         return prepare(task, self._backbone.tokenizer, prepared.recipe)
 
-    def trained(self, name: str, seed: int, source: Prompt | None, guard: Guard) -> Prompt:
-        task = replace(self.tasks[name], recipe=override(self.tasks[name].recipe, guard))
+    def trained(self, name: str, seed: int, source: Prompt | None, weight: float | None) -> Prompt:
+        recipe = override(self.tasks[name].recipe, {"known_weight": weight})
+        task = replace(self.tasks[name], recipe=recipe)
         job = JobKeys(self._backbone, {name: task}).training(name, seed, source)
         work = Training(job, name, seed, source, self.spec.recipe, self._inputs.warnings[name])
         return read_prompt(self._done(work, task) / job_files.PROMPT)

@@ -1,4 +1,4 @@
-"""The arithmetic behind the tables of racing, the guards and the findings."""
+"""The arithmetic behind the tables of racing, the guard and the findings."""
 
 from dataclasses import replace
 from zlib import crc32
@@ -8,7 +8,7 @@ import pytest
 from kill_study import write_study
 from simulated import simulate
 
-from benchmarks import claims, guards, racing
+from benchmarks import claims, guard, racing
 from benchmarks.ratios import ratio
 from benchmarks.stored_jobs import StoredJobs
 from promptgraft import load_prompt, report, run_study
@@ -59,14 +59,14 @@ def test_a_fresh_prompt_that_wins_is_scored_as_the_vanilla_run():
     assert not cost[1].any()
 
 
-def test_guards_are_tuned_off_the_test_rows_and_judged_by_eq_2(study, monkeypatch):
+def test_the_guard_is_tuned_off_the_test_rows_and_judged_by_eq_2(study, monkeypatch):
     scored, real_hits = [], StoredJobs.hits
 
     def hits_of(prompt):  # A random model's own would be all wrong, or all alike.
         record = prompt.provenance  # Not its tensor, which differs from one CPU to another.
         parents = [parent.name for parent in record.lineage]
         seed = crc32(
-            repr([record.task.name, record.seed, parents, record.settings["source_pull"]]).encode()
+            repr([record.task.name, record.seed, parents, record.settings["known_weight"]]).encode()
         )
         return 1.0 * (np.random.default_rng(seed).random(200) < 0.5)
 
@@ -78,15 +78,13 @@ def test_guards_are_tuned_off_the_test_rows_and_judged_by_eq_2(study, monkeypatc
 
     monkeypatch.setattr(StoredJobs, "hits", scripted)
     pairs = [("yes", "choice")], [("colours", "choice")]
-    design = guards.Design(
-        *pairs, {"source_pull": [0.1, 0.5]}, least_gain=-100, least_right=0, least_pairs=1
-    )
-    assert len(guards.tune(design, *study)) == 3
+    design = guard.Design(*pairs, [1, 5], least_gain=-100, least_right=0, least_pairs=1)
+    assert len(guard.tune(design, *study)) == 3
     assert set(scored) == {False}
 
     with pytest.raises(SystemExit, match="1 reporting pair"):
-        guards.run(replace(design, least_pairs=2), *study)
-    plain, guarded = guards.run(design, *study)
+        guard.run(replace(design, least_pairs=2), *study)
+    plain, guarded = guard.run(design, *study)
     cells = {(s.kind, s.source, s.target, s.seed): s.prompt for s in run_study(*study).scores}
     before, after = (
         np.array([hits_of(load_prompt(cells[*cell, seed])) for seed in (0, 1)])

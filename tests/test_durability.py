@@ -102,9 +102,8 @@ def test_train_goes_on_bit_for_bit(tiny, colours, tmp_path, with_interruptions, 
 
 
 def test_a_guarded_transfer_goes_on_bit_for_bit(tiny, tmp_path, with_interruptions):
-    guards = {"source_pull": 0.1, "source_distillation": 1, "kept_gain": 0.5}
     source = Prompt("source", tiny.token_embeddings()[: FAST["prompt_length"]])
-    options = {"model": tiny, "source": source, "settings": HARD | guards}
+    options = {"model": tiny, "source": source, "settings": HARD | {"known_weight": 3}}
     resumed, _ = with_interruptions(
         lambda: train(choice_rows(40), tmp_path / "p.safetensors", checkpoint_seconds=0, **options)
     )

@@ -73,10 +73,10 @@ def select(
         warnings += source_warnings(source, resolved.inherit_optimizer)
     prepared = prepare(task, backbone.tokenizer, resolved)
     warnings = [*prepared.audit().warnings, *warnings, *_head_starts(task, field)]
-    if resolved.guards:
+    if resolved.known_weight:
         warnings.append(
-            f"{', '.join(resolved.guards)} will hold the sources back and not the fresh prompt, so "
-            "a race without it may rank them otherwise."
+            "known_weight will hold the sources back and not the fresh prompt, so a race without "
+            "it may rank them otherwise."
         )
     announce(warnings)
 

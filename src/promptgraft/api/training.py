@@ -89,10 +89,10 @@ def train(
             f"{start.name} is {len(start.tensor)} tokens long, and a transfer keeps its source's "
             "length. Leave out the prompt length."
         )
-    if resolved.guards and not start:
+    if resolved.known_weight and not start:
         raise InputError(
-            f"{min(resolved.guards)} keeps a prompt near its source, and there is none. Name one "
-            "with --from, or leave the setting out."
+            "known_weight keeps what a source knew, and there is no source. Name one with --from, "
+            "or leave the setting out."
         )
     backbone = as_backbone(model, [start] if start else [], device, precision, engine)
     warnings = []

@@ -58,10 +58,8 @@ def training_json(result: "promptgraft.Training") -> dict[str, object]:
 
 def print_training(result: "promptgraft.Training") -> None:
     title = f"{result.n:,} validation rows, answer mode: {result.mode}"
-    name, record = f"prompt of step {result.kept_step}", result.prompt.provenance
-    if record and record.trained_share < 1:
-        name = f"{record.trained_share:.0%} of the way to step {result.kept_step}"
-    print_scores(title, [(name, result.validation)], result.baselines)
+    scores = [(f"prompt of step {result.kept_step}", result.validation)]
+    print_scores(title, scores, result.baselines)
     say(
         f"\nWrote {result.prompt.name}. These rows chose the prompt, so use `promptgraft eval` for "
         "a test score."

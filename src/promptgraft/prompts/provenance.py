@@ -67,7 +67,6 @@ class Provenance(BaseModel, frozen=True):
     lineage: tuple[Ancestor, ...]  # The first prompt of the line comes first, the source last.
     history: tuple[Validation, ...]
     kept_step: int
-    trained_share: float = 1.0  # Of the way from the source to that step's prompt.
     warnings: tuple[str, ...]
     diverged_at: int | None = None  # The step by which the loss was no longer finite.
     generating: Generating | None = None  # A study does not measure it.
@@ -75,11 +74,9 @@ class Provenance(BaseModel, frozen=True):
     @property
     def caveats(self) -> list[str]:
         """Where the tensor is not simply the best of a finished training."""
-        kept = f"the prompt of step {self.kept_step}"
-        if self.diverged_at is not None:
-            return [f"Its training diverged by step {self.diverged_at}. This is {kept}."]
-        if self.trained_share < 1:
-            return [
-                f"kept_gain set it {self.trained_share:.0%} of the way from the source to {kept}."
-            ]
-        return []
+        if self.diverged_at is None:
+            return []
+        return [
+            f"Its training diverged by step {self.diverged_at}. This is the prompt of step "
+            f"{self.kept_step}."
+        ]

@@ -10,7 +10,7 @@ import torch
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.prompts.prompt import Prompt, tensor_digest
 from promptgraft.tuning.prepared import PreparedTask
-from promptgraft.tuning.recipe import ANSWER_SETTINGS, GUARD_SETTINGS, Recipe
+from promptgraft.tuning.recipe import ANSWER_SETTINGS, Recipe
 
 # Raise this when a change to the code gives other results for the same inputs.
 RESULTS_VERSION = 1
@@ -62,11 +62,11 @@ class JobKeys:
 
     def _training(self, task: str, seed: int, guarded: bool) -> dict[str, Any]:
         recipe = self._tasks[task].recipe
-        settings = recipe.model_dump(exclude={"random_baseline", *GUARD_SETTINGS})
+        idle = () if guarded and recipe.known_weight else ("known_weight",)
         return {
             "train": self._data[task, "train"],
             "valid": self._data[task, "valid"],
-            "settings": settings | recipe.guards if guarded else settings,
+            "settings": recipe.model_dump(exclude={"random_baseline", *idle}),
             "seed": seed,
         }
 

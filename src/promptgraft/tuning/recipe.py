@@ -46,9 +46,7 @@ class Recipe(Settings):
     patience: PositiveInt | None = 3
     min_steps: NonNegativeInt = 100
 
-    source_pull: Annotated[float, Field(gt=0, lt=1)] | None = None
-    source_distillation: PositiveFloat | None = None
-    kept_gain: Annotated[float, Field(gt=0, le=1)] | None = None
+    known_weight: PositiveFloat | None = None  # Plays no part in a fresh prompt's training.
 
     max_input_tokens: TokenLimit = 412
     max_answer_tokens: TokenLimit | None = None
@@ -57,14 +55,6 @@ class Recipe(Settings):
     length_penalty: float = 1.0
     no_repeat_ngram: NonNegativeInt = 0
     tidy_spaces: bool = False
-
-    @property
-    def guards(self) -> dict[str, float]:
-        """Those that are set."""
-        return self.model_dump(include=set(GUARD_SETTINGS), exclude_none=True)
-
-    def unguarded(self) -> "Recipe":
-        return self.model_copy(update=dict.fromkeys(GUARD_SETTINGS))
 
     def answer_mode(self, closed: bool) -> AnswerMode:
         return "rank" if closed and self.rank_closed_sets else "generate"
@@ -93,9 +83,6 @@ ANSWER_SETTINGS = frozenset(
         "tidy_spaces",
     }
 )
-
-# They hold a transfer near its source, and play no part in a fresh prompt's training.
-GUARD_SETTINGS = frozenset({"source_pull", "source_distillation", "kept_gain"})
 
 RECIPES = {
     "default": Recipe(),

@@ -44,7 +44,7 @@ class Trainer:
         self.total_steps = recipe.total_steps(len(rows))
         self.steps_per_epoch = recipe.steps_per_epoch(len(rows))
         self.prompt = start.to(backbone.device, copy=True).requires_grad_()
-        self._start, self._penalty = start.to(backbone.device), penalty
+        self._penalty = penalty
         self._epoch, self._order = -1, np.arange(0)
         # Adam moves each number by about the rate, so a rate suits prompts of one scale only.
         scale = float(start.square().mean().sqrt()) if recipe.relative_rate else 1.0
@@ -66,9 +66,6 @@ class Trainer:
         factor = min(1.0, 2 * left) if recipe.schedule == "decay" else 1.0
         self._optimizer.param_groups[0]["lr"] = self._peak_rate * factor
         self._optimizer.step()
-        if recipe.source_pull:
-            # Outside the gradient, like AdamW's decay, so one value suits prompts of any scale.
-            self.prompt.detach().lerp_(self._start, recipe.source_pull * factor)
         self.steps_done += 1
         return loss
 

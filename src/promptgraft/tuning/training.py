@@ -14,7 +14,6 @@ from promptgraft.prompts.prompt import AdamState
 from promptgraft.prompts.provenance import Validation
 from promptgraft.tuning.answering import mean_loss
 from promptgraft.tuning.checkpoints import Checkpoints
-from promptgraft.tuning.guards import interpolate
 from promptgraft.tuning.predictions import Prediction, mean_scores
 from promptgraft.tuning.prepared import PreparedTask
 from promptgraft.tuning.recipe import Recipe
@@ -52,7 +51,6 @@ class TrainingRun:
         self.backbone, self.prepared, self.trainer = backbone, prepared, trainer
         self.start = trainer.snapshot()
         self.progress = Progress(self.start, unvalidated=[(self.start, None, 0.0)])
-        self.trained_share = 1.0
         self._stops = validation_steps(prepared.recipe, len(prepared.rows["train"]))
 
     @property
@@ -81,8 +79,6 @@ class TrainingRun:
                 else:
                     break
                 checkpoints.offer(state)
-        if self.prepared.recipe.kept_gain and not self.failure:
-            self._step_back(self.prepared.recipe.kept_gain)
 
     def take_steps(
         self, until: int, checkpoints: Checkpoints, advance: Callable[[int], None]
@@ -106,23 +102,6 @@ class TrainingRun:
                 (trainer.snapshot(), fmean(progress.losses), progress.seconds)
             )
             progress.losses = []
-
-    def _step_back(self, kept_gain: float) -> None:
-        """No checkpoint may follow, or a resumed run would step back twice."""
-        progress, kept = self.progress, self.progress.kept
-        before, after = (
-            progress.history[0],
-            next(p for p in progress.history if p.step == kept.step),
-        )
-        if after.em <= before.em and after.f1 <= before.f1:
-            return
-        least_em = before.em + kept_gain * (after.em - before.em)
-        least_f1 = before.f1 + kept_gain * (after.f1 - before.f1)
-        if found := interpolate(
-            self.backbone, self.prepared, self.start.tensor, kept.tensor, least_em, least_f1
-        ):
-            self.trained_share, tensor, progress.predictions = found
-            progress.kept = Snapshot(kept.step, tensor, None)  # Adam's state is of another point.
 
     def _validate(self, snapshot: Snapshot, train_loss: float | None, seconds: float) -> None:
         progress, prepared, recipe = self.progress, self.prepared, self.prepared.recipe

@@ -9,7 +9,7 @@ from promptgraft.data.seen_rows import row_marks
 from promptgraft.prompts.prompt import Prompt, tensor_digest
 from promptgraft.prompts.provenance import Ancestor, Provenance, TaskRecord
 from promptgraft.tuning.checkpoints import Checkpoints
-from promptgraft.tuning.guards import Distillation
+from promptgraft.tuning.guard import KnownRows
 from promptgraft.tuning.prepared import PreparedTask
 from promptgraft.tuning.starts import fresh_start
 from promptgraft.tuning.trainer import Trainer
@@ -20,11 +20,12 @@ def start_run(
     backbone: Backbone, prepared: PreparedTask, seed: int, source: Prompt | None
 ) -> TrainingRun:
     start = source.tensor if source else fresh_start(backbone, prepared.recipe, seed)
-    recipe = prepared.recipe if source else prepared.recipe.unguarded()
-    recipe = recipe.model_copy(update={"prompt_length": len(start)})
+    weight = prepared.recipe.known_weight if source else None
+    recipe = prepared.recipe.model_copy(
+        update={"prompt_length": len(start), "known_weight": weight}
+    )
     inherited = source.optimizer if source and recipe.inherit_optimizer else None
-    weight = recipe.source_distillation
-    penalty = Distillation(backbone, start, weight) if weight else None
+    penalty = KnownRows(backbone, prepared, start, weight) if weight else None
     trainer = Trainer(backbone, prepared.rows["train"], recipe, seed, start, inherited, penalty)
     return TrainingRun(backbone, replace(prepared, recipe=recipe), trainer)
 
@@ -64,7 +65,6 @@ def kept_prompt(
         lineage=_lineage(source) if source else (),
         history=tuple(run.progress.history),
         kept_step=kept.step,
-        trained_share=run.trained_share,
         warnings=tuple(warnings),
         diverged_at=run.progress.diverged_at,
     )

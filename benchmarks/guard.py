@@ -1,6 +1,6 @@
-"""Does a guard halve Eq. 2's rate, and keep nine tenths of what plain transfer gains?
+"""Does `known_weight` halve Eq. 2's rate, and keep nine tenths of what plain transfer gains?
 
-A strength is chosen on some pairs' validation rows, and judged on other pairs' test rows.
+A weight is chosen on some pairs' validation rows, and judged on other pairs' test rows.
 """
 
 from collections import defaultdict
@@ -13,7 +13,7 @@ import numpy as np
 
 from benchmarks.racing import FOLDER, STUDY
 from benchmarks.ratios import ratio
-from benchmarks.stored_jobs import Guard, StoredJobs
+from benchmarks.stored_jobs import StoredJobs
 from benchmarks.timing import Row
 from promptgraft.analysis.forgetting import change
 from promptgraft.tuning.prepared import PreparedTask
@@ -27,7 +27,7 @@ _RATE_GOAL, _GAIN_GOAL = 0.5, 0.9
 class Design:
     tuning: Sequence[Pair]
     reporting: Sequence[Pair]
-    strengths: Mapping[str, Sequence[float]]
+    weights: Sequence[float]
     # Below either, returning the source itself would meet the goal.
     least_gain: float = 3
     least_right: float = 100
@@ -35,7 +35,6 @@ class Design:
 
 
 DESIGN = Design(
-    # Distillation acts only where the source writes the target's answers, so both sides have that.
     tuning=[("boolq", "multirc"), ("wq", "siqa")],
     reporting=[
         ("multirc", "boolq"),
@@ -43,11 +42,7 @@ DESIGN = Design(
         *(("squad", target) for target in ("siqa", "boolq", "multirc")),
         *(("siqa", target) for target in ("boolq", "multirc")),
     ],
-    strengths={
-        "source_pull": (0.02, 0.06, 0.2),
-        "source_distillation": (1, 4),
-        "kept_gain": (0.9, 1),
-    },
+    weights=(1, 2, 3, 5),
 )
 
 
@@ -72,17 +67,17 @@ class Trial:
     ) -> None:
         self._jobs, self._seeds, self._scored = jobs, seeds, scored
 
-    def transfer(self, pair: Pair, guard: Guard, back_on_source: bool = False) -> Transfer:
+    def transfer(self, pair: Pair, weight: float | None, back_on_source: bool = False) -> Transfer:
         (source, target), jobs = pair, self._jobs
         task = self._scored[source if back_on_source else target]
-        starts = {seed: jobs.trained(source, seed, None, {}) for seed in self._seeds}
-        ends = [jobs.trained(target, seed, start, guard) for seed, start in starts.items()]
+        starts = {seed: jobs.trained(source, seed, None, None) for seed in self._seeds}
+        ends = [jobs.trained(target, seed, start, weight) for seed, start in starts.items()]
         return Transfer(
             *(np.array([jobs.hits(task, p) for p in side]) for side in (starts.values(), ends))
         )
 
     def qualifying(self, pairs: Sequence[Pair], design: Design) -> list[Pair]:
-        plain = {pair: self.transfer(pair, {}) for pair in pairs}
+        plain = {pair: self.transfer(pair, None) for pair in pairs}
         return [
             pair
             for pair, found in plain.items()
@@ -90,14 +85,14 @@ class Trial:
             and found.zero_shot.sum(1).mean() >= design.least_right
         ]
 
-    def judge(self, pairs: Sequence[Pair], guard: Guard) -> Row:
-        own, plain = ({pair: self.transfer(pair, g) for pair in pairs} for g in (guard, {}))
+    def judge(self, pairs: Sequence[Pair], weight: float | None) -> Row:
+        own, plain = ({pair: self.transfer(pair, w) for pair in pairs} for w in (weight, None))
 
         def shares(name: str, part: Callable[[Transfer], np.ndarray]) -> Row:
             return ratio(name, _by_target(own, part), _by_target(plain, part))
 
         return {
-            "guard": ", ".join(f"{key}={value}" for key, value in guard.items()) or "none",
+            "known_weight": weight,
             "pairs": ", ".join(f"{source} to {target}" for source, target in pairs),
             "pairs_untouched": sum(np.array_equal(own[p].trained, plain[p].trained) for p in pairs),
             **_mean_scores([*own.values()], "em"),
@@ -106,19 +101,18 @@ class Trial:
             **shares("share_of_gain", lambda transfer: transfer.gain),
         }
 
-    def back_on_source(self, pairs: Sequence[Pair], guard: Guard) -> Row:
-        return _mean_scores([self.transfer(pair, guard, True) for pair in pairs], "source_em")
+    def back_on_source(self, pairs: Sequence[Pair], weight: float | None) -> Row:
+        return _mean_scores([self.transfer(pair, weight, True) for pair in pairs], "source_em")
 
 
 def tune(design: Design = DESIGN, study: Path = STUDY, folder: Path = FOLDER) -> list[Row]:
     jobs = StoredJobs(study, folder)
     scored = {target: jobs.with_validation_rows_to_score(target) for _, target in design.tuning}
-    trial = Trial(jobs, jobs.spec.seeds, scored)
+    trial = Trial(jobs, jobs.spec.seeds[:1], scored)
     pairs = trial.qualifying(design.tuning, design)
     if not pairs:
         raise SystemExit("No tuning pair qualifies. List more in DESIGN.")
-    guards = [{key: value} for key, values in design.strengths.items() for value in values]
-    return [{**trial.judge(pairs, guard), "settings": guard} for guard in [{}, *guards]]
+    return [trial.judge(pairs, weight) for weight in [None, *design.weights]]
 
 
 def run(design: Design = DESIGN, study: Path = STUDY, folder: Path = FOLDER) -> list[Row]:
@@ -127,12 +121,8 @@ def run(design: Design = DESIGN, study: Path = STUDY, folder: Path = FOLDER) -> 
     trial = Trial(jobs, jobs.spec.seeds, jobs.tasks)
     if len(pairs := trial.qualifying(design.reporting, design)) < design.least_pairs:
         raise SystemExit(f"Only {len(pairs)} reporting pair(s) qualify. List more in DESIGN.")
-    tuned = tune(design, study, folder)
-    chosen = [
-        min((row for row in tuned if key in row["settings"]), key=_shortfall)["settings"]
-        for key in design.strengths
-    ]
-    return [trial.judge(pairs, g) | trial.back_on_source(pairs, g) for g in [{}, *chosen]]
+    chosen = min(tune(design, study, folder)[1:], key=_shortfall)["known_weight"]
+    return [trial.judge(pairs, w) | trial.back_on_source(pairs, w) for w in (None, chosen)]
 
 
 def _shortfall(row: Row) -> float:
