@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.stats import binomtest
 from tiny import choice_rows
 
 from promptgraft import load_task
@@ -36,9 +37,18 @@ def test_the_interval_covers_the_truth_about_95_times_in_100():
     assert 0.92 < np.mean([low <= 30 <= high for low, high in intervals]) < 0.98
 
 
-def test_a_perfect_score_on_few_rows_is_not_certain():
-    assert bootstrap_interval([1.0] * 10) == pytest.approx((69.15, 100), abs=0.01)
-    assert bootstrap_interval([0.0] * 10) == pytest.approx((0, 30.85), abs=0.01)
+@pytest.mark.parametrize(("right", "rows"), [(0, 10), (9, 10), (10, 10), (19, 20), (130, 400)])
+def test_the_interval_of_em_is_the_exact_binomial_one(right, rows):
+    exact = 100 * np.array(binomtest(right, rows).proportion_ci())
+    values = [1.0] * right + [0.0] * (rows - right)
+    assert bootstrap_interval(values) == pytest.approx(exact, abs=0.04 * np.ptp(exact))
+
+
+def test_chance_has_a_guessers_interval():
+    task = load_task(choice_rows(30))
+    chance = trivial_baselines(task, task.unsplit)["chance"]
+    assert chance.em == pytest.approx(100 / 3)
+    assert chance.em_interval == pytest.approx(bootstrap_interval([1.0] * 10 + [0.0] * 20))
 
 
 def test_the_majority_answer_comes_from_training_rows():

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from statistics import fmean
 
 from promptgraft.data.example import Example, Task
 from promptgraft.data.metrics import ROUNDING, Score, exact_match, f1, normalize, summarize
@@ -18,11 +17,12 @@ def trivial_baselines(task: Task, examples: Sequence[Example]) -> dict[str, Scor
     """Score `examples` by rules that never read the question."""
 
     def score(guesses: Sequence[Sequence[str]]) -> Score:
-        """Each example's expected score, when one of its guesses is taken at random."""
-        pairs = list(zip(guesses, examples, strict=True))
+        """When one of each example's guesses is taken at random."""
+        pairs = [(g, e.answers) for some, e in zip(guesses, examples, strict=True) for g in some]
         return summarize(
-            [fmean(exact_match(g, example.answers) for g in some) for some, example in pairs],
-            [fmean(f1(g, example.answers) for g in some) for some, example in pairs],
+            [exact_match(*pair) for pair in pairs],
+            [f1(*pair) for pair in pairs],
+            [1 / len(some) for some in guesses for _ in some],
         )
 
     known = task.splits.get("train") or examples

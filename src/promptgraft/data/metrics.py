@@ -18,7 +18,7 @@ ROUNDING = 1e-9  # In points. Scores this close are equal: one row is worth far 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLE = re.compile(r"\b(?:a|an|the)\b")
 _WORD = re.compile(r"\w+")
-_RESAMPLES = 2000
+_RESAMPLES = 4000
 _TAIL = 0.025
 
 
@@ -69,25 +69,27 @@ def holds_answer(context: str, answers: Sequence[str]) -> bool:
     )
 
 
-def summarize(em_values: Sequence[float], f1_values: Sequence[float]) -> Score:
-    """From each example's scores, which run from 0 to 1."""
+def summarize(
+    em_values: Sequence[float], f1_values: Sequence[float], weights: Sequence[float] | None = None
+) -> Score:
+    """From scores that run from 0 to 1. A weight is the share of an example that a score holds."""
     return Score(
-        em=100 * float(np.mean(em_values)),
-        f1=100 * float(np.mean(f1_values)),
-        em_interval=bootstrap_interval(em_values),
-        f1_interval=bootstrap_interval(f1_values),
+        em=100 * float(np.average(em_values, weights=weights)),
+        f1=100 * float(np.average(f1_values, weights=weights)),
+        em_interval=bootstrap_interval(em_values, weights),
+        f1_interval=bootstrap_interval(f1_values, weights),
     )
 
 
-def bootstrap_interval(values: Sequence[float]) -> tuple[float, float]:
-    n = len(values)
-    distinct, counts = np.unique(values, return_counts=True)
-    if len(distinct) == 1:
-        # Resampling equal values would claim certainty. This is the exact binomial bound on
-        # the share of examples that could differ from all n seen.
-        value, unseen = float(distinct[0]), 1 - _TAIL ** (1 / n)
-        return 100 * value * (1 - unseen), 100 * (value + (1 - value) * unseen)
-    # Drawing how often each distinct value recurs equals drawing rows, in far less memory.
-    draws = np.random.default_rng(0).multinomial(n, counts / n, size=_RESAMPLES)
-    low, high = np.quantile(draws @ distinct / n, [_TAIL, 1 - _TAIL])
-    return 100 * float(low), 100 * float(high)
+def bootstrap_interval(
+    values: Sequence[float], weights: Sequence[float] | None = None
+) -> tuple[float, float]:
+    """A Bayesian bootstrap, with one unseen example that scores 0 for the lower end and 1 for the
+    upper. For scores of 0 and 1 this is Clopper and Pearson's interval. A plain bootstrap is far
+    too narrow on a few rows, and is a point when they all score alike."""
+    distinct, places = np.unique(values, return_inverse=True)
+    counts = np.bincount(places, weights)
+    shares = np.random.default_rng(0).dirichlet([*counts, 1], size=_RESAMPLES)
+    seen, unseen = shares[:, :-1] @ distinct, shares[:, -1]
+    low, high = np.quantile(seen, _TAIL), np.quantile(seen + unseen, 1 - _TAIL)
+    return 100 * float(low), round(100 * float(high), 9)  # The shares may not sum to exactly 1.
