@@ -118,7 +118,14 @@ def test_whole_inputs_count_as_shared_and_questions_alone_do_not(tiny):
 
 @pytest.mark.parametrize(
     ("answers", "message"),
-    [(["yes"] * 18 + ["no"] * 2, "'True' is right in 90%"), (["C", "C++"] * 10, "scores as right")],
+    [
+        (["yes"] * 18 + ["no"] * 2, "'True' is right in 90%"),
+        (["C", "C++"] * 10, "scores as right"),
+        (
+            [f"{n} C" for n in range(-3, 3)] + ["1.5", "B-52", "No. 5"],
+            "4 of 9 answers have a minus",
+        ),
+    ],
 )
 def test_label_warnings(tiny, answers, message):
     rows = [{"question": f"q{i}?", "answer": answer} for i, answer in enumerate(answers)]

@@ -2,6 +2,7 @@ import io
 import os
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 from tiny import choice_rows, write_rows
@@ -10,6 +11,10 @@ import promptgraft
 from promptgraft.cli import app
 
 QUICK = ["--steps", 2, "--prompt-length", 3, "--set", "max_answer_tokens=4"]
+
+
+def test_the_version_is_the_packages(cli):
+    assert cli("--version").out == f"{version('promptgraft')}\n"
 
 
 def test_help_does_not_import_torch():

@@ -132,7 +132,7 @@ def test_local_workers_listen_on_loopback_and_a_killed_driver_resumes(study, tmp
 
     again = subprocess.run(command, capture_output=True, text=True)
     assert again.returncode == 0, again.stderr
-    assert "Ran 21 jobs" not in again.stdout
+    assert "Ran 21 trainings" not in again.stdout
     assert outcome(tmp_path / "out") == expected
 
 

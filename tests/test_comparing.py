@@ -96,3 +96,16 @@ def test_with_nothing_right_before_there_is_no_rate(tiny):
     prompt = Prompt("ones", torch.ones(2, 32))
     found = forgetting(rows, prompt, prompt, model=tiny)
     assert (found.rate, found.correct_before) == (None, 0)
+
+
+def test_forgetting_checks_who_came_from_whom(tiny):
+    first = train(colour_rows(12), model=tiny, settings=FAST).prompt
+    second = train(colour_rows(12), source=first, model=tiny, settings=FAST).prompt
+
+    def said(before, after, vanilla):
+        found = forgetting(choice_rows(6), before, after, vanilla=vanilla, model=tiny)
+        text = " ".join(found.evaluation.warnings)
+        return "was not trained from" in text, "no vanilla prompt" in text
+
+    assert said(first, second, first) == (False, False)
+    assert said(second, first, second) == (True, True)

@@ -31,7 +31,7 @@ def test_seen_rows_are_known_with_the_context_column_missing(tiny, stripped_for)
     trained, scored = (bare, whole) if stripped_for == "training" else (whole, bare)
     result = evaluate(scored, train(trained, model=tiny, settings=FAST).prompt, model=tiny)
     assert result.seen_rows_left_out == 36
-    assert "contexts, and these rows" in result.results[0].warnings[0]
+    assert "contexts, and these questions" in result.results[0].warnings[0]
 
 
 def test_a_seen_row_does_not_change_the_rest_of_a_sample(tiny):
@@ -135,3 +135,27 @@ def test_t5_small_answers_a_question(t5_small):
     assert ask("Where is the key?", context="The key is in Oslo.", model=t5_small) == "Oslo"
     with pytest.raises(InputError, match="two choices"):
         ask("Which?", choices=["only"], model=t5_small)
+
+
+def test_ask_says_when_the_input_is_not_what_the_prompt_was_trained_on(tiny, colours, caplog):
+    prompt = train(colours, model=tiny, settings=FAST).prompt
+    for options, warning in [
+        ({"context": "Anna has a hat."}, None),
+        ({}, "Trained with contexts"),
+        ({"context": "Anna has a hat.", "template": "{question}"}, "has no {context}"),
+    ]:
+        caplog.clear()
+        ask("What colour?", prompt, model=tiny, **options)
+        assert [warning in said for said in caplog.messages] == [True] * bool(warning)
+
+
+def test_a_file_is_not_asked_as_a_question(cli, colours):
+    assert "put --file before it" in cli("ask", colours).err
+
+
+def test_other_objects_are_refused_as_prompts_and_models(tiny, colours):
+    training = train(colours, model=tiny, settings=FAST)
+    with pytest.raises(InputError, match=r"A Training is not a prompt.*\.prompt"):
+        evaluate(colours, training, model=tiny)
+    with pytest.raises(InputError, match="A Training cannot be the model"):
+        ask("What colour?", model=training)

@@ -15,6 +15,7 @@ from promptgraft import (
     train,
 )
 from promptgraft.prompts.files import write_prompt
+from promptgraft.prompts.prompt import tensor_digest
 from promptgraft.tuning import trainer
 from promptgraft.tuning.racing import plan_rounds, race_steps
 
@@ -114,6 +115,17 @@ def test_sources_from_a_study_and_from_files(tiny, expert, colours, cli, tmp_pat
     names = {str(standing["source"]).split()[0] for standing in result.json["ranking"]}
     assert names == {"None", "colours", "choice", str(sources[1])}
     assert "4 of these 4 validation rows, which flatters it" in result.err
+
+
+def test_a_winner_from_a_study_comes_with_its_file(tiny, colours, tmp_path):
+    (tmp_path / "study.toml").write_text('tasks = ["colours.jsonl"]')
+    run_study(
+        tmp_path / "study.toml", tmp_path / "built", model=tiny, settings=FAST | {"steps": 80}
+    )
+    found = select(colours, tmp_path / "built", model=tiny, settings=FAST)
+    assert found.winner.startswith("colours in ")
+    (parent,) = found.training.prompt.provenance.lineage
+    assert parent.digest == tensor_digest(load_prompt(found.winner_file).tensor)
 
 
 def test_bad_input_is_refused_before_any_training(

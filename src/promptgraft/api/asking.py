@@ -13,13 +13,16 @@ from promptgraft.api.models import (
     as_backbone,
     as_prompt,
     own_template,
+    training_warnings,
 )
 from promptgraft.api.tasks import Data, PathLike
 from promptgraft.backbones.protocol import Backbone
+from promptgraft.data.audit import template_warnings
 from promptgraft.data.example import Example
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.questions import read_questions
 from promptgraft.data.records import as_text
+from promptgraft.data.template import template_fields
 from promptgraft.errors import InputError
 from promptgraft.outputs import check_writable, csv_text, write_atomically
 from promptgraft.progress import announce, show_progress
@@ -128,12 +131,14 @@ def _answer(
     template: str | None,
 ) -> list[str]:
     if prompt:
-        announce(check_backbone(prompt, backbone.identity))
+        announce(check_backbone(prompt, backbone.identity) + training_warnings(prompt, examples))
     tensor = prompt.tensor if prompt else no_prompt(backbone)
     labels = prompt.provenance.task.labels if prompt and prompt.provenance else ()
     encoder = make_encoder(backbone.tokenizer, template or own_template(prompt, examples), recipe)
     rows = encoder.encode(examples)
-    if cut := [row.context_shown for row in rows if row.context_shown < len(row.example.context)]:
+    announce(template_warnings(encoder.template, examples))
+    cut = [row.context_shown for row in rows if row.context_shown < len(row.example.context)]
+    if cut and "context" in template_fields(encoder.template):
         which = "the context" if len(rows) == 1 else f"{len(cut):,} context(s)"
         announce([f"Only the first {max(cut):,} characters of {which} fit max_input_tokens."])
 

@@ -15,7 +15,7 @@ from promptgraft.api.tasks import Data, PathLike
 from promptgraft.data.example import Task
 from promptgraft.data.metrics import Metric, check_metric
 from promptgraft.errors import InputError
-from promptgraft.prompts.prompt import Prompt, check_backbone, check_same_backbone
+from promptgraft.prompts.prompt import Prompt, check_backbone, check_same_backbone, tensor_digest
 from promptgraft.prompts.similarity import share_a_start, similarities
 from promptgraft.tuning.signatures import signature_of
 
@@ -118,6 +118,8 @@ def forgetting(
     disagreement gives. The rows are those that `evaluate` would score.
     """
     check_metric(metric)
+    before, after = as_prompt(before), as_prompt(after)
+    vanilla = None if vanilla is None else as_prompt(vanilla)
     # The first prompt decides the answer settings, and `after` is the one trained on this task.
     evaluation = evaluate(
         task,
@@ -134,6 +136,7 @@ def forgetting(
     )
     new, old, *control = evaluation.results
     evaluation.results[:2] = old, new
+    evaluation.warnings.extend(_lineage_warnings(before, after, vanilla))
 
     def scores(result: Result) -> np.ndarray:
         return np.array([[getattr(prediction, metric) for prediction in result.predictions]])
@@ -159,3 +162,16 @@ def forgetting(
         gained_examples=examples(scores(new) > scores(old)),
         evaluation=evaluation,
     )
+
+
+def _lineage_warnings(before: Prompt, after: Prompt, vanilla: Prompt | None) -> list[str]:
+    warnings = []
+    record = after.provenance
+    if record and tensor_digest(before.tensor) not in {one.digest for one in record.lineage}:
+        warnings.append(
+            f"{after.name} was not trained from {before.name}, so this rate is disagreement and "
+            "not forgetting."
+        )
+    if vanilla and vanilla.provenance and (lineage := vanilla.provenance.lineage):
+        warnings.append(f"{vanilla.name} is no vanilla prompt: it started from {lineage[-1].name}.")
+    return warnings

@@ -15,7 +15,7 @@ from promptgraft.errors import InputError
 from promptgraft.outputs import check_writable, write_atomically
 from promptgraft.progress import announce
 from promptgraft.prompts.adapters import adapter_files
-from promptgraft.prompts.files import ADAPTER_RECORD, prompt_destination, write_prompt
+from promptgraft.prompts.files import ADAPTER_RECORD, SUFFIX, prompt_destination, write_prompt
 from promptgraft.prompts.foreign import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from promptgraft.prompts.prompt import Prompt, check_backbone
 from promptgraft.reporting.card import Card, CardScores, render_card
@@ -46,6 +46,8 @@ def convert(
         raise InputError(f"Unknown format {to!r}. Choose from: promptgraft, peft.")
     if to == "promptgraft" and task is not None:
         raise InputError("--task gives the scores of a model card. Add --to peft, or leave it out.")
+    if to == "promptgraft" and not Path(out).suffix:
+        raise InputError(f"{out}: for an adapter's folder add --to peft, and for a file {SUFFIX}.")
     path = (
         prompt_destination(Path(out), overwrite) if to == "promptgraft" else Path(out).expanduser()
     )

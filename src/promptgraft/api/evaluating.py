@@ -1,16 +1,21 @@
 """Score prompts, or the bare model, beside the baselines."""
 
 import json
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from promptgraft.api.models import Model, answering_recipe, as_backbone, as_prompt, own_template
+from promptgraft.api.models import (
+    Model,
+    answering_recipe,
+    as_backbone,
+    as_prompt,
+    own_template,
+    training_warnings,
+)
 from promptgraft.api.tasks import Data, PathLike, as_task
 from promptgraft.data.answer_format import adopt_labels
-from promptgraft.data.audit import ALARM
 from promptgraft.data.baselines import (
     NO_PROMPT,
     baseline_warnings,
@@ -80,7 +85,7 @@ def evaluate(
     path = None if predictions is None else Path(predictions).expanduser()
     if path is not None:
         check_writable(path, overwrite)
-    given = [prompts] if isinstance(prompts, Prompt | str | os.PathLike) else prompts
+    given = prompts if isinstance(prompts, Iterable) and not isinstance(prompts, str) else [prompts]
     loaded = [as_prompt(prompt) for prompt in given]
     first = next((prompt for prompt in loaded if prompt.provenance), None)
     resolved = answering_recipe(first, recipe, settings)
@@ -102,7 +107,7 @@ def evaluate(
         baselines = {NO_PROMPT: score_predictions(bare), **trivial}
         results = [] if loaded else [_result(None, bare, examples, trivial, [])]
         for prompt, caution in zip(loaded, cautions, strict=True):
-            caution += _training_warnings(prompt, examples)
+            caution += training_warnings(prompt, examples)
             if (
                 answering_recipe(prompt if prompt.provenance else first, recipe, settings)
                 != resolved
@@ -164,24 +169,6 @@ def _choose_rows(
         count,
         [f"Left out {seen}."] if count else [],
     )
-
-
-def _training_warnings(prompt: Prompt, examples: Sequence[Example]) -> list[str]:
-    record = prompt.provenance
-    if record is None:
-        return []
-    warnings = [
-        f"{ALARM}In the data it was trained on: {warning.removeprefix(ALARM)}"
-        for warning in record.warnings
-        if warning.startswith(ALARM)
-    ]
-    warnings += record.caveats
-    has_contexts = any(example.context for example in examples)
-    if record.task.has_contexts and not has_contexts:
-        warnings.append("Trained with contexts, and these rows have none. See --column.")
-    if has_contexts and not record.task.has_contexts:
-        warnings.append("Trained without contexts, and these rows have them. See --no-context.")
-    return warnings
 
 
 def _result(

@@ -7,8 +7,10 @@ from typing import Any
 from promptgraft.api.tasks import PathLike
 from promptgraft.backbones.loading import DEFAULT_MODEL, load_backbone
 from promptgraft.backbones.protocol import Backbone
+from promptgraft.data.audit import ALARM
 from promptgraft.data.example import Example
 from promptgraft.data.template import template_fields
+from promptgraft.errors import InputError
 from promptgraft.prompts.files import find_prompt
 from promptgraft.prompts.prompt import Prompt
 from promptgraft.tuning.recipe import ANSWER_SETTINGS, Recipe, named_recipe, override
@@ -36,6 +38,11 @@ def load_prompt(path: PathLike) -> Prompt:
 
 
 def as_prompt(prompt: Prompt | PathLike) -> Prompt:
+    if not isinstance(prompt, Prompt | str | os.PathLike):
+        raise InputError(
+            f"A {type(prompt).__name__} is not a prompt. Give a path, or a Prompt such as a "
+            "training's .prompt."
+        )
     return prompt if isinstance(prompt, Prompt) else load_prompt(prompt)
 
 
@@ -47,6 +54,11 @@ def as_backbone(
         model = next(filter(None, (prompt.backbone_name for prompt in prompts)), DEFAULT_MODEL)
     if isinstance(model, str | os.PathLike):
         return load_model(model, device=device, precision=precision, engine=engine)
+    if not hasattr(model, "identity"):
+        raise InputError(
+            f"A {type(model).__name__} cannot be the model. Give a hub id, a folder, or what "
+            "load_model returns."
+        )
     return model
 
 
@@ -76,3 +88,26 @@ def own_template(prompt: Prompt | None, examples: Sequence[Example]) -> str | No
         ):
             return None
     return template
+
+
+def training_warnings(prompt: Prompt, examples: Sequence[Example]) -> list[str]:
+    record = prompt.provenance
+    if record is None:
+        return []
+    warnings = [
+        f"{ALARM}In the data it was trained on: {warning.removeprefix(ALARM)}"
+        for warning in record.warnings
+        if warning.startswith(ALARM)
+    ]
+    warnings += record.caveats
+    has_contexts = any(example.context for example in examples)
+    if record.task.has_contexts and not has_contexts:
+        warnings.append(
+            "Trained with contexts, and these questions have none. See --column, or for one "
+            "question --context."
+        )
+    if has_contexts and not record.task.has_contexts:
+        warnings.append(
+            "Trained without contexts, and these questions have them. See --no-context."
+        )
+    return warnings

@@ -28,6 +28,7 @@ from promptgraft.tuning.tune import kept_prompt, source_warnings
 @dataclass(frozen=True)
 class Selection:
     winner: str | None  # None when the fresh prompt won: do not transfer.
+    winner_file: str | None  # The same, unless it came from a study's folder.
     ranking: list[Standing]
     confidence: float  # How surely the winner was ahead of the runner-up, from 0 to 1.
     race_steps: int
@@ -64,7 +65,7 @@ def select(
     check_seed(seed)
     check_interval(checkpoint_seconds)
     task = limit_for_training(as_task(task), dict.fromkeys(SPLITS, limit), resolved)
-    field, warnings = gather_sources(sources)
+    field, files, warnings = gather_sources(sources)
     total = resolved.total_steps(len(task.splits["train"]))
     plan_rounds(len(field), total, budget)  # A budget that is too small shows before the download.
     backbone = as_backbone(model, field, device, precision, engine)
@@ -92,7 +93,8 @@ def select(
     with show_progress(progress):
         training = train_and_save(work, job, path, checkpoint_seconds)
     return Selection(
-        winner=ranking[0].source,
+        winner=(winner := ranking[0].source),
+        winner_file=winner and files.get(winner, winner),
         ranking=ranking,
         confidence=ranking[1].winner_ahead or 0.0,
         race_steps=race_steps(race.rounds),

@@ -16,8 +16,9 @@ from promptgraft.studies.store import MANIFEST
 Sources = Prompt | PathLike | Sequence[Prompt | PathLike]
 
 
-def gather_sources(given: Sources) -> tuple[list[Prompt], list[str]]:
-    """Each different prompt once, and any warning."""
+def gather_sources(given: Sources) -> tuple[list[Prompt], dict[str, str], list[str]]:
+    """Each different prompt once, the files of those that are not named by them, and warnings."""
+    files: dict[str, str] = {}
     found: list[Prompt] = []
     warnings: list[str] = []
     for one in [given] if isinstance(given, Prompt | str | os.PathLike) else given:
@@ -25,7 +26,11 @@ def gather_sources(given: Sources) -> tuple[list[Prompt], list[str]]:
         if folder is None or not folder.is_dir() or is_prompt(folder):
             found.append(as_prompt(one))
             continue
-        inside = _of_study(folder, warnings) if (folder / MANIFEST).exists() else _of_folder(folder)
+        if (folder / MANIFEST).exists():
+            files |= (own := _of_study(folder, warnings))
+            inside = [replace(read_prompt(Path(file)), name=name) for name, file in own.items()]
+        else:
+            inside = _of_folder(folder)
         if not inside:
             raise InputError(
                 f"{folder} holds no prompt. Give prompt files, a folder of them, or the folder of "
@@ -40,7 +45,7 @@ def gather_sources(given: Sources) -> tuple[list[Prompt], list[str]]:
         twin = distinct.setdefault(tensor_digest(prompt.tensor), prompt)
         if twin.name != prompt.name:
             warnings.append(f"{prompt.name} is the same prompt as {twin.name}, so it runs once.")
-    return list(distinct.values()), warnings
+    return list(distinct.values()), files, warnings
 
 
 def _of_folder(folder: Path) -> list[Prompt]:
@@ -48,12 +53,12 @@ def _of_folder(folder: Path) -> list[Prompt]:
     return [read_prompt(path) for path in paths if is_prompt(path)]
 
 
-def _of_study(folder: Path, warnings: list[str]) -> list[Prompt]:
-    """Each task's vanilla prompt, from the first seed that has one."""
+def _of_study(folder: Path, warnings: list[str]) -> dict[str, str]:
+    """The file of each task's vanilla prompt, from the first seed that has one."""
     study, files = read_study(folder), {}
     for score in reversed(study.scores):
         if score.prompt and score.kind in ("vanilla", "zero_shot"):
             files[score.source or score.target] = score.prompt
     if absent := [name for name in study.manifest.tasks if name not in files]:
         warnings.append(f"The study in {folder} has no prompt for {', '.join(absent)} yet.")
-    return [replace(read_prompt(files[name]), name=f"{name} in {folder}") for name in sorted(files)]
+    return {f"{name} in {folder}": str(files[name]) for name in sorted(files)}

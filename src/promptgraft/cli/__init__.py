@@ -4,6 +4,8 @@ import io
 import logging
 import signal
 import sys
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
@@ -21,7 +23,7 @@ from promptgraft.cli import (
     tasks,
     train,
 )
-from promptgraft.cli.output import MessageHandler, print_error
+from promptgraft.cli.output import MessageHandler, print_error, say
 from promptgraft.errors import InputError, TrainingError, memory_advice
 from promptgraft.progress import logger
 
@@ -45,6 +47,21 @@ app.command("study")(study.command)
 app.command("report")(report.command)
 app.command("select")(select.command)
 app.command("convert")(convert.command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        say(version("promptgraft"))
+        raise typer.Exit
+
+
+@app.callback()
+def _own_flags(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main(arguments: list[str] | None = None) -> None:

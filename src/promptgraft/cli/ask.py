@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,7 +15,8 @@ def command(
         str | None, Argument(metavar="QUESTION", help="The question to answer.")
     ] = None,
     prompt: Annotated[
-        str | None, Option("--prompt", metavar="PROMPT", help="The prompt to answer with.")
+        str | None,
+        Option("--prompt", metavar="PROMPT", help="A trained prompt's file or adapter, not text."),
     ] = None,
     context: Annotated[str | None, Option(help="The text that holds the evidence.")] = None,
     choices: Annotated[list[str] | None, Option("--choice", help="An option. Repeatable.")] = None,
@@ -52,6 +54,10 @@ def command(
         "engine": engine,
     }
     if question is not None and not (file or out):
+        if os.path.isfile(question):  # Unlike Path.is_file, it takes a long question calmly.
+            raise InputError(
+                f"{question} is a file. To answer its questions, put --file before it."
+            )
         shown = None if no_context else context
         answer = promptgraft.ask(
             question, prompt, context=shown, choices=choices or (), candidate=candidate, **options

@@ -11,7 +11,7 @@ from promptgraft.cli.study import show_study
 def command(
     out: Annotated[Path, Option(metavar="DIR", help="The study's folder.")] = Path("demo-study"),
     limit: flags.Limit = None,
-    model: flags.Model = None,
+    model: Annotated[str | None, Option(help="A hub id or a folder, in place of t5-small.")] = None,
     device: flags.Device = "auto",
     precision: flags.StudyPrecision = None,
     engine: flags.StudyEngine = None,

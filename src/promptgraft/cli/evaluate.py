@@ -15,7 +15,9 @@ def command(
     task: "promptgraft.Task",
     prompts: Annotated[
         list[str] | None,
-        Option("--prompt", metavar="PROMPT", help="A prompt to score. Repeatable."),
+        Option(
+            "--prompt", metavar="PROMPT", help="A trained prompt's file or adapter. Repeatable."
+        ),
     ] = None,
     predictions: Annotated[
         Path | None, Option(metavar="FILE", help="Write each example's result as JSON Lines.")

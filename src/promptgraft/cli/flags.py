@@ -38,7 +38,8 @@ Format = Annotated[
     AnswerFormat | None, _flag("--format", "Data", "Override the inferred answer format.")
 ]
 EvidenceLevel = Annotated[
-    Evidence | None, _flag("--evidence", "Data", "How much evidence the contexts give.")
+    Evidence | None,
+    _flag("--evidence", "Data", "How much evidence the contexts give. Only recorded."),
 ]
 Labels = Annotated[
     LabelStyle | None, _flag("--labels", "Data", "How multi-choice labels name a choice.")
@@ -66,7 +67,12 @@ InheritedRecipe = Annotated[
 ]
 Set = Annotated[
     list[str] | None,
-    _flag("--set", "Recipe", "Override any setting, as in batch_size=8. Repeatable.", "KEY=VALUE"),
+    _flag(
+        "--set",
+        "Recipe",
+        "Override a setting of docs/recipes.md, as in max_input_tokens=256. Repeatable.",
+        "KEY=VALUE",
+    ),
 ]
 Steps = Annotated[int | None, _flag("--steps", "Recipe", "Train for at most this many steps.")]
 PromptLength = Annotated[
@@ -81,7 +87,7 @@ Model = Annotated[
     _flag(
         "--model",
         "Model",
-        "A hub id or a folder. By default the prompt's or the study's own, else google-t5/t5-base.",
+        "A hub id or a folder. By default that of a given prompt or study, else google-t5/t5-base.",
     ),
 ]
 Device = Annotated[str, _flag("--device", "Model", "auto, cpu, cuda, cuda:N or mps.")]

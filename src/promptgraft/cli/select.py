@@ -20,7 +20,9 @@ def command(
         Option("--source", metavar="PROMPT", help="Prompts, folders of them, or studies' folders."),
     ],
     out: Annotated[Path, Option(metavar="FILE", help="The .safetensors file to write.")],
-    more_sources: Annotated[list[str] | None, Argument(hidden=True)] = None,
+    more_sources: Annotated[
+        list[str] | None, Argument(metavar="PROMPT", help="More sources.")
+    ] = None,
     budget: Annotated[
         int | None,
         Option(
@@ -82,6 +84,8 @@ def _print_race(result: "promptgraft.Selection") -> None:
     rival = result.ranking[1].source or _FRESH
     close = "" if result.confidence >= _SURE else " That is too close to call: either may do."
     say(f"\n{verdict}", "bold")
+    if result.winner_file != result.winner:
+        say(f"Its file is {result.winner_file}")
     say(
         f"It was ahead of {rival} in {result.confidence:.0%} of resamples of the validation "
         f"rows.{close} An early lead need not last.\nThe race took {result.race_steps:,} steps, "

@@ -89,8 +89,8 @@ def show_study(study: Study, as_json: bool) -> None:
     else:
         _print_matrices(study)
         say(
-            f"\nRan {study.jobs_run} jobs.\nScores: {study.folder / SCORES}\nReport: "
-            f"{study.folder / REPORT}"
+            f"\nRan {study.jobs_run} trainings and scorings.\nScores: {study.folder / SCORES}\n"
+            f"Report: {study.folder / REPORT}"
         )
     print_warnings(warning for warning in manifest.warnings if warning.startswith(ALARM))
 
@@ -106,11 +106,14 @@ def _print_matrices(study: Study) -> None:
     tables = [matrix_table(findings, kind) for kind in ("zero_shot", "transfer")]
     for table in filter(None, tables):
         rows = [
-            ["\n".join([cell.text + "*" * bool(cell.marks), *cell.notes[:1]]) for cell in row]
+            [
+                "\n".join([cell.text + "\N{DAGGER}" * bool(cell.marks), *cell.notes[:1]])
+                for cell in row
+            ]
             for row in table.rows
         ]
         header = ["source \\ target", *study.manifest.targets]
         print_table(f"{table.title}: EM, over its 95% interval", header, rows)
-    say(f"\n* {MARK_MEANING}\n\n{' '.join(sentences.overview(findings))}")
+    say(f"\n\N{DAGGER} {MARK_MEANING}\n\n{' '.join(sentences.overview(findings))}")
     for target in study.manifest.targets:
         say(f"{target}: {sentences.on_target(findings, target)}")

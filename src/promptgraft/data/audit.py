@@ -1,6 +1,7 @@
 """Look for what would make a score mislead, before any training."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from promptgraft.data.metrics import exact_match, holds_answer, normalize
 from promptgraft.data.template import template_fields
 
 ALARM = "CHECK THE LABELS: "  # Starts the warnings that are shown in a red box.
+
+_SIGN_OR_POINT = re.compile(r"(?<!\w)-\d|\d\.\d")
 
 
 @dataclass(frozen=True)
@@ -66,8 +69,9 @@ def audit_task(
         *task.warnings,
         *_label_warnings(task, examples),
         *_lookalike_warnings(task, everything),
+        *_number_warnings(task, everything),
         *_context_warnings(everything),
-        *_template_warnings(encoder.template, everything),
+        *template_warnings(encoder.template, everything),
         *_token_warnings(splits, encoder, ranked),
     ]
     for pair, count in shared.items():
@@ -192,7 +196,17 @@ def _lookalike_warnings(task: Task, examples: Sequence[Example]) -> list[str]:
     ]
 
 
-def _template_warnings(template: str, examples: Sequence[Example]) -> list[str]:
+def _number_warnings(task: Task, examples: Sequence[Example]) -> list[str]:
+    count = sum(bool(_SIGN_OR_POINT.search(example.answers[0])) for example in examples)
+    if task.closed or count <= 0.05 * len(examples):
+        return []
+    return [
+        f"{count:,} of {len(examples):,} answers have a minus sign or a decimal point. Exact match "
+        "and F1 ignore both, so 51 scores as right for -5.1. Read the predictions."
+    ]
+
+
+def template_warnings(template: str, examples: Sequence[Example]) -> list[str]:
     return [
         f"The template has no {{{field}}}, so the model never sees that part of the data."
         for field in ("context", "choices", "candidate")

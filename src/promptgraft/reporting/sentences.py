@@ -103,7 +103,7 @@ def _doubts(findings: Findings, target: str, gains: Sequence[Gain]) -> list[str]
             "differences say little."
         )
     elif marks := findings.entries["vanilla", None, target].marks:
-        doubts.append(f"The vanilla run is a weak reference. {' '.join(marks)}")
+        doubts.append(f"The vanilla run is a weak reference: {' '.join(marks)}")
     whole = target.removesuffix("-noctx")
     seeing, blind = (results.score("vanilla", None, name) for name in (whole, f"{whole}-noctx"))
     if seeing and blind and blind >= max(_NEARLY_SOLVED, seeing - 1):

@@ -115,6 +115,31 @@ class StudySpec(Settings):
         return self
 
 
+def _check_placement(document: Mapping[str, Any], path: Path) -> None:
+    """A right key under the wrong heading must not be taken for a misspelling."""
+    tasks = document.get("tasks")
+    tables: list[tuple[str, Any, type[Settings]]] = [
+        ("", document, StudySpec),
+        ("settings", document.get("settings"), Recipe),
+        *(
+            (f"tasks.{name}", table, TaskSpec)
+            for name, table in (tasks.items() if isinstance(tasks, dict) else ())
+        ),
+    ]
+    for name, table, schema in tables:
+        for key in table if isinstance(table, dict) else ():
+            if key in schema.model_fields:
+                continue
+            if key in Recipe.model_fields:
+                heading = f"{name}.settings" if name else "settings"
+                raise InputError(f"{path}: {key} is a setting. Put it under [{heading}].")
+            if key in StudySpec.model_fields:
+                raise InputError(
+                    f"{path}: {key} stands below [{name}], and so is part of it. Move it above "
+                    "the first heading."
+                )
+
+
 def read_spec(
     path: Path, *, settings: Mapping[str, Any], limit: int | None, replacements: Mapping[str, Any]
 ) -> StudySpec:
@@ -127,6 +152,7 @@ def read_spec(
         ) from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is not valid UTF-8 TOML: {error}. Correct it there.") from None
+    _check_placement(document, path)
     spec = validate(StudySpec, document, str(path))
 
     def located(name: str) -> str:

@@ -14,7 +14,7 @@ from promptgraft.errors import InputError
 def check_ray() -> None:
     if find_spec("ray") is None:
         raise InputError(
-            "--ray and --workers need Ray. Install the extra: pip install 'promptgraft[ray]'"
+            "--ray and --workers need Ray. Install it: pip install '/path/to/the/clone[ray]'"
         )
 
 
