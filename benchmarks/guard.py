@@ -39,8 +39,9 @@ DESIGN = Design(
     reporting=[
         ("multirc", "boolq"),
         ("cosmosqa-1600", "siqa"),
-        *(("squad", target) for target in ("siqa", "boolq", "multirc")),
-        *(("siqa", target) for target in ("boolq", "multirc")),
+        ("squad", "siqa"),
+        ("squad", "boolq"),
+        ("siqa", "multirc"),
     ],
     weights=(1, 2, 3, 5),
 )
