@@ -14,13 +14,8 @@ from benchmarks import claims, cluster, guard, int8, memory, racing, recipe, sco
 from benchmarks.timing import Row
 from benchmarks.workloads import Workload, with_random_weights
 
-TABLES: dict[str, Callable[[Workload], list[Row]]] = {
-    "step": steps.run,
-    "memory": memory.run_step,
-    "scoring": scoring.run,
-    "scaling": memory.run_scaling,
-    "recipe": lambda workload: recipe.run(workload.data),
-    "int8": lambda workload: int8.run(workload.data),
+# These take their model and data from a study file, and nothing from the flags.
+STUDY_TABLES: dict[str, Callable[[Workload], list[Row]]] = {
     "racing": lambda _: racing.run(),
     "guard-tuning": lambda _: guard.tune(),
     "guard": lambda _: guard.run(),
@@ -28,6 +23,15 @@ TABLES: dict[str, Callable[[Workload], list[Row]]] = {
     "predictors": lambda _: claims.predictors(racing.results_of()),
     "source-size": lambda _: claims.source_size(racing.results_of()),
     "evidence": lambda _: claims.evidence(racing.results_of()),
+}
+TABLES: dict[str, Callable[[Workload], list[Row]]] = {
+    "step": steps.run,
+    "memory": memory.run_step,
+    "scoring": scoring.run,
+    "scaling": memory.run_scaling,
+    "recipe": lambda workload: recipe.run(workload.data),
+    "int8": lambda workload: int8.run(workload.data),
+    **STUDY_TABLES,
     "loading": memory.run_loading,
     "overhead": cluster.run_overhead,
     "projection": cluster.run_projection,
@@ -68,13 +72,17 @@ def main() -> None:
         rounds=options.rounds or (1 if options.quick else 3),
         scored_rows=16 if options.quick else 32,
     )
-    report: dict[str, object] = {"setup": _setup(workload, options.random_weights)}
+    names = options.only or (SPEED_TABLES if options.quick else [*TABLES])
+    setup = _versions()
+    if not STUDY_TABLES.keys() >= set(names):
+        setup = _described(workload, options.random_weights) | setup
+    report: dict[str, object] = {"setup": setup}
     if not options.json:
-        print(report["setup"])
+        print(setup)
     with tempfile.TemporaryDirectory() as folder:
         if options.random_weights:
             workload = with_random_weights(workload, Path(folder))
-        for name in options.only or (SPEED_TABLES if options.quick else TABLES):
+        for name in names:
             report[name] = rows = TABLES[name](workload)
             print(
                 _markdown(name, rows), file=sys.stderr if options.json else sys.stdout, flush=True
@@ -83,7 +91,7 @@ def main() -> None:
         print(json.dumps(report, indent=1))
 
 
-def _setup(workload: Workload, random_weights: bool) -> Row:
+def _described(workload: Workload, random_weights: bool) -> Row:
     on_gpu = workload.device == "cuda"
     return {
         "model": "random weights of t5-base's shape" if random_weights else workload.model,
@@ -94,8 +102,11 @@ def _setup(workload: Workload, random_weights: bool) -> Row:
         "instructions": torch.backends.cpu.get_cpu_capability(),
         "threads": torch.get_num_threads(),
         "rounds": workload.rounds,
-        **{package: version(package) for package in ("torch", "transformers", "peft")},
     }
+
+
+def _versions() -> Row:
+    return {package: version(package) for package in ("torch", "transformers", "peft")}
 
 
 def _markdown(name: str, rows: list[Row]) -> str:
