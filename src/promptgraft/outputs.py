@@ -4,12 +4,15 @@ import csv
 import errno
 import io
 import os
+import re
 import uuid
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from promptgraft.errors import InputError
+
+_NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
 
 
 def check_writable(path: Path, overwrite: bool) -> None:
@@ -41,12 +44,16 @@ def write_atomically(path: Path, content: bytes) -> None:
             partial.unlink()
 
 
+def looks_like_formula(text: str) -> bool:
+    return text.lstrip().startswith(("=", "+", "-", "@")) and not _NEGATIVE_NUMBER.fullmatch(text)
+
+
 def csv_text(rows: Iterable[Iterable[object]], digits: int) -> str:
     def safe(value: object) -> object:
         if isinstance(value, float):
             return f"{value:z.{digits}f}"
-        if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
-            return f"'{value}"  # A spreadsheet would run it as a formula.
+        if isinstance(value, str) and looks_like_formula(value):
+            return f"'{value}"  # Or a spreadsheet would run it.
         return value
 
     text = io.StringIO()

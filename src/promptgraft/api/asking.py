@@ -24,7 +24,7 @@ from promptgraft.data.questions import read_questions
 from promptgraft.data.records import as_text
 from promptgraft.data.template import template_fields
 from promptgraft.errors import InputError
-from promptgraft.outputs import check_writable, csv_text, write_atomically
+from promptgraft.outputs import check_writable, csv_text, looks_like_formula, write_atomically
 from promptgraft.progress import announce, show_progress
 from promptgraft.prompts.prompt import Prompt, check_backbone
 from promptgraft.tuning.answering import generate_answers, rank_answers
@@ -115,12 +115,23 @@ def ask_all(
         )
     answers = [Answer(e.id, e.question, next(texts) if e.question else "") for e in examples]
     if path is not None and path.suffix.lower() == ".csv":
-        rows = [["id", "question", "answer"], *(asdict(answer).values() for answer in answers)]
-        # With the mark, a spreadsheet reads it as UTF-8.
-        write_atomically(path, csv_text(rows, digits=0).encode("utf-8-sig"))
+        _write_csv(answers, path)
     elif path is not None:
         write_atomically(path, "".join(json.dumps(asdict(a)) + "\n" for a in answers).encode())
     return answers
+
+
+def _write_csv(answers: Sequence[Answer], path: Path) -> None:
+    rows = [["id", "question", "answer"], *(asdict(answer).values() for answer in answers)]
+    # With the mark, a spreadsheet reads it as UTF-8.
+    write_atomically(path, csv_text(rows, digits=0).encode("utf-8-sig"))
+    if marked := sum(looks_like_formula(cell) for row in rows for cell in row):
+        announce(
+            [
+                f"{marked:,} cell(s) of {path} got a leading apostrophe, so that a spreadsheet "
+                "does not run them. Write .jsonl for the exact text."
+            ]
+        )
 
 
 def _answer(

@@ -6,7 +6,7 @@ from pathlib import Path
 from promptgraft.data.drafts import read_sheet
 from promptgraft.data.example import Example
 from promptgraft.data.options import ReadOptions
-from promptgraft.data.readers import read_records
+from promptgraft.data.readers import read_in_place
 from promptgraft.data.readers.frames import read_rows
 from promptgraft.data.readers.layouts import flatten
 from promptgraft.errors import InputError
@@ -18,7 +18,7 @@ def read_questions(data: object, options: ReadOptions) -> tuple[list[Example], l
         path = Path(data).expanduser()
         if not path.is_file():
             raise InputError(f"{path}: no such file. Check the path.")
-        name, records = str(path), read_records(path, options)
+        name, records = str(path), read_in_place(path, options)
     else:
         name, records = "the questions", list(flatten(read_rows(data, "the questions")))
     if not records:

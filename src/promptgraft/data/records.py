@@ -17,6 +17,8 @@ _LIST = rf"\[\s*(?:{_QUOTED}\s*(?:,\s*)?)*\]"
 _LIST_CELL = re.compile(rf"""({_LIST})|\{{.*?['"]text['"]:\s*(?:array\()?({_LIST}).*\}}""", re.S)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
+BLANK_ROW: Mapping[str, Any] = {}  # The fields of a sheet's empty row, known by identity.
+
 
 class Record(NamedTuple):
     where: str  # The file and the line, for messages.

@@ -13,7 +13,7 @@ from promptgraft.data.readers.frames import read_parquet
 from promptgraft.data.readers.json_rows import read_json, read_json_lines
 from promptgraft.data.readers.layouts import attach_label_file, flatten
 from promptgraft.data.readers.workbook import read_workbook
-from promptgraft.data.records import Record
+from promptgraft.data.records import BLANK_ROW, Record
 from promptgraft.errors import InputError
 
 _TEXT_READERS = {
@@ -32,6 +32,17 @@ def data_suffix(path: Path) -> str:
 
 
 def read_records(path: Path, options: ReadOptions) -> list[Record]:
+    records = [row for row in read_in_place(path, options) if row.fields is not BLANK_ROW]
+    label_file = path.with_name(f"{Path(path.name.removesuffix('.gz')).stem}-labels.lst")
+    if label_file.is_file():
+        with _opened(label_file) as file:
+            labels = _decode(file.read(), label_file, options)
+        return attach_label_file(records, labels, str(label_file))
+    return records
+
+
+def read_in_place(path: Path, options: ReadOptions) -> list[Record]:
+    """With a sheet's empty rows, so that what is written for each row lines up with the file."""
     suffix = data_suffix(path)
     if suffix not in SUFFIXES:
         raise InputError(f"{path}: unknown kind of file. Save it as one of {', '.join(SUFFIXES)}.")
@@ -44,16 +55,10 @@ def read_records(path: Path, options: ReadOptions) -> list[Record]:
         else:
             found = _TEXT_READERS[suffix](_decode(file.read(), path, options), str(path), options)
         records = list(flatten(found))
-    if not records:
+    if all(record.fields is BLANK_ROW for record in records):
         raise InputError(
             f"{path} is empty: it has no rows of data. Add some, or name another file."
         )
-
-    label_file = path.with_name(f"{Path(path.name.removesuffix('.gz')).stem}-labels.lst")
-    if label_file.is_file():
-        with _opened(label_file) as file:
-            labels = _decode(file.read(), label_file, options)
-        return attach_label_file(records, labels, str(label_file))
     return records
 
 

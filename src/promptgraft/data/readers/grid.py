@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from promptgraft.data.columns import header_strength, missing_column
 from promptgraft.data.options import ReadOptions
-from promptgraft.data.records import Record, Unreadable, is_blank
+from promptgraft.data.records import BLANK_ROW, Record, Unreadable, is_blank
 from promptgraft.errors import InputError
 
 HEADER_SEARCH_ROWS = 50
@@ -31,7 +31,9 @@ def find_header(rows: Sequence[GridRow], options: ReadOptions) -> tuple[int, int
 
 
 def grid_records(rows: Iterable[GridRow], options: ReadOptions) -> list[Record]:
-    filled = [row for row in rows if not all(map(is_blank, row[1]))]
+    every = list(rows)
+    places = [place for place, (_, cells) in enumerate(every) if not all(map(is_blank, cells))]
+    filled = [every[place] for place in places]
     if not filled:
         return []
     strength, start = find_header(filled, options)
@@ -42,7 +44,11 @@ def grid_records(rows: Iterable[GridRow], options: ReadOptions) -> list[Record]:
     header = _names(filled[start][1])
     width = max(index for index, name in enumerate(header) if name) + 1
     records = []
-    for where, cells in filled[start + 1 :]:
+    for where, cells in every[places[start] + 1 : places[-1] + 1]:
+        if all(map(is_blank, cells)):
+            if max(len(cells), 1) >= width:  # An empty line is a row only of a lone column.
+                records.append(Record(where, BLANK_ROW))
+            continue
         if _names(cells) == header:
             continue  # Files that were joined end to end repeat their header.
         if len(cells) < width or not all(map(is_blank, cells[len(header) :])):
