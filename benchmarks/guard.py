@@ -12,10 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.racing import FOLDER, STUDY
-from benchmarks.ratios import ratio
+from benchmarks.ratios import ratio, with_interval
 from benchmarks.stored_jobs import StoredJobs
 from benchmarks.timing import Row
-from promptgraft.analysis.forgetting import change
 from promptgraft.tuning.prepared import PreparedTask
 
 Pair = tuple[str, str]  # A source and a target.
@@ -97,13 +96,20 @@ class Trial:
             "pairs": ", ".join(f"{source} to {target}" for source, target in pairs),
             "pairs_untouched": sum(np.array_equal(own[p].trained, plain[p].trained) for p in pairs),
             **_mean_scores([*own.values()], "em"),
-            "rate": change(*map(np.hstack, zip(*own.values(), strict=True))).rate,
+            **ratio(
+                "rate", _by_target(own, lambda t: t.lost), _by_target(own, lambda t: t.zero_shot)
+            ),
             **shares("share_of_rate", lambda transfer: transfer.lost),
             **shares("share_of_gain", lambda transfer: transfer.gain),
         }
 
     def back_on_source(self, pairs: Sequence[Pair], weight: float | None) -> Row:
-        return _mean_scores([self.transfer(pair, weight, True) for pair in pairs], "source_em")
+        # Turned round, so that the pairs which share a source's rows are grouped.
+        own, plain = (
+            {pair[::-1]: self.transfer(pair, w, True) for pair in pairs} for w in (weight, None)
+        )
+        kept = map(np.subtract, *(_by_target(side, lambda t: t.trained) for side in (own, plain)))
+        return _mean_scores([*own.values()], "source_em") | with_interval("source_lead", [*kept])
 
 
 def tune(design: Design = DESIGN, study: Path = STUDY, folder: Path = FOLDER) -> list[Row]:

@@ -1,8 +1,6 @@
 """Does a race give up at most half of what a pick by zero-shot score or by chance does?"""
 
-from collections.abc import Sequence
 from pathlib import Path
-from statistics import fmean
 
 import numpy as np
 
@@ -18,31 +16,42 @@ from promptgraft.analysis.selectors import (
     held_out_regret,
     predictors,
 )
-from promptgraft.data.metrics import ROUNDING
 from promptgraft.studies.table import Results, study_results
 
 STUDY, FOLDER = Path(__file__).parent / "studies" / "corrected.toml", Path("runs/corrected")
+_SELECT = "select"
 
 
 def run(study: Path = STUDY, folder: Path = FOLDER) -> list[Row]:
     """Held-out regret is too low and plain regret too high, by one amount for every pick. So the
-    true share lies between the two that they give, and only racing's lead is free of both."""
+    true share lies between the two that they give, and only a lead is free of both.
+
+    "racing" is the best-placed source, and "select" the winner, which may be the fresh prompt.
+    """
     results = results_of(study, folder)
     every = held_out_regrets(results)
     regrets = {name: every[name] for name in (RACING, ZERO_SHOT, RANDOM_PICK)}
-    raced = regrets[RACING]
-    regrets["racing, or its fresh winner"] = [*map(np.add, raced, cost_of_fresh_winners(results))]
-    bias = _plain_regret_at_random(results) - _mean(regrets[RANDOM_PICK])
+    regrets[_SELECT] = [*map(np.add, regrets[RACING], cost_of_fresh_winners(results))]
+    bias = [*map(np.subtract, _plain_regrets_at_random(results), regrets[RANDOM_PICK])]
+    plain = {name: [*map(np.add, gaps, bias)] for name, gaps in regrets.items()}
     costs = _costs(results)
+
+    def against(pick: str, name: str) -> Row:
+        return {
+            **with_interval(f"{pick}_lead", [*map(np.subtract, regrets[name], regrets[pick])]),
+            **ratio(f"{pick}_share", regrets[pick], regrets[name]),
+            **ratio(f"plain_{pick}_share", plain[pick], plain[name]),
+        }
+
     return [
         {
             "pick": name,
-            **{t: _mean([gap]) for t, gap in zip(results.targets, gaps, strict=True)},
+            **{t: 100 * float(gap.mean()) for t, gap in zip(results.targets, gaps, strict=True)},
             **with_interval("regret", gaps),
-            **with_interval("racing_lead", [*map(np.subtract, gaps, raced)]),
-            **ratio("racing_share", raced, gaps),
-            "plain_regret": (plain := _mean(gaps) + bias),
-            "plain_racing_share": (_mean(raced) + bias) / plain if plain > ROUNDING else None,
+            "median_regret": 100 * float(np.median([gap.mean() for gap in gaps])),
+            **with_interval("plain_regret", plain[name]),
+            **against(RACING, name),
+            **against(_SELECT, name),
             **(costs if name == RACING else dict.fromkeys(costs)),
         }
         for name, gaps in regrets.items()
@@ -76,14 +85,12 @@ def cost_of_fresh_winners(results: Results) -> list[np.ndarray]:
     return [np.array([cost(target, seed) for seed in results.seeds]) for target in results.targets]
 
 
-def _plain_regret_at_random(results: Results) -> float:
+def _plain_regrets_at_random(results: Results) -> list[np.ndarray]:
     """Against the best source of each seed, chosen on the very rows that score it."""
-    means = [field_of(results, target).held_out.transfer.mean(2) for target in results.targets]
-    return _mean([scores.max(0) - scores.mean(0) for scores in means])
-
-
-def _mean(gaps: Sequence[np.ndarray]) -> float:
-    return 100 * fmean(gap.mean() for gap in gaps)
+    fields = [field_of(results, target).held_out.transfer for target in results.targets]
+    return [
+        hits[hits.mean(2).argmax(0), np.arange(hits.shape[1])] - hits.mean(0) for hits in fields
+    ]
 
 
 def _costs(results: Results) -> Row:

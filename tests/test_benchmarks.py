@@ -43,6 +43,10 @@ def test_the_racing_table_has_the_reports_regrets(study, tmp_path):
         assert row["regret"] == pytest.approx(
             selectors[row["pick"]]["held_out_regret_at_1"]["mean"]
         )
+    for pick in (rows[0], rows[3]):
+        lead = rows[2][f"{pick['pick']}_lead"]
+        assert lead == pytest.approx(rows[2]["regret"] - pick["regret"], abs=1e-9)
+        assert lead == pytest.approx(rows[2]["plain_regret"] - pick["plain_regret"], abs=1e-9)
     # Of three entrants one stops at step 1 and two at step 2, against two runs of 10 steps.
     assert (rows[0]["races"], rows[0]["share_of_steps"]) == (4, 5 / 20)
 
@@ -91,6 +95,8 @@ def test_the_guard_is_tuned_off_the_test_rows_and_judged_by_eq_2(study, monkeypa
         for cell in (("vanilla", None, "colours"), ("transfer", "colours", "choice"))
     )
     assert plain["rate"] == pytest.approx(change(before, after).rate)
+    lead = guarded["source_em_after"] - plain["source_em_after"]
+    assert guarded["source_lead"] == pytest.approx(lead)
     assert guarded["share_of_rate"] == pytest.approx(guarded["rate"] / plain["rate"])
     assert guarded["rate"] != plain["rate"]
 
