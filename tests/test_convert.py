@@ -82,6 +82,13 @@ def test_the_card_states_scores_by_generating_and_the_lineage(tiny, colours, cli
     )
 
 
+def test_the_cards_input_text_is_the_one_that_was_scored(tiny, tmp_path):
+    np.save(tmp_path / "bare.npy", np.ones((2, 32)))
+    task = load_task(choice_rows(8), template="{choices} so {question}")
+    folder = convert(tmp_path / "bare.npy", tmp_path / "out", to="peft", task=task, model=tiny)
+    assert "SECOND OPTION so QUESTION" in (folder / "README.md").read_text()
+
+
 @pytest.fixture
 def adapter(tiny_folder, tmp_path):
     """As PEFT saves one by default: with twice the rows that it uses."""
@@ -120,6 +127,9 @@ def test_other_adapters_are_refused_by_name(adapter, t5_small, tmp_path):
     config = json.loads(file.read_text())
     file.write_text(json.dumps(config | {"peft_type": "MULTITASK_PROMPT_TUNING"}))
     with pytest.raises(InputError, match="is a MULTITASK_PROMPT_TUNING adapter"):
+        load_prompt(adapter[1])
+    file.write_text(json.dumps(config | {"task_type": "SEQ_CLS"}))
+    with pytest.raises(InputError, match="for SEQ_CLS, and was not trained to write text"):
         load_prompt(adapter[1])
 
     np.save(tmp_path / "wide.npy", np.ones((2, 512)))
@@ -166,5 +176,21 @@ def test_a_file_of_questions_is_answered_in_order(tiny, cli, tmp_path):
     alone = [row["question"] and ask(**row, prompt=prompt, model=tiny) for row in rows]
     assert [(row["id"], row["answer"]) for row in written] == [*zip("123456", alone, strict=True)]
     assert written[4]["question"] == "'=1+1"
+    assert "1 cell(s) of" in result.err
     assert cli("ask", "--file", file, "--prompt", prompt).out.splitlines() == alone
     assert cli("ask", "Why?", "--file", file).code == cli("ask").code == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "questions"),
+    [
+        ("\nquestion\nWho?\n\n-5\n\n", ["Who?", "", "-5"]),
+        ("question,context\nWho?,Ben\n,\n-5,Anna\n,\n", ["Who?", "", "-5"]),
+        ("question,context\r\r\nWho?,Ben\r\r\n-5,Anna\r\r\n", ["Who?", "-5"]),
+    ],
+)
+def test_answers_line_up_with_a_sheet_that_has_empty_rows(tiny, tmp_path, text, questions):
+    (tmp_path / "in.csv").write_bytes(text.encode())
+    ask_all(tmp_path / "in.csv", out=tmp_path / "out.csv", model=tiny)
+    with (tmp_path / "out.csv").open(encoding="utf-8-sig") as lines:
+        assert [row["question"] for row in csv.DictReader(lines)] == questions

@@ -142,6 +142,8 @@ def test_models_that_cannot_take_a_prompt_are_refused_by_name(other_model, tmp_p
             load_model(tmp_path)
     with pytest.raises(InputError, match=r"pegasus model.*treats given embeddings otherwise"):
         other_model("pegasus")
+    with pytest.raises(InputError, match=r"rwkv model.*rest of their batch"):
+        other_model("rwkv")
 
 
 def test_limits_of_a_decoder_only_model(other_model):

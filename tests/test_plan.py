@@ -27,6 +27,11 @@ def test_the_papers_study_is_planned_with_no_download(hub, cli, tiny_folder, tmp
     assert not (tmp_path / "cache").exists()
 
 
+def test_the_example_of_sources_trains_eight_and_transfers_none(hub, tiny, tmp_path):
+    planned = plan_study(PAPER.with_name("sources.toml"), tmp_path / "out", model=tiny)
+    assert [run.source for run in planned.runs] == [None] * 8
+
+
 def test_the_plan_is_the_work_that_is_then_done(tiny, colours, tmp_path, cli):
     write_rows(tmp_path / "choice.jsonl", choice_rows(40))
     file, options = tmp_path / "study.toml", {"model": tiny, "settings": FAST}

@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 import torch
 from tiny import FAST, choice_rows, colour_rows, write_rows, yes_no_rows
@@ -17,7 +18,7 @@ from promptgraft import (
 from promptgraft.prompts.files import write_prompt
 from promptgraft.prompts.prompt import tensor_digest
 from promptgraft.tuning import trainer
-from promptgraft.tuning.racing import plan_rounds, race_steps
+from promptgraft.tuning.racing import chance_above_zero, plan_rounds, race_steps
 
 SETTINGS = FAST | {"steps": 24, "learning_rate": 0.05}
 
@@ -47,7 +48,7 @@ def test_the_winner_is_the_prompt_that_training_from_it_gives(tiny, expert, colo
     steps, real = [], trainer.Trainer.step
     monkeypatch.setattr(trainer.Trainer, "step", lambda self: steps.append(1) or real(self))
     found = select(colours, [*noise(3), expert], model=tiny, settings=SETTINGS, budget=70)
-    assert (found.winner, found.confidence) == (expert.name, 1)
+    assert (found.winner, found.confidence) == (expert.name, pytest.approx(1, abs=0.025))
     assert [standing.steps for standing in found.ranking] == [20, 20, 10, 5, 5]
     assert None in [standing.source for standing in found.ranking]
     assert len(steps) == found.race_steps + found.finishing_steps == 60 + 4
@@ -56,6 +57,13 @@ def test_the_winner_is_the_prompt_that_training_from_it_gives(tiny, expert, colo
     assert torch.equal(found.training.prompt.tensor, alone.prompt.tensor)
     assert [point.loss for point in found.training.history] == [p.loss for p in alone.history]
     assert found.training.prompt.provenance.lineage == alone.prompt.provenance.lineage
+
+
+@pytest.mark.parametrize("rows", [1, 2, 4, 10, 100])
+def test_equal_starts_are_rarely_told_apart_however_few_the_rows(rows):
+    draws = np.random.default_rng(0).normal(size=(1000, rows))
+    winners = draws * np.sign(draws.sum(1, keepdims=True))
+    assert np.mean([chance_above_zero(gaps) >= 0.975 for gaps in winners]) < 0.07
 
 
 def test_the_test_rows_play_no_part(tiny, expert):
@@ -118,12 +126,16 @@ def test_sources_from_a_study_and_from_files(tiny, expert, colours, cli, tmp_pat
 
 
 def test_a_winner_from_a_study_comes_with_its_file(tiny, colours, tmp_path):
-    (tmp_path / "study.toml").write_text('tasks = ["colours.jsonl"]')
+    write_prompt(noise(1)[0], tmp_path / "noise.safetensors")
+    (tmp_path / "study.toml").write_text(
+        'tasks = ["colours.jsonl"]\n[prompts]\nmine = "noise.safetensors"'
+    )
     run_study(
         tmp_path / "study.toml", tmp_path / "built", model=tiny, settings=FAST | {"steps": 80}
     )
     found = select(colours, tmp_path / "built", model=tiny, settings=FAST)
     assert found.winner.startswith("colours in ")
+    assert any("it was given (mine)" in warning for warning in found.training.warnings)
     (parent,) = found.training.prompt.provenance.lineage
     assert parent.digest == tensor_digest(load_prompt(found.winner_file).tensor)
 

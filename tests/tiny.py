@@ -64,6 +64,7 @@ OTHER_MODELS = {
     "llama": (_LLAMA, "<s> $A"),
     "gemma2": ({**_LLAMA, "final_logit_softcapping": 2.0}, "<s> $A"),  # It scales its embeddings.
     "bloom": (_LAYERS, "$A"),
+    "rwkv": (_LAYERS, "$A"),  # It ignores the attention mask.
     "bart": ({**_BART, "scale_embedding": True, "init_std": 0.3}, "<s> $A </s>"),
     "mt5": ({"d_model": 32, "d_kv": 8, "d_ff": 48, "num_layers": 2, "num_heads": 3}, "$A </s>"),
     "pegasus": ({**_BART, "scale_embedding": True}, "$A </s>"),  # Only for tokens, though.

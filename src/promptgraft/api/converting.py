@@ -5,8 +5,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 from promptgraft.api.evaluating import evaluate
-from promptgraft.api.models import Model, answer_tokens, answering_recipe, as_backbone, as_prompt
-from promptgraft.api.tasks import Data, PathLike
+from promptgraft.api.models import (
+    Model,
+    answer_tokens,
+    answering_recipe,
+    as_backbone,
+    as_prompt,
+    own_template,
+)
+from promptgraft.api.tasks import Data, PathLike, as_task
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.audit import ALARM
 from promptgraft.data.baselines import baseline_warnings
@@ -64,14 +71,15 @@ def convert(
     if to == "promptgraft":
         write_prompt(loaded, path)
         return path
+    scored = None if task is None else as_task(task)
     scores = (
-        _recorded_scores(loaded)
-        if task is None
-        else _test_scores(loaded, task, backbone, limit, progress)
+        _test_scores(loaded, scored, backbone, limit, progress)
+        if scored
+        else _recorded_scores(loaded)
     )
     if scores is None:
         announce(["The card has no scores, since the prompt records none. Pass --task."])
-    card = _card(loaded, backbone, scores)
+    card = _card(loaded, backbone, scores, scored)
     files = adapter_files(loaded, card.model, card.encoder_decoder)
     for name, content in {**files, _CARD: render_card(card).encode()}.items():
         write_atomically(path / name, content)
@@ -97,7 +105,7 @@ def _recorded_scores(prompt: Prompt) -> CardScores | None:
 
 
 def _test_scores(
-    prompt: Prompt, task: Task | Data, backbone: Backbone, limit: int | None, progress: bool
+    prompt: Prompt, task: Task, backbone: Backbone, limit: int | None, progress: bool
 ) -> CardScores:
     settings = {
         "rank_closed_sets": False,
@@ -112,18 +120,37 @@ def _test_scores(
     )
 
 
-def _card(prompt: Prompt, backbone: Backbone, scores: CardScores | None) -> Card:
-    recipe, record = answering_recipe(prompt, None, None), prompt.provenance
-    trained_on = record.task if record else None
-    sample = Example(
+def _sample(prompt: Prompt, scored: Task | None) -> Example:
+    """With the fields of the rows that the card's scores come from."""
+    context, choices, candidate = True, False, False
+    if scored:
+        rows = [row for split in (scored.unsplit, *scored.splits.values()) for row in split]
+        context, choices, candidate = (
+            any(getattr(row, field) for row in rows)
+            for field in ("context", "choices", "candidate")
+        )
+    elif record := prompt.provenance:
+        task = record.task
+        context, choices, candidate = task.has_contexts, task.has_choices, task.has_candidates
+    return Example(
         id="",
         question="QUESTION",
         answers=(),
-        context="CONTEXT" if not trained_on or trained_on.has_contexts else "",
-        choices=("FIRST OPTION", "SECOND OPTION") if trained_on and trained_on.has_choices else (),
-        candidate="CANDIDATE" if trained_on and trained_on.has_candidates else "",
+        context="CONTEXT" if context else "",
+        choices=("FIRST OPTION", "SECOND OPTION") if choices else (),
+        candidate="CANDIDATE" if candidate else "",
     )
-    encoder = make_encoder(backbone.tokenizer, trained_on.template if trained_on else None, recipe)
+
+
+def _card(
+    prompt: Prompt, backbone: Backbone, scores: CardScores | None, scored: Task | None
+) -> Card:
+    recipe, sample = answering_recipe(prompt, None, None), _sample(prompt, scored)
+    if scored:
+        template = scored.template or own_template(prompt, [sample])
+    else:
+        template = prompt.provenance.task.template if prompt.provenance else None
+    encoder = make_encoder(backbone.tokenizer, template, recipe)
     encoder_decoder = bool(backbone.answer_start)
     if not encoder_decoder and (recipe.no_repeat_ngram or recipe.beams > 1):
         announce(
@@ -136,7 +163,7 @@ def _card(prompt: Prompt, backbone: Backbone, scores: CardScores | None) -> Card
         model=backbone.identity.name,
         encoder_decoder=encoder_decoder,
         length=len(prompt.tensor),
-        record=record,
+        record=prompt.provenance,
         input_text=encoder.input_text(sample)[0],
         max_input_tokens=recipe.max_input_tokens,
         generation=_generation(backbone, recipe, answer_tokens(prompt, recipe)),

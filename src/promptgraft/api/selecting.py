@@ -58,7 +58,7 @@ def select(
     """Race the sources and a fresh prompt on the task's training and validation rows.
 
     A source is a prompt, a folder of prompts or a study's folder. `budget` is the most steps that
-    the race may take: by default a fifth of a transfer from every source.
+    the race may take: by default a fifth of a transfer from every source with no early stop.
     """
     path = None if out is None else prompt_destination(Path(out), overwrite)
     resolved = override(named_recipe(recipe), settings)

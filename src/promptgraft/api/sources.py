@@ -61,4 +61,9 @@ def _of_study(folder: Path, warnings: list[str]) -> dict[str, str]:
             files[score.source or score.target] = score.prompt
     if absent := [name for name in study.manifest.tasks if name not in files]:
         warnings.append(f"The study in {folder} has no prompt for {', '.join(absent)} yet.")
+    if given := [name for name in study.manifest.sources if name not in study.manifest.tasks]:
+        warnings.append(
+            f"The study in {folder} holds no copy of the prompts that it was given "
+            f"({', '.join(given)}). Add their files to race them."
+        )
     return {f"{name} in {folder}": str(files[name]) for name in sorted(files)}

@@ -34,11 +34,20 @@ def check_takes_embeddings(name: str, model: Any) -> None:
         found = reader(inputs_embeds=model.get_input_embeddings()(tokens))[0]
     except (TypeError, ValueError, AttributeError, NotImplementedError, RuntimeError) as error:
         raise refusal(name, model.config, "it does not accept embeddings as input") from error
-    if not torch.allclose(found, expected, atol=1e-3, rtol=1e-3):
+    if not _close(found, expected):
         raise refusal(name, model.config, "it treats given embeddings otherwise than its own")
-    sees_ahead = not torch.allclose(expected[0, :-1], expected[1, :-1], atol=1e-3, rtol=1e-3)
-    if sees_ahead and not model.config.is_encoder_decoder:
+    if model.config.is_encoder_decoder:
+        return
+    if not _close(*expected[:, :-1]):
         raise refusal(name, model.config, "it would see each answer while it learns to write it")
+    # Backwards, the two rows differ only in their first token, which is masked as padding.
+    padded = model(input_ids=tokens.flip(1), attention_mask=torch.tensor([[0, 1, 1, 1]] * 2))[0]
+    if not _close(*padded[:, 1:]):
+        raise refusal(name, model.config, "its answers would depend on the rest of their batch")
+
+
+def _close(one: torch.Tensor, other: torch.Tensor) -> bool:
+    return torch.allclose(one, other, atol=1e-3, rtol=1e-3)
 
 
 def refusal(name: str, config: Any, reason: str) -> InputError:

@@ -8,7 +8,7 @@ from promptgraft.cli import flags
 from promptgraft.cli.output import print_json, print_table, print_warnings, say
 from promptgraft.cli.train import print_training, training_json
 
-_SURE = 0.95
+_SURE = 0.975  # Two-sided, since the same rows chose the winner.
 _FRESH = "a fresh prompt"
 
 
@@ -27,7 +27,7 @@ def command(
         int | None,
         Option(
             metavar="STEPS",
-            help="The most steps for the race. By default a fifth of a transfer from every source.",
+            help="The most steps for the race. By default a fifth of a full run from every source.",
         ),
     ] = None,
     limit: flags.Limit = None,
@@ -87,8 +87,9 @@ def _print_race(result: "promptgraft.Selection") -> None:
     if result.winner_file != result.winner:
         say(f"Its file is {result.winner_file}")
     say(
-        f"It was ahead of {rival} in {result.confidence:.0%} of resamples of the validation "
-        f"rows.{close} An early lead need not last.\nThe race took {result.race_steps:,} steps, "
-        f"against up to {result.steps_for_all:,} to transfer from every source. Finishing the "
-        f"winner took {result.finishing_steps:,} more."
+        f"By the validation rows, it is {result.confidence:.0%} sure that the winner was ahead of "
+        f"{rival}.{close} An early lead need not last.\n"
+        f"The race took {result.race_steps:,} steps, against {result.steps_for_all:,} to transfer "
+        "from every source with no early stop. Finishing the winner took "
+        f"{result.finishing_steps:,} more."
     )

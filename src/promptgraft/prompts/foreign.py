@@ -22,14 +22,19 @@ def read_adapter(folder: Path) -> Prompt:
     """A PEFT prompt-tuning adapter."""
     try:
         config = json.loads((folder / ADAPTER_CONFIG).read_bytes())
-        kind = config["peft_type"]
-        if kind == "PROMPT_TUNING":
+        kind, use = config["peft_type"], config.get("task_type")
+        if kind == "PROMPT_TUNING" and use in ("SEQ_2_SEQ_LM", "CAUSAL_LM", None):
             return _adapter_prompt(folder, config)
     except Exception as error:  # A damaged pickle can raise nearly anything.
         raise InputError(
             f"{folder} is not a whole PEFT adapter of plain tensors ({type(error).__name__}). "
             f"It needs {ADAPTER_CONFIG} and {ADAPTER_WEIGHTS}."
         ) from None
+    if kind == "PROMPT_TUNING":
+        raise InputError(
+            f"{folder} is an adapter for {use}, and was not trained to write text. "
+            "Give one whose task_type is SEQ_2_SEQ_LM or CAUSAL_LM."
+        )
     raise InputError(
         f"{folder} is a {kind} adapter, which is not a plain soft prompt. "
         "Give one whose peft_type is PROMPT_TUNING."

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy import stats
 
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.errors import InputError, TrainingError
@@ -17,8 +18,7 @@ from promptgraft.tuning.standings import Standing
 from promptgraft.tuning.training import DIVERGED_FIX, SAVED_CLASSES
 from promptgraft.tuning.tune import start_run
 
-_BUDGET_SHARE = 0.2  # Of the steps that a transfer from every source would take.
-_RESAMPLES = 2000
+_BUDGET_SHARE = 0.2  # Of the steps of a transfer from every source, with no early stop.
 
 
 class Round(NamedTuple):
@@ -125,12 +125,19 @@ class Race:
         start, ran = self.starts[entrant], self._losses[entrant]
         loss = sum(ran[-1]) / self._tokens
         gaps = np.subtract(ran[-1], self._losses[winner][len(ran) - 1])
-        rows = np.random.default_rng(0).multinomial(
-            len(gaps), [1 / len(gaps)] * len(gaps), _RESAMPLES
-        )
         return Standing(
             source=start.name if start else None,
             steps=self.rounds[len(ran) - 1].steps,
             loss=loss if math.isfinite(loss) else None,
-            winner_ahead=None if entrant == winner else float(np.mean(~(rows @ gaps <= 0))),
+            winner_ahead=None if entrant == winner else chance_above_zero(gaps),
         )
+
+
+def chance_above_zero(gaps: np.ndarray) -> float:
+    """For the mean of all such rows, by Student's t. Resampling would find one row certain."""
+    if not np.isfinite(gaps).all():  # The other start diverged.
+        return 1.0
+    if len(gaps) < 2 or not gaps.any():
+        return 0.5
+    with np.errstate(divide="ignore"):
+        return float(stats.t.cdf(gaps.mean() / gaps.std(ddof=1) * len(gaps) ** 0.5, len(gaps) - 1))

@@ -9,5 +9,5 @@ class Standing(BaseModel, frozen=True):
     source: str | None  # None for the fresh prompt.
     steps: int
     loss: float | None  # On the validation rows. None if it diverged.
-    # The share of resamples of those rows in which the winner's loss was lower at that round.
+    # How surely those rows show that the winner's loss was lower at that round, from 0 to 1.
     winner_ahead: float | None
