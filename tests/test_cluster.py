@@ -139,5 +139,5 @@ def test_local_workers_listen_on_loopback_and_a_killed_driver_resumes(study, tmp
 def test_a_plain_run_needs_no_ray(study, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
     assert run_study(study[0], tmp_path / "out", settings={"steps": 1}).jobs_run == 21
-    with pytest.raises(InputError, match=r"promptgraft\[ray\]"):
+    with pytest.raises(InputError, match=r"need Ray.*pip install .*\[ray\]"):
         run_study(study[0], tmp_path / "out", workers=2)
