@@ -10,8 +10,8 @@ from promptgraft.api.tasks import Data, as_task
 from promptgraft.backbones.loading import DEFAULT_MODEL, load_tokenizer
 from promptgraft.data.audit import SplitAudit
 from promptgraft.data.baselines import trivial_baselines
-from promptgraft.data.encoding import Encoded, Tokenizer
-from promptgraft.data.example import AnswerFormat, Evidence, Task
+from promptgraft.data.encoding import Pair, Tokenizer
+from promptgraft.data.example import AnswerFormat, Evidence, Example, Task
 from promptgraft.data.metrics import Score
 from promptgraft.data.splits import SPLITS, limit_task, split_rows
 from promptgraft.tuning.prepared import prepare
@@ -93,14 +93,15 @@ def check(
         baseline_split=split,
         baselines=trivial_baselines(task, scored),
         preview=[
-            _preview(row, tokenizer) for row in prepared.encoder.encode(shown[:_PREVIEW_ROWS])
+            _preview(row.example, pair, tokenizer)
+            for row in prepared.encoder.encode(shown[:_PREVIEW_ROWS])
+            for pair in row.pairs
         ],
         warnings=audit.warnings,
     )
 
 
-def _preview(row: Encoded, tokenizer: Tokenizer) -> Preview:
-    example = row.example
+def _preview(example: Example, pair: Pair, tokenizer: Tokenizer) -> Preview:
     return Preview(
         id=example.id,
         question=example.question,
@@ -108,6 +109,6 @@ def _preview(row: Encoded, tokenizer: Tokenizer) -> Preview:
         choices=example.choices,
         candidate=example.candidate or None,
         answers=example.answers,
-        input=tokenizer.decode(row.input, special=True),
-        target=tokenizer.decode(row.target, special=True),
+        input=tokenizer.decode(pair.input, special=True),
+        target=tokenizer.decode(pair.target, special=True),
     )

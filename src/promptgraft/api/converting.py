@@ -18,6 +18,7 @@ from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.audit import ALARM
 from promptgraft.data.baselines import baseline_warnings
 from promptgraft.data.example import Example, Task
+from promptgraft.data.template import template_fields
 from promptgraft.errors import InputError
 from promptgraft.outputs import check_writable, write_atomically
 from promptgraft.progress import announce
@@ -107,8 +108,9 @@ def _recorded_scores(prompt: Prompt) -> CardScores | None:
 def _test_scores(
     prompt: Prompt, task: Task, backbone: Backbone, limit: int | None, progress: bool
 ) -> CardScores:
+    template = task.template or own_template(prompt, [_sample(prompt, task)])
     settings = {
-        "rank_closed_sets": False,
+        "rank_closed_sets": "option" in template_fields(template or ""),  # As the card's code does.
         "max_answer_tokens": answer_tokens(prompt, answering_recipe(prompt, None, None)),
     }
     found = evaluate(
@@ -164,7 +166,9 @@ def _card(
         encoder_decoder=encoder_decoder,
         length=len(prompt.tensor),
         record=prompt.provenance,
-        input_text=encoder.input_text(sample)[0],
+        input_text=encoder.input_texts(sample)[0][0],
+        verdicts=encoder.verdicts,
+        answer_start=backbone.answer_start,
         max_input_tokens=recipe.max_input_tokens,
         generation=_generation(backbone, recipe, answer_tokens(prompt, recipe)),
         tidy_spaces=recipe.tidy_spaces,

@@ -9,7 +9,7 @@ from promptgraft.backbones.loading import DEFAULT_MODEL, load_backbone
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.audit import ALARM
 from promptgraft.data.example import Example
-from promptgraft.data.template import template_fields
+from promptgraft.data.template import shows_field, template_fields
 from promptgraft.errors import InputError
 from promptgraft.prompts.files import find_prompt
 from promptgraft.prompts.prompt import Prompt
@@ -80,13 +80,13 @@ def answer_tokens(prompt: Prompt | None, recipe: Recipe) -> int:
 
 
 def own_template(prompt: Prompt | None, examples: Sequence[Example]) -> str | None:
-    """The template that a prompt was trained with, unless it has no place for these options."""
+    """The template that a prompt was trained with, unless it does not fit these options."""
     template = prompt.provenance.task.template if prompt and prompt.provenance else None
     for field in ("choices", "candidate"):
-        if field not in template_fields(template or "") and any(
-            getattr(e, field) for e in examples
-        ):
+        if not shows_field(template or "", field) and any(getattr(e, field) for e in examples):
             return None
+    if "option" in template_fields(template or "") and not any(e.choices for e in examples):
+        return None
     return template
 
 
@@ -110,4 +110,7 @@ def training_warnings(prompt: Prompt, examples: Sequence[Example]) -> list[str]:
         warnings.append(
             "Trained without contexts, and these questions have them. See --no-context."
         )
+    judges = "option" in template_fields(record.task.template or "")
+    if judges and not any(example.choices for example in examples):
+        warnings.append("Trained to judge options one at a time, and these questions have none.")
     return warnings

@@ -166,7 +166,8 @@ def _scored(prompt: Prompt, run: TrainingRun) -> Training:
 
     score, baselines = score_predictions(progress.predictions), baselines_in(prepared)
     generating = Generating(score=score, baselines=baselines)
-    if prepared.mode == "rank":  # Other tools only generate, and an export must say how that goes.
+    # An export must say how its card's code scores, and that generates unless options are judged.
+    if prepared.mode == "rank" and not prepared.encoder.verdicts:
         view = replace(
             prepared, recipe=prepared.recipe.model_copy(update={"rank_closed_sets": False})
         )

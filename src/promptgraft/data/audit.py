@@ -9,10 +9,10 @@ from itertools import combinations
 from statistics import fmean
 
 from promptgraft.data.baselines import commonest_position
-from promptgraft.data.encoding import Encoded, Encoder
+from promptgraft.data.encoding import Encoded, Encoder, Tokens
 from promptgraft.data.example import Example, Task
 from promptgraft.data.metrics import exact_match, holds_answer, normalize
-from promptgraft.data.template import template_fields
+from promptgraft.data.template import shows_field
 
 ALARM = "CHECK THE LABELS: "  # Starts the warnings that are shown in a red box.
 
@@ -61,8 +61,8 @@ def audit_task(
     splits = {name: _audit_split(task, rows, encoder, tidy) for name, rows in encoded.items()}
     shared = {}
     for earlier, later in combinations(encoded, 2):
-        inputs = {row.input for row in encoded[earlier]}
-        shared[f"{earlier}/{later}"] = sum(row.input in inputs for row in encoded[later])
+        inputs = set(map(_inputs, encoded[earlier]))
+        shared[f"{earlier}/{later}"] = sum(_inputs(row) in inputs for row in encoded[later])
 
     warnings = [
         *_position_warnings(examples),
@@ -84,6 +84,10 @@ def audit_task(
     return Audit(splits, shared, warnings)
 
 
+def _inputs(row: Encoded) -> frozenset[Tokens]:
+    return frozenset(pair.input for pair in row.pairs)
+
+
 def _audit_split(task: Task, rows: Sequence[Encoded], encoder: Encoder, tidy: bool) -> SplitAudit:
     cut = [row for row in rows if row.context_shown < len(row.example.context)]
     answers = list({answer for row in rows for answer in row.example.answers})
@@ -103,7 +107,7 @@ def _audit_split(task: Task, rows: Sequence[Encoded], encoder: Encoder, tidy: bo
             for row in cut
             if not task.closed
         ),
-        overlong_inputs=sum(len(row.input) > encoder.max_input_tokens for row in rows),
+        overlong_inputs=sum(max(map(len, _inputs(row))) > encoder.max_input_tokens for row in rows),
         cut_answers=sum(row.target_cut for row in rows),
         unspellable_answers=sum(spellable.isdisjoint(row.example.answers) for row in rows),
         best_em=100 * fmean(not reachable.isdisjoint(row.example.answers) for row in rows),
@@ -210,7 +214,7 @@ def template_warnings(template: str, examples: Sequence[Example]) -> list[str]:
     return [
         f"The template has no {{{field}}}, so the model never sees that part of the data."
         for field in ("context", "choices", "candidate")
-        if field not in template_fields(template) and any(getattr(e, field) for e in examples)
+        if not shows_field(template, field) and any(getattr(e, field) for e in examples)
     ]
 
 

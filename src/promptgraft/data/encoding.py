@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 from promptgraft.data.example import Example
 from promptgraft.data.limits import MAX_INPUT_TOKENS
-from promptgraft.data.template import fill_template
+from promptgraft.data.template import fill_template, split_verdicts
 from promptgraft.errors import InputError
 
 ANSWER_TOKEN_CAP = 256  # Where answers are cut when their length is left to the data.
@@ -40,13 +40,38 @@ class Tokenizer(Protocol):
         """`special` keeps special tokens. `tidy` removes spaces before punctuation."""
 
 
+class Pair(NamedTuple):
+    input: Tokens
+    target: Tokens
+
+
 @dataclass(frozen=True, slots=True)
 class Encoded:
     example: Example
-    input: Tokens
-    target: Tokens
-    context_shown: int  # Characters of the context that survive the cut.
+    pairs: tuple[Pair, ...]  # One, or under a template with {option}, one for each choice.
+    context_shown: int  # Characters of the context that survive every cut.
     target_cut: bool
+
+    @property
+    def input(self) -> Tokens:
+        """Of a row with one pair."""
+        return self._only.input
+
+    @property
+    def target(self) -> Tokens:
+        return self._only.target
+
+    @property
+    def target_tokens(self) -> int:
+        return sum(len(pair.target) for pair in self.pairs)
+
+    def input_tokens(self, prompt_length: int) -> int:
+        return sum(prompt_length + len(pair.input) for pair in self.pairs)
+
+    @property
+    def _only(self) -> Pair:
+        (pair,) = self.pairs
+        return pair
 
 
 @dataclass(frozen=True)
@@ -56,27 +81,39 @@ class Encoder:
     max_input_tokens: int
     max_answer_tokens: int | None
 
+    @cached_property
+    def verdicts(self) -> tuple[Tokens, ...]:
+        """The targets for a right and for a wrong option. Empty unless options are judged."""
+        words = split_verdicts(self.template)[1]
+        tokens = tuple(self.answer_tokens(words)) if words else ()
+        if len(set(tokens)) < len(tokens):
+            raise InputError(
+                f"The model reads the template's verdicts {words[0]!r} and {words[1]!r} as the "
+                "same word. Give two that it can tell apart."
+            )
+        return tokens
+
     def encode(self, examples: Sequence[Example]) -> list[Encoded]:
         encoded = []
         for start in range(0, len(examples), _CHUNK):
             chunk = examples[start : start + _CHUNK]
-            filled = [self.input_text(example) for example in chunk]
-            inputs = self.tokenizer.tokenize([text for text, _ in filled])
-            targets = self.answer_tokens([e.answers[0] if e.answers else "" for e in chunk])
-            for example, (_, context), tokens, target in zip(
-                chunk, filled, inputs, targets, strict=True
-            ):
-                ids, shown = self._cut_context(tokens, context)
-                if len(ids) > max(MAX_INPUT_TOKENS, self.max_input_tokens):
-                    raise InputError(
-                        f"Row {example.id} has {len(ids):,} tokens without its context, and the "
-                        f"limit is {MAX_INPUT_TOKENS:,}. Shorten its question or its choices."
-                    )
-                kept = self.cut_answer(target)
-                encoded.append(Encoded(example, ids, kept, shown, len(kept) < len(target)))
+            filled = [self.input_texts(example) for example in chunk]
+            inputs = iter(self.tokenizer.tokenize([text for own in filled for text, _ in own]))
+            answers = self.answer_tokens([e.answers[0] if e.answers else "" for e in chunk])
+            for example, own, answer in zip(chunk, filled, answers, strict=True):
+                cuts = [self._cut_context(next(inputs), context) for _, context in own]
+                encoded.append(self._row(example, cuts, answer))
         return encoded
 
-    def input_text(self, example: Example) -> tuple[str, range]:
+    def input_texts(self, example: Example) -> list[tuple[str, range]]:
+        """Each input, with the characters in it that are the context."""
+        layout, judged = split_verdicts(self.template)
+        if judged and not example.choices:
+            which = f"Row {example.id}" if example.id else "The question"
+            raise InputError(
+                f"{which} has no choices for the template's {{option}}. "
+                "Give it some, or pass another --template."
+            )
         marker = self.tokenizer.choice_marker
         values = {
             "question": self._as_text(example.question),
@@ -84,7 +121,10 @@ class Encoder:
             "candidate": self._as_text(example.candidate),
             "choices": " ".join(f"{marker} {self._as_text(choice)}" for choice in example.choices),
         }
-        return fill_template(self.template, values)
+        return [
+            fill_template(layout, {**values, "option": self._as_text(option)})
+            for option in (example.choices if judged else [""])
+        ]
 
     def answer_tokens(self, answers: Sequence[str]) -> list[Tokens]:
         """Whole answers, each on one line and with its end token."""
@@ -103,8 +143,23 @@ class Encoder:
         """
         if self.max_answer_tokens is not None:
             return self.max_answer_tokens
-        longest = max(len(row.target) for row in rows)
+        longest = max(len(pair.target) for row in rows for pair in row.pairs)
         return max(32, 1 << (longest - 1).bit_length())
+
+    def _row(self, example: Example, cuts: list[tuple[Tokens, int]], answer: Tokens) -> Encoded:
+        inputs, shown = zip(*cuts, strict=True)
+        if (longest := max(map(len, inputs))) > max(MAX_INPUT_TOKENS, self.max_input_tokens):
+            raise InputError(
+                f"Row {example.id} has {longest:,} tokens without its context, and the "
+                f"limit is {MAX_INPUT_TOKENS:,}. Shorten its question or its choices."
+            )
+        if self.verdicts:
+            right, wrong = self.verdicts
+            targets = [right if choice in example.answers else wrong for choice in example.choices]
+        else:
+            targets = [self.cut_answer(answer)]
+        target_cut = not self.verdicts and targets != [answer]
+        return Encoded(example, tuple(map(Pair, inputs, targets)), min(shown), target_cut)
 
     def _cut_context(self, tokens: Tokenized, context: range) -> tuple[Tokens, int]:
         start, end = self.tokenizer.input_start, self.tokenizer.input_end

@@ -2,6 +2,9 @@
 
 A template holds `{question}`, `{context}`, `{choices}` and `{candidate}`. A part in square
 brackets around a field is dropped when the example lacks that field.
+
+One with `{option}` is filled once for each of an example's choices. It ends with the model's
+two verdicts, as in `-> right/wrong`, and those are no part of the input.
 """
 
 import re
@@ -9,14 +12,33 @@ from collections.abc import Mapping
 
 from promptgraft.errors import InputError, suggest
 
-FIELDS = ("question", "context", "choices", "candidate")
+FIELDS = ("question", "context", "choices", "candidate", "option")
 
 _FIELD = re.compile(r"\{(\w+)\}")
 _OPTIONAL_PART = re.compile(r"\[([^\[\]]*\{\w+\}[^\[\]]*)\]")
+_VERDICTS = re.compile(r"(.*?) ?->([^/{}\[\]>]+)/([^/{}\[\]>]+)", re.DOTALL)
 
 
 def template_fields(template: str) -> list[str]:
     return _FIELD.findall(template)
+
+
+def shows_field(template: str, field: str) -> bool:
+    used = template_fields(template)
+    return field in used or (field == "choices" and "option" in used)
+
+
+def split_verdicts(template: str) -> tuple[str, tuple[str, ...]]:
+    """The input's layout, and the words for a right and a wrong option, if it has `{option}`."""
+    if "option" not in template_fields(template):
+        return template, ()
+    found = _VERDICTS.fullmatch(template)
+    if not found or not (found[2].strip() and found[3].strip()):
+        raise InputError(
+            "a template with {option} must end with the model's words for a right and a wrong "
+            "option, as in '-> True/False'. To show all the options at once, use {choices}."
+        )
+    return found[1], (found[2].strip(), found[3].strip())
 
 
 def check_template(template: str) -> None:
@@ -28,6 +50,7 @@ def check_template(template: str) -> None:
         raise InputError("the template has no {question}. Add it.")
     if used.count("context") > 1:
         raise InputError("the template has {context} twice. Keep one.")
+    split_verdicts(template)
 
 
 def fill_template(template: str, values: Mapping[str, str]) -> tuple[str, range]:

@@ -50,7 +50,8 @@ class Validation(BaseModel, frozen=True):
 
 
 class Generating(BaseModel, frozen=True):
-    """On the validation rows, with answers generated even where training ranked them."""
+    """On the validation rows, with answers generated even where training ranked them. Options
+    that are judged one at a time cannot be generated, and keep their ranked score."""
 
     score: Score
     baselines: dict[str, Score]

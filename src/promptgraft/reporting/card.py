@@ -7,13 +7,14 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from promptgraft.data.encoding import Tokens
 from promptgraft.data.metrics import Score
 from promptgraft.prompts.provenance import Provenance
 
 
 @dataclass(frozen=True)
 class CardScores:
-    """All by generating."""
+    """All as the card's own code answers."""
 
     where: str  # The rows, in words.
     task: str
@@ -29,6 +30,8 @@ class Card:
     length: int
     record: Provenance | None
     input_text: str  # With a placeholder for each field.
+    verdicts: Sequence[Tokens]  # For a right and a wrong option, if each is judged by itself.
+    answer_start: Tokens
     max_input_tokens: int
     generation: Mapping[str, Any]  # The arguments of `generate`.
     tidy_spaces: bool

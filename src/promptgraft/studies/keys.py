@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import torch
@@ -91,5 +92,5 @@ def _rows_digest(prepared: PreparedTask, split: str) -> str:
     for row in prepared.rows[split]:
         example = row.example
         text = [example.id, example.fingerprint, example.question, example.choices, example.answers]
-        digest.update(json.dumps([text, row.input, row.target]).encode())
+        digest.update(json.dumps([text, *chain(*row.pairs)]).encode())
     return digest.hexdigest()

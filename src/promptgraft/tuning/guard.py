@@ -30,5 +30,10 @@ class KnownRows:
         batch = replace(self.prepared, rows={"batch": rows})
         with show_progress(False):
             answers = predict(self.backbone, self.source, batch, "batch")
-        known = [bool(a.em) for row, a in zip(rows, answers, strict=True) for _ in row.target]
-        return self.weight * losses_of(logits, [[row.target] for row in rows])[known].sum()
+        known = [
+            bool(answer.em)
+            for row, answer in zip(rows, answers, strict=True)
+            for _ in range(row.target_tokens)
+        ]
+        targets = [[pair.target for pair in row.pairs] for row in rows]
+        return self.weight * losses_of(logits, targets)[known].sum()

@@ -7,6 +7,7 @@ from promptgraft.data.audit import Audit, audit_task
 from promptgraft.data.encoding import Encoded, Encoder, Tokenizer
 from promptgraft.data.example import Task
 from promptgraft.data.splits import limit_task, require_training_rows
+from promptgraft.errors import InputError
 from promptgraft.tuning.recipe import AnswerMode, Recipe
 
 
@@ -19,7 +20,7 @@ class PreparedTask:
 
     @property
     def mode(self) -> AnswerMode:
-        return self.recipe.answer_mode(self.task.closed)
+        return self.recipe.answer_mode(self.task.closed or bool(self.encoder.verdicts))
 
     def audit(self) -> Audit:
         ranked, tidy = self.mode == "rank", self.recipe.tidy_spaces
@@ -38,9 +39,15 @@ def limit_for_training(task: Task, limits: Mapping[str, int | None], recipe: Rec
 
 
 def make_encoder(tokenizer: Tokenizer, template: str | None, recipe: Recipe) -> Encoder:
-    return Encoder(
+    encoder = Encoder(
         tokenizer, template or tokenizer.template, recipe.max_input_tokens, recipe.max_answer_tokens
     )
+    if encoder.verdicts and not recipe.rank_closed_sets:
+        raise InputError(
+            "A template with {option} ranks the options, and this recipe generates its answers. "
+            "Set rank_closed_sets=true."
+        )
+    return encoder
 
 
 def prepare(task: Task, tokenizer: Tokenizer, recipe: Recipe) -> PreparedTask:

@@ -69,7 +69,7 @@ class Race:
         self.rounds = plan_rounds(len(sources), self.runs[0].trainer.total_steps, budget)
         # For each entrant and each round that it ran: every validation row's loss.
         self._losses: list[list[list[float]]] = [[] for _ in self.runs]
-        self._tokens = sum(len(row.target) for row in prepared.rows["valid"])
+        self._tokens = sum(row.target_tokens for row in prepared.rows["valid"])
 
     def state(self) -> object:
         return [run.state() for run in self.runs], self._losses

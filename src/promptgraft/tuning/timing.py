@@ -30,13 +30,13 @@ class Pace:
 def time_task(backbone: Backbone, prepared: PreparedTask, prompt_length: int) -> Pace:
     recipe = prepared.recipe.model_copy(update={"prompt_length": prompt_length})
     pool = prepared.rows["train"]
-    length = recipe.prompt_length + fmean(len(row.input) for row in pool)
+    length = fmean(row.input_tokens(prompt_length) for row in pool)
     count = min(recipe.batch_size, len(pool))
     if backbone.device.type == "cpu":
         count = min(count, max(2, round(_CPU_TOKENS / length)))
     # Rows of the mean length: a handful drawn at random could be far from it.
-    rows = sorted(pool, key=lambda row: abs(recipe.prompt_length + len(row.input) - length))[:count]
-    answer_tokens = round(fmean(len(row.target) for row in pool)) + _BEAM_OVERRUN
+    rows = sorted(pool, key=lambda row: abs(row.input_tokens(prompt_length) - length))[:count]
+    answer_tokens = round(fmean(row.target_tokens for row in pool)) + _BEAM_OVERRUN
     sample = replace(
         prepared,
         rows={"sample": rows},

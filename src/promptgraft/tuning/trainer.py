@@ -149,13 +149,14 @@ def accumulate_gradient(
     """
     # Every micro-batch divides by the whole batch's tokens. Averaging their means instead would
     # give a short answer's tokens more weight than a long one's.
-    tokens = sum(len(row.target) for row in batch)
-    rows = sorted(batch, key=lambda row: len(row.input))  # Like lengths need less padding.
+    tokens = sum(row.target_tokens for row in batch)
+    rows = sorted(batch, key=lambda row: row.input_tokens(0))  # Like lengths need less padding.
     total = torch.zeros((), device=backbone.device)
     for part in _micro_batches(rows, len(prompt), micro_batch_size, backbone.training_tokens):
-        answers = [[row.target] for row in part]
+        pairs = [pair for row in part for pair in row.pairs]
+        answers = [[pair.target] for pair in pairs]
         logits = backbone.answer_logits(
-            [Query(prompt, row.input) for row in part], answers, dropout
+            [Query(prompt, pair.input) for pair in pairs], answers, dropout
         )
         loss = losses_of(logits, answers).sum() / tokens
         torch.autograd.backward(loss + penalty(part, logits) / tokens if penalty else loss)
@@ -170,7 +171,7 @@ def _micro_batches(
     if size or not budget:
         size = size or len(rows)
         return [rows[first : first + size] for first in range(0, len(rows), size)]
-    lengths = np.array([prompt_length + len(row.input) for row in rows])
+    lengths = np.array([row.input_tokens(prompt_length) for row in rows])
     middles = lengths.cumsum() - lengths / 2
     parts = middles * math.ceil(lengths.sum() / budget) // lengths.sum()
     return [[rows[row] for row in np.flatnonzero(parts == part)] for part in np.unique(parts)]
