@@ -123,17 +123,19 @@ def test_an_arrow_is_text_in_other_templates_and_in_the_data(t5_small):
         assert check(load_task([row], template=template), model=t5_small).preview[0].input == text
 
 
-@pytest.mark.parametrize("end", ["", " -> True", " -> True/ ", " -> a/b/c", " -> {context}/no"])
+@pytest.mark.parametrize(
+    "end", ["", " -> True", " -> True/ ", " -> a/b/c", " -> a/a", " -> {context}/no"]
+)
 def test_the_verdicts_are_required(end):
-    with pytest.raises(InputError, match="words for a right and a wrong"):
+    with pytest.raises(InputError, match="two words for a right and a wrong"):
         load_task(choice_rows(3), template="{question} {option}" + end)
 
 
 @pytest.mark.parametrize(
     ("rows", "template", "recipe", "message"),
     [
-        (choice_rows, "{question} {option} -> 是/否", "default", "as the same word"),
-        (colour_rows, TEMPLATE, "default", "has no choices for the template"),
+        (choice_rows, "{question} {option} -> True/否", "default", "cannot spell the verdict '否'"),
+        (colour_rows, TEMPLATE, "default", "is for multi-choice tasks"),
         (choice_rows, TEMPLATE, "paper", "Set rank_closed_sets=true"),
     ],
 )
@@ -150,8 +152,38 @@ def test_the_prompt_and_its_baseline_keep_the_template_where_it_fits(tiny, train
 
     other = evaluate(colour_rows(6, seed=9), trained, model=tiny)
     assert other.mode == "generate"
-    assert any("these questions have none" in warning for warning in other.results[0].warnings)
+    assert any("must give the answer itself" in warning for warning in other.results[0].warnings)
     assert ask("what colour", trained, choices=["red", "blue"], model=tiny) in ("red", "blue")
+
+
+def test_a_prompt_that_loses_its_verdicts_says_so(tiny, trained, cli, tmp_path):
+    rows, file = choice_rows(40), tmp_path / "judge.safetensors"
+    quiz = write_rows(tmp_path / "quiz.jsonl", rows)
+    convert(trained, file)
+    quick = ["--steps", 8, "--overwrite", "--out", tmp_path / "out.safetensors"]
+    for command in (
+        ["train", quiz, "--from", file, *quick],
+        ["select", quiz, "--source", file, *quick],
+        ["eval", quiz, "--prompt", file],
+        ["ask", "--file", quiz, "--prompt", file],
+    ):
+        for template, warns in (("{question} {choices} {context}", True), (TEMPLATE, False)):
+            done = cli(*command, "--template", template)
+            assert (done.code, "verdict" in done.err) == (0, warns), command
+
+
+def test_one_comparison_keeps_one_answer_mode(tiny, trained):
+    plain = train(choice_rows(24), model=tiny, settings=FAST).prompt
+    with pytest.raises(InputError, match=f"template of {trained.name}: .* is freeform"):
+        evaluate(load_task(choice_rows(40), answer_format="freeform"), [plain, trained], model=tiny)
+    with pytest.raises(InputError, match="Row 3 has no choices"):
+        ask_all(choice_rows(2) + colour_rows(1), trained, model=tiny)
+
+
+def test_a_prompt_of_the_papers_recipe_exports_with_options(tiny, tmp_path):
+    prompt = train(colour_rows(12), model=tiny, recipe="paper", settings=FAST).prompt
+    task = load_task(choice_rows(8), template=TEMPLATE)
+    assert "choose" in card_code(convert(prompt, tmp_path, to="peft", model=tiny, task=task))
 
 
 @pytest.mark.parametrize("kind", ["tiny", "bart", "llama"])
@@ -188,3 +220,5 @@ def test_a_study_plans_and_reruns_when_the_verdicts_change(tiny, colours, tmp_pa
     assert torch.equal(load_prompt(vanilla.prompt).tensor, alone.tensor)
     assert study_with(TEMPLATE).jobs_run == 0
     assert study_with(TEMPLATE.replace("False", "hat")).jobs_run == 10
+    with pytest.raises(InputError, match=r"tasks\.quiz: The model cannot spell"):
+        study_with(TEMPLATE.replace("False", "否"))

@@ -31,6 +31,7 @@ from promptgraft.tuning.answering import generate_answers, rank_answers
 from promptgraft.tuning.prepared import make_encoder
 from promptgraft.tuning.recipe import Recipe
 from promptgraft.tuning.starts import no_prompt
+from promptgraft.tuning.tune import layout_warnings
 from promptgraft.validation import validate
 
 
@@ -148,6 +149,7 @@ def _answer(
     encoder = make_encoder(backbone.tokenizer, template or own_template(prompt, examples), recipe)
     rows = encoder.encode(examples)
     announce(template_warnings(encoder.template, examples))
+    announce(layout_warnings(prompt, encoder.template) if prompt else [])
     cut = [row.context_shown for row in rows if row.context_shown < len(row.example.context)]
     if cut and "context" in template_fields(encoder.template):
         which = "the context" if len(rows) == 1 else f"{len(cut):,} context(s)"

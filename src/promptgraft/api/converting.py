@@ -18,7 +18,7 @@ from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.audit import ALARM
 from promptgraft.data.baselines import baseline_warnings
 from promptgraft.data.example import Example, Task
-from promptgraft.data.template import template_fields
+from promptgraft.data.template import judges_options
 from promptgraft.errors import InputError
 from promptgraft.outputs import check_writable, write_atomically
 from promptgraft.progress import announce
@@ -110,7 +110,7 @@ def _test_scores(
 ) -> CardScores:
     template = task.template or own_template(prompt, [_sample(prompt, task)])
     settings = {
-        "rank_closed_sets": "option" in template_fields(template or ""),  # As the card's code does.
+        "rank_closed_sets": judges_options(template),  # As the card's code does.
         "max_answer_tokens": answer_tokens(prompt, answering_recipe(prompt, None, None)),
     }
     found = evaluate(
@@ -152,6 +152,7 @@ def _card(
         template = scored.template or own_template(prompt, [sample])
     else:
         template = prompt.provenance.task.template if prompt.provenance else None
+    recipe = recipe.model_copy(update={"rank_closed_sets": judges_options(template)})
     encoder = make_encoder(backbone.tokenizer, template, recipe)
     encoder_decoder = bool(backbone.answer_start)
     if not encoder_decoder and (recipe.no_repeat_ngram or recipe.beams > 1):

@@ -35,6 +35,7 @@ from promptgraft.tuning.prepared import PreparedTask, prepare
 from promptgraft.tuning.recipe import AnswerMode
 from promptgraft.tuning.scoring import predict
 from promptgraft.tuning.starts import no_prompt
+from promptgraft.tuning.tune import layout_warnings
 
 
 @dataclass(frozen=True)
@@ -97,23 +98,28 @@ def evaluate(
     def prepared_for(prompt: Prompt | None) -> PreparedTask:
         template = task.template or own_template(prompt, examples)
         view = replace(task, splits={"scored": examples}, template=template)
-        return prepare(view, backbone.tokenizer, resolved)
+        try:
+            return prepare(view, backbone.tokenizer, resolved)
+        except InputError as error:
+            if prompt is None or template == task.template:
+                raise
+            raise InputError(f"With the template of {prompt.name}: {error}") from None
 
-    shared = prepared_for(first)
+    shared, views = prepared_for(first), [prepared_for(prompt) for prompt in loaded]
     warnings = shared.audit().warnings + warnings
     trivial = trivial_baselines(task, examples)
     with show_progress(progress):
         bare = predict(backbone, no_prompt(backbone), shared, "scored")
         baselines = {NO_PROMPT: score_predictions(bare), **trivial}
         results = [] if loaded else [_result(None, bare, examples, trivial, [])]
-        for prompt, caution in zip(loaded, cautions, strict=True):
+        for prompt, own, caution in zip(loaded, views, cautions, strict=True):
             caution += training_warnings(prompt, examples)
             if (
                 answering_recipe(prompt if prompt.provenance else first, recipe, settings)
                 != resolved
             ):
                 caution.append("Validated with other answer settings than this comparison uses.")
-            own = prepared_for(prompt)
+            caution += layout_warnings(prompt, own.encoder.template)
             if own.encoder.template != shared.encoder.template:
                 caution.append(
                     f"Scored with its own template, unlike the baseline: {own.encoder.template}"

@@ -9,7 +9,7 @@ from promptgraft.backbones.loading import DEFAULT_MODEL, load_backbone
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.audit import ALARM
 from promptgraft.data.example import Example
-from promptgraft.data.template import shows_field, template_fields
+from promptgraft.data.template import judges_options, shows_field
 from promptgraft.errors import InputError
 from promptgraft.prompts.files import find_prompt
 from promptgraft.prompts.prompt import Prompt
@@ -85,7 +85,7 @@ def own_template(prompt: Prompt | None, examples: Sequence[Example]) -> str | No
     for field in ("choices", "candidate"):
         if not shows_field(template or "", field) and any(getattr(e, field) for e in examples):
             return None
-    if "option" in template_fields(template or "") and not any(e.choices for e in examples):
+    if judges_options(template) and not any(e.choices for e in examples):
         return None
     return template
 
@@ -110,7 +110,4 @@ def training_warnings(prompt: Prompt, examples: Sequence[Example]) -> list[str]:
         warnings.append(
             "Trained without contexts, and these questions have them. See --no-context."
         )
-    judges = "option" in template_fields(record.task.template or "")
-    if judges and not any(example.choices for example in examples):
-        warnings.append("Trained to judge options one at a time, and these questions have none.")
     return warnings

@@ -22,7 +22,7 @@ from promptgraft.tuning.racing import Race, plan_rounds, race_steps
 from promptgraft.tuning.recipe import check_seed, named_recipe, override
 from promptgraft.tuning.standings import Standing
 from promptgraft.tuning.training import TrainingRun
-from promptgraft.tuning.tune import kept_prompt, source_warnings
+from promptgraft.tuning.tune import kept_prompt, layout_warnings, source_warnings
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,7 @@ def select(
     for source in field:
         warnings += check_backbone(source, backbone.identity)
         warnings += source_warnings(source, resolved.inherit_optimizer)
+        warnings += layout_warnings(source, task.template)
     prepared = prepare(task, backbone.tokenizer, resolved)
     warnings = [*prepared.audit().warnings, *warnings, *_head_starts(task, field)]
     if resolved.known_weight:

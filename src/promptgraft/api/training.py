@@ -35,7 +35,7 @@ from promptgraft.tuning.recipe import AnswerMode, check_seed, named_recipe, over
 from promptgraft.tuning.scoring import predict
 from promptgraft.tuning.starts import no_prompt
 from promptgraft.tuning.training import DIVERGED_FIX, TrainingRun
-from promptgraft.tuning.tune import source_warnings, tune_prompt
+from promptgraft.tuning.tune import layout_warnings, source_warnings, tune_prompt
 
 
 @dataclass(frozen=True)
@@ -99,6 +99,7 @@ def train(
     if start:
         warnings += check_backbone(start, backbone.identity)
         warnings += source_warnings(start, resolved.inherit_optimizer)
+        warnings += layout_warnings(start, task.template)
     prepared = prepare(task, backbone.tokenizer, resolved)
     warnings = prepared.audit().warnings + warnings
     announce(warnings)

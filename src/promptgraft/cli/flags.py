@@ -46,7 +46,12 @@ Labels = Annotated[
 ]
 Template = Annotated[
     str | None,
-    _flag("--template", "Data", "The input text, as in 'Q: {question} Text: {context}'."),
+    _flag(
+        "--template",
+        "Data",
+        "The input text, as in 'Q: {question} Text: {context}'. "
+        "With {option} and a last '-> True/False', each choice is judged by itself.",
+    ),
 ]
 NoContext = Annotated[bool, _flag("--no-context", "Data", "Hide the contexts from the model.")]
 Encoding = Annotated[str, _flag("--encoding", "Data", "The encoding of text files.")]

@@ -142,8 +142,9 @@ def _position_warnings(splits: Mapping[str, Sequence[Example]]) -> list[str]:
         without_exception = name == "rows" and share == 1 and chance ** len(examples) < 0.05
         if share >= 0.9 and (without_exception or _luck(share, chance, len(examples)) < 1e-4):
             return [
-                f"{ALARM}The {fact}. A prompt will learn that position and score high without "
-                "reading the question. Check how the labels were made, or shuffle the choices."
+                f"{ALARM}The {fact}. A prompt that sees the choices in order will learn that "
+                "position and score high without reading the question. Check how the labels were "
+                "made, or shuffle the choices."
             ]
         if share - chance > max(0.1, 4 * math.sqrt(chance * (1 - chance) / len(examples))):
             mild.append(f"The {fact}, against {chance:.0%} by chance. Shuffle the choices.")

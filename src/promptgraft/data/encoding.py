@@ -86,11 +86,9 @@ class Encoder:
         """The targets for a right and for a wrong option. Empty unless options are judged."""
         words = split_verdicts(self.template)[1]
         tokens = tuple(self.answer_tokens(words)) if words else ()
-        if len(set(tokens)) < len(tokens):
-            raise InputError(
-                f"The model reads the template's verdicts {words[0]!r} and {words[1]!r} as the "
-                "same word. Give two that it can tell apart."
-            )
+        for word, own in zip(words, tokens, strict=True):
+            if self.tokenizer.decode(own).split() != word.split():
+                raise InputError(f"The model cannot spell the verdict {word!r}. Give another.")
         return tokens
 
     def encode(self, examples: Sequence[Example]) -> list[Encoded]:
@@ -111,8 +109,8 @@ class Encoder:
         if judged and not example.choices:
             which = f"Row {example.id}" if example.id else "The question"
             raise InputError(
-                f"{which} has no choices for the template's {{option}}. "
-                "Give it some, or pass another --template."
+                f"{which} has no choices, which a template with {{option}} needs. "
+                "Give it some, or answer it apart from the rows that have them."
             )
         marker = self.tokenizer.choice_marker
         values = {

@@ -23,22 +23,26 @@ def template_fields(template: str) -> list[str]:
     return _FIELD.findall(template)
 
 
+def judges_options(template: str | None) -> bool:
+    return "option" in template_fields(template or "")
+
+
 def shows_field(template: str, field: str) -> bool:
-    used = template_fields(template)
-    return field in used or (field == "choices" and "option" in used)
+    return field in template_fields(template) or (field == "choices" and judges_options(template))
 
 
 def split_verdicts(template: str) -> tuple[str, tuple[str, ...]]:
     """The input's layout, and the words for a right and a wrong option, if it has `{option}`."""
-    if "option" not in template_fields(template):
+    if not judges_options(template):
         return template, ()
     found = _VERDICTS.fullmatch(template)
-    if not found or not (found[2].strip() and found[3].strip()):
+    verdicts = tuple(" ".join(word.split()) for word in found.groups()[1:]) if found else ()
+    if not found or len(set(verdicts) - {""}) < 2:
         raise InputError(
-            "a template with {option} must end with the model's words for a right and a wrong "
-            "option, as in '-> True/False'. To show all the options at once, use {choices}."
+            "a template with {option} must end with the model's two words for a right and a "
+            "wrong option, as in '-> True/False'. To show all the options at once, use {choices}."
         )
-    return found[1], (found[2].strip(), found[3].strip())
+    return found[1], verdicts
 
 
 def check_template(template: str) -> None:

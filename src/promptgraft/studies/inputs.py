@@ -1,6 +1,7 @@
 """Read, check and audit everything that a study needs, before its first job."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from promptgraft.backbones.protocol import Backbone
@@ -20,6 +21,7 @@ from promptgraft.tuning.racing import plan_rounds
 from promptgraft.tuning.tune import source_warnings
 
 _KEY_FOR_FLAG = {
+    "--template": 'template = "..."',
     "--column": 'columns = { ROLE = "NAME" }',
     "--format": 'answer_format = "..."',
     "--labels": 'labels = "..."',
@@ -49,10 +51,8 @@ def read_inputs(
         if name in stand_ins:
             tasks[name] = stand_in(name, catalog_task(entry.data, entry.no_context), entry)
         elif name in used:
-            try:
+            with _errors_of(name):
                 task = read_task(entry.data, entry, spec.data_seed, name)
-            except InputError as error:
-                raise InputError(f"tasks.{name}: {_in_study_terms(str(error))}") from None
             task = replace(task, warnings=tuple(map(_in_study_terms, task.warnings)))
             tasks[name] = limit_for_training(task, spec.limits_for(name), spec.recipe_for(name))
     prompts = {name: find_prompt(file) for name, file in spec.prompts.items() if name in used}
@@ -67,6 +67,14 @@ def catalog_rows(spec: StudySpec) -> dict[str, dict[str, int]]:
             limits = training_limits(spec.limits_for(name), spec.recipe_for(name))
             found[name] = {split: min(n, limits[split] or n) for split, n in listed.rows.items()}
     return found
+
+
+@contextmanager
+def _errors_of(task: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"tasks.{task}: {_in_study_terms(str(error))}") from None
 
 
 def _in_study_terms(message: str) -> str:
@@ -96,7 +104,8 @@ def prepare_inputs(
     for name, task in tasks.items():
         if name in spec.target_names:
             task = _without_seen_test_rows(task, {n: seen[n] for n in (name, *spec.source_names)})
-        prepared[name] = prepare(task, backbone.tokenizer, spec.recipe_for(name))
+        with _errors_of(name):
+            prepared[name] = prepare(task, backbone.tokenizer, spec.recipe_for(name))
         warnings[name] = [] if name in stand_ins else prepared[name].audit().warnings
     for name in spec.target_names if spec.race else ():  # A budget that is too small shows now.
         steps = prepared[name].recipe.total_steps(len(prepared[name].rows["train"]))

@@ -20,7 +20,7 @@ class PreparedTask:
 
     @property
     def mode(self) -> AnswerMode:
-        return self.recipe.answer_mode(self.task.closed or bool(self.encoder.verdicts))
+        return self.recipe.answer_mode(self.task.closed)
 
     def audit(self) -> Audit:
         ranked, tidy = self.mode == "rank", self.recipe.tidy_spaces
@@ -52,6 +52,11 @@ def make_encoder(tokenizer: Tokenizer, template: str | None, recipe: Recipe) -> 
 
 def prepare(task: Task, tokenizer: Tokenizer, recipe: Recipe) -> PreparedTask:
     encoder = make_encoder(tokenizer, task.template, recipe)
+    if encoder.verdicts and not task.closed:
+        raise InputError(
+            f"A template with {{option}} is for multi-choice tasks, and {task.name} is "
+            f"{task.answer_format}. Give it choices, or another --template."
+        )
     return PreparedTask(
         task, recipe, encoder, {name: encoder.encode(rows) for name, rows in task.splits.items()}
     )

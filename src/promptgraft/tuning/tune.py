@@ -6,6 +6,7 @@ from pathlib import Path
 
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.seen_rows import row_marks
+from promptgraft.data.template import judges_options
 from promptgraft.prompts.prompt import Prompt, tensor_digest
 from promptgraft.prompts.provenance import Ancestor, Provenance, TaskRecord
 from promptgraft.tuning.checkpoints import Checkpoints
@@ -82,6 +83,16 @@ def source_warnings(source: Prompt, inherit_optimizer: bool) -> list[str]:
     if inherit_optimizer and source.optimizer is None:
         return [f"{source.name} holds no optimizer state to inherit, so Adam starts afresh."]
     return []
+
+
+def layout_warnings(prompt: Prompt, template: str | None) -> list[str]:
+    own = prompt.provenance.task.template if prompt.provenance else None
+    if judges_options(template) or not judges_options(own):
+        return []
+    return [
+        f"{prompt.name} was trained to give a verdict on one option at a time, and here it must "
+        f"give the answer itself. Its template is: {own}"
+    ]
 
 
 def _lineage(source: Prompt) -> tuple[Ancestor, ...]:
