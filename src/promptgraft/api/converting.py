@@ -108,9 +108,8 @@ def _recorded_scores(prompt: Prompt) -> CardScores | None:
 def _test_scores(
     prompt: Prompt, task: Task, backbone: Backbone, limit: int | None, progress: bool
 ) -> CardScores:
-    template = task.template or own_template(prompt, [_sample(prompt, task)])
     settings = {
-        "rank_closed_sets": judges_options(template),  # As the card's code does.
+        "rank_closed_sets": judges_options(_template(prompt, task)),  # As the card's code does.
         "max_answer_tokens": answer_tokens(prompt, answering_recipe(prompt, None, None)),
     }
     found = evaluate(
@@ -144,14 +143,18 @@ def _sample(prompt: Prompt, scored: Task | None) -> Example:
     )
 
 
+def _template(prompt: Prompt, scored: Task | None) -> str | None:
+    """The one that the card's scores come from."""
+    if scored:
+        return scored.template or own_template(prompt, [_sample(prompt, scored)])
+    return prompt.provenance.task.template if prompt.provenance else None
+
+
 def _card(
     prompt: Prompt, backbone: Backbone, scores: CardScores | None, scored: Task | None
 ) -> Card:
     recipe, sample = answering_recipe(prompt, None, None), _sample(prompt, scored)
-    if scored:
-        template = scored.template or own_template(prompt, [sample])
-    else:
-        template = prompt.provenance.task.template if prompt.provenance else None
+    template = _template(prompt, scored)
     recipe = recipe.model_copy(update={"rank_closed_sets": judges_options(template)})
     encoder = make_encoder(backbone.tokenizer, template, recipe)
     encoder_decoder = bool(backbone.answer_start)

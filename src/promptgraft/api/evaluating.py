@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -95,11 +96,15 @@ def evaluate(
     backbone = as_backbone(model, loaded, device, precision, engine)
     cautions = [check_backbone(prompt, backbone.identity) for prompt in loaded]
 
+    @cache  # Most prompts share a template, and so one copy of the tokens.
+    def laid_out(template: str | None) -> PreparedTask:
+        view = replace(task, splits={"scored": examples}, template=template)
+        return prepare(view, backbone.tokenizer, resolved)
+
     def prepared_for(prompt: Prompt | None) -> PreparedTask:
         template = task.template or own_template(prompt, examples)
-        view = replace(task, splits={"scored": examples}, template=template)
         try:
-            return prepare(view, backbone.tokenizer, resolved)
+            return laid_out(template)
         except InputError as error:
             if prompt is None or template == task.template:
                 raise
