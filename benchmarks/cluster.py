@@ -11,11 +11,10 @@ import promptgraft
 from benchmarks.timing import Row
 from benchmarks.workloads import Workload, with_random_weights
 from promptgraft.data.synthetic import synthetic_tasks
-from promptgraft.studies import workers
-from promptgraft.studies.graph import Need, Trained, study_needs
-from promptgraft.studies.manifest import Cell
-from promptgraft.studies.runner import Runner
-from promptgraft.studies.spec import read_spec
+from promptgraft.studies.jobs import Job
+from promptgraft.studies.needs import Need, study_needs
+from promptgraft.studies.scheduler import Scheduler
+from promptgraft.studies.study_file import read_study_file
 
 _TINY = {"d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 1, "num_heads": 1}
 _SEEDS = 72  # Of two tasks: 14 jobs each, so just over 1,000.
@@ -37,7 +36,7 @@ def run_overhead(workload: Workload) -> list[Row]:
         )
         work: list[float] = []
         ends: list[float] = []
-        attempt, finish = workers.attempt, Runner._finish
+        attempt, finish = Job.attempt, Scheduler._finish
 
         def timed(*arguments):
             began = time.perf_counter()
@@ -49,9 +48,9 @@ def run_overhead(workload: Workload) -> list[Row]:
         for name, count in (("this process", None), ("Ray, one worker", 1)):
             ends.clear()
             with (
-                patch.object(workers, "attempt", timed),
+                patch.object(Job, "attempt", timed),
                 patch.object(
-                    Runner, "_finish", lambda *a: (finish(*a), ends.append(time.perf_counter()))
+                    Scheduler, "_finish", lambda *a: (finish(*a), ends.append(time.perf_counter()))
                 ),
             ):
                 promptgraft.run_study(
@@ -78,14 +77,15 @@ def run_overhead(workload: Workload) -> list[Row]:
 def run_projection(workload: Workload) -> list[Row]:
     """A calculation: the real job graph, with this machine's timed pace for every worker."""
     plan = promptgraft.plan_study(_PAPER, model=workload.model, device=workload.device)
-    needs = study_needs(read_spec(_PAPER, settings={}, limit=None, replacements={}))
+    needs = study_needs(read_study_file(_PAPER, settings={}, limit=None, replacements={}))
     runs = {(run.source, run.target): run.seconds for run in plan.runs}
     scorings = plan.scorings / len(plan.scoring_seconds)
 
     def seconds(need: Need, end: int) -> float:
-        if isinstance(need, Trained):
-            return runs[need.source_name, need.task][end]
-        return plan.scoring_seconds[need.target] / scorings if isinstance(need, Cell) else 0.0
+        verb, cell = need
+        if verb == "train":
+            return runs[cell.source, cell.target][end]
+        return plan.scoring_seconds[cell.target] / scorings if verb == "score" else 0.0
 
     table = []
     for count in (1, 8, 64):
@@ -96,8 +96,8 @@ def run_projection(workload: Workload) -> list[Row]:
     return [{**row, "speed_up": table[0]["fewest_days"] / row["fewest_days"]} for row in table]
 
 
-def _makespan(needs: dict[Need, list[Trained]], seconds: dict[Need, float], count: int) -> float:
-    """As the runner does it: a free worker takes the first job that can start."""
+def _makespan(needs: dict[Need, list[Need]], seconds: dict[Need, float], count: int) -> float:
+    """As the scheduler does it: a free worker takes the first job that can start."""
     left, done, now = list(needs), set(), 0.0
     running: list[tuple[float, int, Need]] = []
     while left or running:

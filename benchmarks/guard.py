@@ -15,7 +15,7 @@ from benchmarks.racing import FOLDER, STUDY
 from benchmarks.ratios import ratio, with_interval
 from benchmarks.stored_jobs import StoredJobs
 from benchmarks.timing import Row
-from promptgraft.tuning.prepared import PreparedTask
+from promptgraft.tuning.task_data import TaskData
 
 Pair = tuple[str, str]  # A source and a target.
 
@@ -63,7 +63,7 @@ class Transfer(NamedTuple):
 
 class Trial:
     def __init__(
-        self, jobs: StoredJobs, seeds: Sequence[int], scored: Mapping[str, PreparedTask]
+        self, jobs: StoredJobs, seeds: Sequence[int], scored: Mapping[str, TaskData]
     ) -> None:
         self._jobs, self._seeds, self._scored = jobs, seeds, scored
 

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from benchmarks.runs import Result, Setting, paired_interval
 from benchmarks.timing import Row
-from promptgraft.tuning.recipe import RECIPES, override
+from promptgraft.tuning.settings import RECIPES
 
 _CASES = {"siqa-noctx": (500, 60), "cosmosqa-noctx": (500, 60)}  # Validation rows and steps.
 _SEEDS = (0, 1, 2)
@@ -16,7 +16,7 @@ def run(data: Path) -> list[Row]:
     results: dict[str, list[list[Result]]] = {"int8": [], "fp32": []}
     for task, (valid_rows, steps) in _CASES.items():
         setting = Setting(data, "google-t5/t5-small", task, valid_rows)
-        recipe = override(RECIPES["default"], {"steps": steps})
+        recipe = RECIPES["default"].override({"steps": steps})
         for precision, by_task in results.items():
             by_task.append([setting.trained(recipe, seed, precision) for seed in _SEEDS])
     rough, exact = results["int8"], results["fp32"]

@@ -25,7 +25,7 @@ def peft_step(workload: Workload, prompt: torch.Tensor) -> Step:
     model = peft.get_peft_model(base, config).to(workload.device).eval()
     weight = model.prompt_encoder["default"].embedding.weight
     weight.data.copy_(prompt)
-    optimizer = torch.optim.AdamW([weight], lr=RECIPE.learning_rate)
+    optimizer = torch.optim.AdamW([weight], lr=RECIPE.training.learning_rate)
 
     def step(batch: Sequence[Encoded]) -> float:
         inputs = pad_sequence([torch.tensor(row.input) for row in batch], True).to(workload.device)
@@ -78,9 +78,9 @@ def ctranslate2_generate(
         prompt = [f"p{row}" for row in prompt_rows]
         results = translator.translate_batch(
             [prompt + [special[t] if t < 3 else str(t) for t in row.input] for row in rows],
-            beam_size=RECIPE.beams,
-            length_penalty=RECIPE.length_penalty,
-            no_repeat_ngram_size=RECIPE.no_repeat_ngram,
+            beam_size=RECIPE.decoding.beams,
+            length_penalty=RECIPE.decoding.length_penalty,
+            no_repeat_ngram_size=RECIPE.decoding.no_repeat_ngram,
             max_decoding_length=19,
             min_decoding_length=0,
         )

@@ -5,9 +5,9 @@ from statistics import median
 
 from benchmarks.runs import Setting, paired_interval
 from benchmarks.timing import Row, interleave
-from promptgraft.tuning.recipe import RECIPES, Recipe, override
+from promptgraft.tuning.settings import RECIPES, Recipe
 
-_PAPER = override(RECIPES["paper"], {"steps": 500})
+_PAPER = RECIPES["paper"].override({"steps": 500})
 _SMALL, _BASE = "google-t5/t5-small", "google-t5/t5-base"
 
 # Validation rows, and the default recipe's steps: as many as fit in a tenth of the paper's time.
@@ -27,7 +27,7 @@ def run(data: Path) -> list[Row]:
 
 
 def _compare(setting: Setting, steps: int) -> Row:
-    default = override(RECIPES["default"], {"steps": steps})
+    default = RECIPES["default"].override({"steps": steps})
     ours, paper, baselines = setting.trained(default), setting.trained(_PAPER), setting.baselines()
     low, high = paired_interval([[ours]], [[paper]])
     return {
@@ -49,9 +49,9 @@ def _compare(setting: Setting, steps: int) -> Row:
 
 def _time_share(setting: Setting, default: Recipe) -> float:
     """The default run's wall time over that of 500 paper steps, from interleaved steps of each."""
-    ours, paper = setting.trainer(default), setting.trainer(_PAPER)
-    for trainer in (ours, paper):
-        trainer.step()
+    ours, paper = setting.optimizer(default), setting.optimizer(_PAPER)
+    for optimizer in (ours, paper):
+        optimizer.step()
     burst = 2
     seconds = interleave(
         {"paper": lambda _: paper.step(), "default": lambda _: [ours.step() for _ in range(burst)]},

@@ -18,18 +18,19 @@ from promptgraft.data.baselines import trivial_baselines
 from promptgraft.data.splits import limit_task
 from promptgraft.outputs import write_atomically
 from promptgraft.studies.keys import RESULTS_VERSION
-from promptgraft.tuning.answering import mean_loss
+from promptgraft.tuning.answering import answer
 from promptgraft.tuning.checkpoints import DEFAULT_SECONDS, file_checkpoints
-from promptgraft.tuning.prepared import PreparedTask, prepare
-from promptgraft.tuning.recipe import ANSWER_SETTINGS, RECIPES, Recipe
-from promptgraft.tuning.scoring import predict
-from promptgraft.tuning.starts import fresh_start, no_prompt
-from promptgraft.tuning.trainer import Trainer
-from promptgraft.tuning.training import SAVED_CLASSES
+from promptgraft.tuning.losses import mean_loss
+from promptgraft.tuning.optimizer import PromptOptimizer
+from promptgraft.tuning.run import Run
+from promptgraft.tuning.settings import RECIPES, Recipe
+from promptgraft.tuning.spec import RunSpec
+from promptgraft.tuning.starts import PlainStart, no_prompt
+from promptgraft.tuning.task_data import TaskData, encode_task
 
 _FOLDER = Path(f"runs/benchmarks/version-{RESULTS_VERSION}")
 # These play no part in a fresh prompt's fixed number of steps, judged once at the end.
-_IDLE_SETTINGS = {*ANSWER_SETTINGS, "known_weight", "validate_every", "max_valid_rows"}
+_IDLE_SETTINGS = {"known_weight", "validate_every", "max_valid_rows"}
 
 Result = dict[str, Any]
 
@@ -58,30 +59,28 @@ class Setting:
     task: str
     valid_rows: int
 
-    def prepared(self, recipe: Recipe) -> PreparedTask:
+    def prepared(self, recipe: Recipe) -> TaskData:
         task = _task(self.data, self.task, self.valid_rows)
-        return prepare(task, cpu_model(self.model).tokenizer, recipe)
+        return encode_task(task, cpu_model(self.model).tokenizer, recipe)
 
-    def trainer(self, recipe: Recipe, seed: int = 0, precision: str = "fp32") -> Trainer:
-        start = fresh_start(cpu_model(self.model), recipe, seed)
-        rows = self.prepared(recipe).rows["train"]
-        return Trainer(cpu_model(self.model, precision), rows, recipe, seed, start)
+    def optimizer(self, recipe: Recipe) -> PromptOptimizer:
+        return self._run(recipe, 0, "fp32").optimizer
+
+    def _run(self, recipe: Recipe, seed: int, precision: str) -> Run:
+        spec = RunSpec(PlainStart(), self.prepared(recipe), recipe.training, recipe.decoding, seed)
+        return Run(spec, cpu_model(self.model, precision), recipe.execution)
 
     def trained(self, recipe: Recipe, seed: int = 0, precision: str = "fp32") -> Result:
         """The validation result at the recipe's last step."""
 
-        what = [recipe.model_dump(exclude=_IDLE_SETTINGS), seed, precision]
+        what = [recipe.training.model_dump(exclude=_IDLE_SETTINGS), seed, precision]
         checkpoint = self._path(what).with_suffix(".checkpoint")
 
         def run() -> Result:
-            trainer = self.trainer(recipe, seed, precision)
-            checkpoints = file_checkpoints(checkpoint, DEFAULT_SECONDS)
-            if snapshot := checkpoints.restore(SAVED_CLASSES):
-                trainer.restore(snapshot)
-            while trainer.steps_done < trainer.total_steps:
-                trainer.step()
-                checkpoints.offer(trainer.snapshot)
-            return self.judge(trainer.prompt.detach())
+            own = self._run(recipe, seed, precision)
+            checkpoints = file_checkpoints(checkpoint, DEFAULT_SECONDS).follow(own)
+            own.advance(own.optimizer.total_steps, checkpoints, lambda _: None)
+            return self.judge(own.optimizer.snapshot().prompt)
 
         result = self.remembered(what, run)
         checkpoint.unlink(missing_ok=True)
@@ -102,7 +101,14 @@ class Setting:
 
     def judge(self, prompt: torch.Tensor) -> Result:
         backbone, prepared = cpu_model(self.model), self.prepared(RECIPES["default"])
-        hits = [prediction.em for prediction in predict(backbone, prompt, prepared, "valid")]
+        hits = [
+            prediction.em
+            for prediction in answer(
+                prepared.answerer(prompt, RECIPES["default"].decoding),
+                prepared.task.splits["valid"],
+                backbone,
+            )
+        ]
         loss = mean_loss(backbone, prompt, prepared.rows["valid"])
         return {"loss": loss, "em": 100 * sum(hits) / len(hits), "hits": hits}
 

@@ -13,9 +13,10 @@ from benchmarks.timing import Row, interleave, speed_up
 from benchmarks.workloads import RECIPE, TASKS, Workload
 from promptgraft.backbones.protocol import Backbone, Decoding, Query
 from promptgraft.data.encoding import Encoded
-from promptgraft.tuning.answering import generate_answers
+from promptgraft.tuning.answering import Answerer, answer
+from promptgraft.tuning.task_data import make_encoder
 
-Answerer = Callable[[Sequence[Encoded]], list[str]]
+Contender = Callable[[Sequence[Encoded]], list[str]]
 
 _GENERATE_BATCH = 16
 
@@ -26,13 +27,20 @@ class _Timed(NamedTuple):
 
 
 def _plain(backbone: Backbone, prompt: torch.Tensor, rows: Sequence[Encoded]) -> list[str]:
-    decoding = Decoding(19, RECIPE.beams, RECIPE.length_penalty, RECIPE.no_repeat_ngram)
+    decoding = Decoding(
+        19, RECIPE.decoding.beams, RECIPE.decoding.length_penalty, RECIPE.decoding.no_repeat_ngram
+    )
     queries = [Query(prompt.to(backbone.device), row.input) for row in rows]
     return [
         backbone.tokenizer.decode(tokens, tidy=True)
         for first in range(0, len(rows), _GENERATE_BATCH)
         for tokens in backbone.generate(queries[first : first + _GENERATE_BATCH], decoding)
     ]
+
+
+def _own(backbone: Backbone, prompt: torch.Tensor, rows: Sequence[Encoded]) -> list[str]:
+    answerer = Answerer(prompt, make_encoder(backbone.tokenizer, None, RECIPE), RECIPE.decoding, ())
+    return [one.prediction for one in answer(answerer, [row.example for row in rows], backbone)]
 
 
 def run(workload: Workload) -> list[Row]:
@@ -55,11 +63,9 @@ def run(workload: Workload) -> list[Row]:
     results = {}
     for index, (task, prompt) in enumerate(zip(TASKS, prompts, strict=True)):
         span = range(index * len(prompt), (index + 1) * len(prompt))
-        answerers: dict[str, Answerer] = {"generate": partial(_plain, reference, prompt)}
+        answerers: dict[str, Contender] = {"generate": partial(_plain, reference, prompt)}
         for precision, engine in engines.items():
-            answerers[f"promptgraft {precision}"] = partial(
-                generate_answers, engine, prompt, recipe=RECIPE, length=20
-            )
+            answerers[f"promptgraft {precision}"] = partial(_own, engine, prompt)
             if peers:
                 answerers[f"CTranslate2 {precision}"] = partial(peer, precision, span)
         results[task] = _time_task(answerers, workload.rows(reference, task, "test"), workload)
@@ -85,7 +91,7 @@ def run(workload: Workload) -> list[Row]:
 
 
 def _time_task(
-    answerers: dict[str, Answerer], rows: Sequence[Encoded], workload: Workload
+    answerers: dict[str, Contender], rows: Sequence[Encoded], workload: Workload
 ) -> dict[str, _Timed]:
     # Each round is a stretch of the length-sorted test set, as a whole run would meet it.
     ordered = sorted(rows, key=lambda row: len(row.input))
@@ -96,10 +102,10 @@ def _time_task(
     stretches = [ordered[start : start + workload.scored_rows] for start in starts]
     answers: dict[str, list[str]] = {name: [] for name in answerers}
 
-    def answer(name: str, number: int) -> None:
+    def take_turn(name: str, number: int) -> None:
         answers[name] += answerers[name](stretches[number])
 
     for answerer in answerers.values():
         answerer(ordered[:1])
-    seconds = interleave({name: partial(answer, name) for name in answerers}, workload.rounds)
+    seconds = interleave({name: partial(take_turn, name) for name in answerers}, workload.rounds)
     return {name: _Timed(seconds[name], answers[name]) for name in answerers}

@@ -12,12 +12,12 @@ from benchmarks.timing import Row, interleave, speed_up
 from benchmarks.workloads import RECIPE, TASKS, Workload
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.encoding import Encoded
-from promptgraft.tuning.trainer import accumulate_gradient
+from promptgraft.tuning.gradient import accumulate_gradient
 
 
 def engine_step(backbone: Backbone, start: torch.Tensor) -> Step:
     prompt = start.to(backbone.device, copy=True).requires_grad_()
-    optimizer = torch.optim.AdamW([prompt], lr=RECIPE.learning_rate)
+    optimizer = torch.optim.AdamW([prompt], lr=RECIPE.training.learning_rate)
 
     def step(batch: Sequence[Encoded]) -> float:
         optimizer.zero_grad()
@@ -29,7 +29,7 @@ def engine_step(backbone: Backbone, start: torch.Tensor) -> Step:
 
 
 def random_batch(rows: Sequence[Encoded], number: int) -> list[Encoded]:
-    return random.Random(number).sample(rows, RECIPE.batch_size)
+    return random.Random(number).sample(rows, RECIPE.training.batch_size)
 
 
 def _grouped_batch(rows: Sequence[Encoded], like: Sequence[Encoded]) -> list[Encoded]:

@@ -13,9 +13,9 @@ import promptgraft
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.encoding import Encoded
 from promptgraft.data.splits import sample
-from promptgraft.tuning.prepared import make_encoder
-from promptgraft.tuning.recipe import RECIPES
+from promptgraft.tuning.settings import RECIPES
 from promptgraft.tuning.starts import fresh_start
+from promptgraft.tuning.task_data import make_encoder
 
 TASKS = ("squad", "wq")
 RECIPE = RECIPES["paper"]
@@ -46,7 +46,7 @@ class Workload:
         return make_encoder(backbone.tokenizer, None, RECIPE).encode(examples)
 
     def untrained_prompt(self, backbone: Backbone) -> torch.Tensor:
-        return fresh_start(backbone, RECIPE.model_copy(update={"start": "vocabulary"}), seed=0)
+        return fresh_start(backbone, RECIPE.override({"start": "vocabulary"}).training, seed=0)
 
     def scoring_prompt(self, backbone: Backbone, task: str) -> torch.Tensor:
         """A trained one where there is one: an untrained prompt's answers ramble."""

@@ -1,10 +1,12 @@
 """The reference backbone against PEFT, and what every backbone promises."""
 
 import shutil
+from dataclasses import replace
 
 import peft
 import pytest
 import torch
+from middle import token_losses
 from tiny import colour_rows
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForSeq2SeqLM, BertConfig
@@ -12,10 +14,10 @@ from transformers import AutoModelForSeq2SeqLM, BertConfig
 from promptgraft import InputError, load_model, load_task
 from promptgraft.backbones.hardware import choose_device
 from promptgraft.backbones.protocol import Decoding, Query
-from promptgraft.tuning.answering import rank_answers, token_losses
-from promptgraft.tuning.prepared import make_encoder
-from promptgraft.tuning.recipe import Recipe
-from promptgraft.tuning.trainer import accumulate_gradient
+from promptgraft.tuning.answering import Answerer, answer
+from promptgraft.tuning.gradient import accumulate_gradient
+from promptgraft.tuning.settings import RECIPES
+from promptgraft.tuning.task_data import make_encoder
 
 
 def uneven_rows(backbone):
@@ -23,7 +25,9 @@ def uneven_rows(backbone):
         {**row, "context": row["context"] * (i + 1), "answer": "red door " * (i % 3) + "hat"}
         for i, row in enumerate(colour_rows(5))
     ]
-    return make_encoder(backbone.tokenizer, None, Recipe()).encode(load_task(rows).unsplit)
+    return make_encoder(backbone.tokenizer, None, RECIPES["default"]).encode(
+        load_task(rows).unsplit
+    )
 
 
 def random_prompt(backbone, length):
@@ -88,7 +92,9 @@ def test_a_batch_of_mixed_prompts_equals_separate_runs(backbone):
 
 def test_ranking_picks_the_likeliest_option(tiny):
     rows, prompt = uneven_rows(tiny), random_prompt(tiny, 3)
-    encoder = make_encoder(tiny.tokenizer, None, Recipe())
+    encoder = make_encoder(
+        tiny.tokenizer, "question: {question} context: {context}", RECIPES["default"]
+    )
     options = [["red", "blue", "hat", "door", "cup", "pen", "a car"][i:] for i in range(5)]
 
     def loss(row, option):
@@ -97,7 +103,9 @@ def test_ranking_picks_the_likeliest_option(tiny):
         ).sum()
 
     plain = [min(some, key=lambda o: loss(row, o)) for row, some in zip(rows, options, strict=True)]
-    assert rank_answers(tiny, prompt, rows, options, encoder) == plain
+    examples = [replace(r.example, choices=tuple(o)) for r, o in zip(rows, options, strict=True)]
+    answerer = Answerer(prompt, encoder, RECIPES["default"].decoding, ())
+    assert [found.prediction for found in answer(answerer, examples, tiny)] == plain
 
 
 def test_a_models_own_generation_settings_are_ignored(tiny, tiny_folder, tmp_path):

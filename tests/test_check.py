@@ -7,8 +7,8 @@ from tiny import choice_rows, colour_rows
 
 from promptgraft import InputError, check, load_task
 from promptgraft.data.audit import ALARM
-from promptgraft.tuning.prepared import make_encoder
-from promptgraft.tuning.recipe import RECIPES
+from promptgraft.tuning.settings import RECIPES
+from promptgraft.tuning.task_data import make_encoder
 
 SMALL = "google-t5/t5-small"
 

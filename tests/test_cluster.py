@@ -17,7 +17,6 @@ from ray.cluster_utils import Cluster
 
 from promptgraft import InputError, run_study
 from promptgraft.studies.cluster.pool import RayPool
-from promptgraft.studies.work import Training
 
 NODE = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100 * 2**20}
 
@@ -49,7 +48,7 @@ def test_a_node_is_lost_in_mid_study(study, tmp_path, monkeypatch, caplog):
 
     def send(pool, actor, work, checkpoint):
         # At a training's first checkpoint, so that the job cannot end before its node does.
-        if nodes and checkpoint and isinstance(work, Training):
+        if nodes and checkpoint and work.key.startswith("train"):
             node, pid = places[actor]
             if node == nodes[0].node_id:
                 addresses.extend(listeners(psutil.Process()))
@@ -57,7 +56,7 @@ def test_a_node_is_lost_in_mid_study(study, tmp_path, monkeypatch, caplog):
                 with suppress(psutil.NoSuchProcess):  # It would outlive its node by a second.
                     psutil.Process(pid).kill()
         real_send(pool, actor, work, checkpoint)
-        sent[work.job.key].append((actor, checkpoint))
+        sent[work.key].append((actor, checkpoint))
 
     def hire(pool, real=RayPool._hire):
         if not away.exists():  # So the workers can have the model only through Ray.

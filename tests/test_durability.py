@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from middle import predict
 from tiny import FAST, choice_rows, write_rows
 
 from promptgraft import (
@@ -26,10 +27,10 @@ from promptgraft import (
     select,
     train,
 )
-from promptgraft.studies import work
-from promptgraft.tuning import trainer
-from promptgraft.tuning.prepared import prepare
-from promptgraft.tuning.recipe import RECIPES, override
+from promptgraft.studies import jobs
+from promptgraft.tuning.optimizer import PromptOptimizer
+from promptgraft.tuning.settings import RECIPES
+from promptgraft.tuning.task_data import encode_task
 
 TWO = 'tasks = ["colours.jsonl", "choice.jsonl"]\n'
 HARD = FAST | {"steps": 20, "dropout": True, "inherit_optimizer": True, "validate_every": 3}
@@ -53,7 +54,7 @@ def run(tiny, tmp_path, colours):
 @pytest.fixture
 def with_interruptions(monkeypatch):
     """Call until it returns, with Ctrl-C at every third step. Gives the result and the steps."""
-    real = trainer.Trainer.step
+    real = PromptOptimizer.step
 
     def call(work):
         steps = []
@@ -65,7 +66,7 @@ def with_interruptions(monkeypatch):
             return real(self)
 
         with monkeypatch.context() as patch:
-            patch.setattr(trainer.Trainer, "step", step)
+            patch.setattr(PromptOptimizer, "step", step)
             for _ in range(100):
                 try:
                     return work(), len(steps) - len(steps) // 3
@@ -147,10 +148,10 @@ def test_train_goes_on_after_a_real_signal(cli, tiny, tiny_folder, colours, tmp_
 def test_a_checkpoint_that_is_damaged_or_of_other_settings_is_not_used(
     tiny, colours, tmp_path, monkeypatch, caplog
 ):
-    out, real = tmp_path / "p.safetensors", trainer.Trainer.step
+    out, real = tmp_path / "p.safetensors", PromptOptimizer.step
     with monkeypatch.context() as patch:
         patch.setattr(
-            trainer.Trainer, "step", lambda self: real(self) if self.steps_done < 5 else 1 / 0
+            PromptOptimizer, "step", lambda self: real(self) if self.steps_done < 5 else 1 / 0
         )
         with pytest.raises(ZeroDivisionError):
             train(colours, out, model=tiny, settings=HARD, checkpoint_seconds=0)
@@ -204,9 +205,9 @@ def test_a_failed_job_leaves_a_marked_hole_and_the_rest_goes_on(run, cli, tiny_f
 
 
 def test_a_job_that_diverged_once_starts_over(run, monkeypatch):
-    real = trainer.Trainer.step
+    real = PromptOptimizer.step
     with monkeypatch.context() as patch:
-        patch.setattr(trainer.Trainer, "step", lambda self: real(self) * torch.nan)
+        patch.setattr(PromptOptimizer, "step", lambda self: real(self) * torch.nan)
         with pytest.raises(TrainingError, match="not finite"):
             run(checkpoint_seconds=0)
     assert run().missing == 0
@@ -225,27 +226,27 @@ def test_a_race_in_which_all_diverge_has_no_winner(tiny, colours, tmp_path):
 def test_output_that_is_not_finite_is_never_scored(tiny_folder, other_model, kind, settings):
     model = other_model(kind) if kind == "gpt2" else load_model(tiny_folder, engine=kind)
     prompt = torch.full((2, 32), torch.nan)
-    recipe = override(RECIPES["default"], {"rank_closed_sets": not settings, **settings})
-    prepared = prepare(load_task(choice_rows(20)), model.tokenizer, recipe)
+    recipe = RECIPES["default"].override({"rank_closed_sets": not settings, **settings})
+    prepared = encode_task(load_task(choice_rows(20)), model.tokenizer, recipe)
     with pytest.raises(TrainingError, match="output is not finite"):
-        work.predict(model, prompt, prepared, "test")
+        predict(model, prompt, prepared, "test", recipe)
 
 
 def test_a_lack_of_memory_is_a_message(cli, tiny_folder, colours, tmp_path, monkeypatch):
-    monkeypatch.setattr(trainer.Trainer, "step", lambda _: torch.empty(2**50))
+    monkeypatch.setattr(PromptOptimizer, "step", lambda _: torch.empty(2**50))
     result = cli("train", colours, "--model", tiny_folder, "--out", tmp_path / "p.safetensors")
     assert (result.code, "Out of memory. Lower" in result.err) == (1, True)
 
 
 def test_a_lack_of_memory_fails_one_job(run, monkeypatch, tmp_path):
-    real = work.predict
+    real = jobs.answer
 
-    def predict(backbone, tensor, prepared, split):
-        if prepared.mode == "rank" and not len(tensor):
+    def answer(answerer, examples, backbone):
+        if examples[0].choices and not len(answerer.prompt):
             raise MemoryError
-        return real(backbone, tensor, prepared, split)
+        return real(answerer, examples, backbone)
 
-    monkeypatch.setattr(work, "predict", predict)
+    monkeypatch.setattr(jobs, "answer", answer)
     with pytest.raises(TrainingError, match=r"scoring no_prompt: choice.*Out of memory"):
         run()
     assert read_study(tmp_path / "out").missing == 1

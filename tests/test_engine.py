@@ -6,6 +6,7 @@ from functools import cache
 
 import pytest
 import torch
+from middle import token_losses
 from tiny import save_tiny_model
 from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoModelForSeq2SeqLM
@@ -16,7 +17,6 @@ from promptgraft.backbones.t5 import engine, feed_forward, layout, model, ops
 from promptgraft.backbones.t5.int8 import Int8Linear
 from promptgraft.backbones.t5.linear import FloatLinear, OneDnnLinear
 from promptgraft.backbones.t5.weights import convert
-from promptgraft.tuning.answering import token_losses
 
 VARIANTS = {
     "relu-tied": {},

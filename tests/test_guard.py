@@ -1,7 +1,9 @@
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
+from middle import predict
 from tiny import FAST, choice_rows, colour_rows, write_rows, yes_no_rows
 
 from promptgraft import (
@@ -14,11 +16,10 @@ from promptgraft import (
     train,
 )
 from promptgraft.backbones.protocol import Query
-from promptgraft.tuning.guard import KnownRows
-from promptgraft.tuning.prepared import prepare
-from promptgraft.tuning.recipe import RECIPES, override
-from promptgraft.tuning.scoring import predict
-from promptgraft.tuning.trainer import accumulate_gradient
+from promptgraft.tuning.gradient import accumulate_gradient
+from promptgraft.tuning.guard import known_rows_loss
+from promptgraft.tuning.settings import RECIPES
+from promptgraft.tuning.task_data import encode_task
 
 GUARD = {"known_weight": 3}
 
@@ -31,15 +32,17 @@ def source(tiny):
 @pytest.mark.parametrize("micro_batch_size", [None, 3])
 @pytest.mark.parametrize("mode", ["rank", "generate"])
 def test_the_rows_that_the_source_gets_right_weigh_more(tiny, source, mode, micro_batch_size):
-    recipe = override(RECIPES["default"], {"rank_closed_sets": mode == "rank"})
-    prepared = prepare(load_task(choice_rows(20)), tiny.tokenizer, recipe)
+    recipe = RECIPES["default"].override({"rank_closed_sets": mode == "rank"})
+    prepared = encode_task(load_task(choice_rows(20)), tiny.tokenizer, recipe)
     rows = list(prepared.rows["train"])
-    answers = predict(tiny, source.tensor, prepared, "train")
+    answers = predict(tiny, source.tensor, prepared, "train", recipe)
     if mode == "generate":  # A random model writes no right answer, so some are made right.
         for index in range(0, len(rows), 4):
             example = replace(rows[index].example, answers=(answers[index].prediction,))
             rows[index] = replace(rows[index], example=example)
-        answers = predict(tiny, source.tensor, replace(prepared, rows={"train": rows}), "train")
+        answers = predict(
+            tiny, source.tensor, replace(prepared, rows={"train": rows}), "train", recipe
+        )
     assert {answer.em for answer in answers} == {0, 1}
 
     plain, total = tiny.token_embeddings()[9:13].clone().requires_grad_(), 0
@@ -49,7 +52,8 @@ def test_the_rows_that_the_source_gets_right_weigh_more(tiny, source, mode, micr
     (total / sum(len(row.target) for row in rows)).backward()
 
     gradients = []
-    for penalty in (KnownRows(tiny, prepared, source.tensor, 3), None):
+    guard = partial(known_rows_loss, tiny, prepared.answerer(source.tensor, recipe.decoding), 3)
+    for penalty in (guard, None):
         prompt = plain.detach().clone().requires_grad_()
         accumulate_gradient(tiny, prompt, rows, micro_batch_size, False, penalty)
         gradients.append(prompt.grad)

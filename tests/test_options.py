@@ -1,7 +1,10 @@
 """A template with {option}, under which each choice is judged in an input of its own."""
 
+from functools import partial
+
 import pytest
 import torch
+from middle import predict
 from test_convert import card_code
 from tiny import FAST, choice_rows, colour_rows, write_rows
 
@@ -19,12 +22,11 @@ from promptgraft import (
     train,
 )
 from promptgraft.backbones.protocol import Query
-from promptgraft.tuning.answering import mean_loss
-from promptgraft.tuning.guard import KnownRows
-from promptgraft.tuning.prepared import prepare
-from promptgraft.tuning.recipe import RECIPES
-from promptgraft.tuning.scoring import predict
-from promptgraft.tuning.trainer import accumulate_gradient
+from promptgraft.tuning.gradient import accumulate_gradient
+from promptgraft.tuning.guard import known_rows_loss
+from promptgraft.tuning.losses import mean_loss
+from promptgraft.tuning.settings import RECIPES
+from promptgraft.tuning.task_data import encode_task
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(Position ids|position ids|generation config)")
 
@@ -50,7 +52,7 @@ def log_probability(model, prompt, example, option, verdict):
 @pytest.fixture(scope="module")
 def prepared(tiny):
     task = load_task(uneven_rows(20), template=TEMPLATE)
-    return prepare(task, tiny.tokenizer, RECIPES["default"])
+    return encode_task(task, tiny.tokenizer, RECIPES["default"])
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +91,8 @@ def test_the_loss_and_gradient_are_those_of_every_verdict(tiny, prepared, micro_
     (weighted / tokens).backward()
 
     prompt = plain.detach().clone().requires_grad_()
-    penalty = KnownRows(tiny, prepared, source, weight) if weight else None
+    answerer = prepared.answerer(source, RECIPES["default"].decoding)
+    penalty = partial(known_rows_loss, tiny, answerer, weight) if weight else None
     loss = accumulate_gradient(tiny, prompt, rows, micro_batch_size, False, penalty)
     assert [float(loss), mean_loss(tiny, prompt, rows)] == pytest.approx([total / tokens] * 2, 1e-4)
     torch.testing.assert_close(prompt.grad, plain.grad, atol=1e-5, rtol=1e-3)
@@ -99,7 +102,7 @@ def test_answers_depend_on_neither_the_labels_nor_the_order_of_the_choices(tiny,
     rows = choice_rows(12)
     changed = [{**r, "choices": r["choices"][::-1], "answer": r["choices"][0]} for r in rows]
     unlabelled = [answer.answer for answer in ask_all(rows, trained, model=tiny)]
-    scored = prepare(load_task(changed, template=TEMPLATE), tiny.tokenizer, RECIPES["default"])
+    scored = encode_task(load_task(changed, template=TEMPLATE), tiny.tokenizer, RECIPES["default"])
     found = [p for split in scored.rows for p in predict(tiny, trained.tensor, scored, split)]
     assert [p.prediction for p in sorted(found, key=lambda p: int(p.id))] == unlabelled
 

@@ -5,15 +5,15 @@ import json
 import peft
 import pytest
 import torch
+from middle import token_losses
 from tiny import FAST, choice_rows, colour_rows, write_rows
 from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, BertConfig, WhisperConfig
 
 from promptgraft import InputError, ask, check, load_model, load_task, run_study, train
 from promptgraft.backbones.protocol import Decoding, Query
-from promptgraft.tuning.answering import token_losses
-from promptgraft.tuning.prepared import make_encoder
-from promptgraft.tuning.recipe import Recipe
-from promptgraft.tuning.trainer import accumulate_gradient
+from promptgraft.tuning.gradient import accumulate_gradient
+from promptgraft.tuning.settings import RECIPES
+from promptgraft.tuning.task_data import make_encoder
 
 CAUSAL = ["gpt2", "llama", "gemma2", "bloom"]
 REAL = {"distilbert/distilgpt2": 6, "HuggingFaceTB/SmolLM2-135M-Instruct": 30}  # Their layers.
@@ -24,7 +24,7 @@ def uneven_rows(backbone, **settings):
         {**row, "context": row["context"] * (i + 1), "answer": "red door " * (i % 3) + "hat"}
         for i, row in enumerate(colour_rows(4))
     ]
-    encoder = make_encoder(backbone.tokenizer, None, Recipe(**settings))
+    encoder = make_encoder(backbone.tokenizer, None, RECIPES["default"].override(settings))
     return encoder.encode(load_task(rows).unsplit)
 
 

@@ -52,7 +52,7 @@ def test_the_plan_is_the_work_that_is_then_done(tiny, colours, tmp_path, cli):
 
 
 def test_a_transfer_is_timed_at_its_sources_length(tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr(plan, "time_task", lambda _, task, length: Pace(length, 0, 0))
+    monkeypatch.setattr(plan, "time_task", lambda _, task, recipe, length: Pace(length, 0, 0))
     write_prompt(Prompt("long", torch.ones(100, 32)), tmp_path / "long.safetensors")
     (tmp_path / "study.toml").write_text('tasks = ["wq"]\n[prompts]\nlong = "long.safetensors"')
     vanilla, transfer = plan_study(tmp_path / "study.toml", model=tiny).runs

@@ -7,9 +7,9 @@ from ray import exceptions
 from tiny import FAST
 
 from promptgraft import InputError, TrainingError, read_study, run_study
-from promptgraft.studies import placement
+from promptgraft.studies import workers
 from promptgraft.studies.cluster import actor, pool
-from promptgraft.studies.work import Failure, Training
+from promptgraft.studies.jobs import Failure
 
 JOBS = 4  # One training and three scorings.
 
@@ -57,7 +57,7 @@ class SimulatedRay:
 class Call:
     def __init__(self, worker, number, name, given):
         self.worker, self.number, self.name, self.given = worker, number, name, given
-        self.trains = name == "perform" and isinstance(given[0], Training)
+        self.trains = name == "perform" and given[0].key.startswith("train")
 
 
 def die():
@@ -71,7 +71,7 @@ def run(tiny, colours, tmp_path, monkeypatch):
         for module in (pool, actor):
             monkeypatch.setattr(module, "ray", ray)
         monkeypatch.setattr(pool, "_POLL_SECONDS", 0)
-        monkeypatch.setattr(placement, "connected", lambda *_, **__: monkeypatch.context())
+        monkeypatch.setattr(workers, "connected", lambda *_, **__: monkeypatch.context())
         monkeypatch.setattr(actor.torch, "set_num_threads", lambda _: None)
         options = {"model": tiny, "settings": FAST, "ray": "simulated", "threads": 1}
         return run_study(tmp_path / "study.toml", tmp_path / "out", **options)

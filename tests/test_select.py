@@ -17,8 +17,8 @@ from promptgraft import (
 )
 from promptgraft.prompts.files import write_prompt
 from promptgraft.prompts.prompt import tensor_digest
-from promptgraft.tuning import trainer
-from promptgraft.tuning.racing import chance_above_zero, plan_rounds, race_steps
+from promptgraft.tuning.optimizer import PromptOptimizer
+from promptgraft.tuning.race import chance_above_zero, plan_rounds, race_steps
 
 SETTINGS = FAST | {"steps": 24, "learning_rate": 0.05}
 
@@ -45,8 +45,8 @@ def test_rounds_halve_the_field_and_double_the_steps_within_a_fifth():
 
 
 def test_the_winner_is_the_prompt_that_training_from_it_gives(tiny, expert, colours, monkeypatch):
-    steps, real = [], trainer.Trainer.step
-    monkeypatch.setattr(trainer.Trainer, "step", lambda self: steps.append(1) or real(self))
+    steps, real = [], PromptOptimizer.step
+    monkeypatch.setattr(PromptOptimizer, "step", lambda self: steps.append(1) or real(self))
     found = select(colours, [*noise(3), expert], model=tiny, settings=SETTINGS, budget=70)
     assert (found.winner, found.confidence) == (expert.name, pytest.approx(1, abs=0.025))
     assert [standing.steps for standing in found.ranking] == [20, 20, 10, 5, 5]
@@ -144,7 +144,7 @@ def test_bad_input_is_refused_before_any_training(
     tiny, other_folder, expert, colours, tmp_path, monkeypatch
 ):
     foreign = train(colours, model=other_folder, settings=FAST).prompt
-    monkeypatch.setattr(trainer.Trainer, "step", None)
+    monkeypatch.setattr(PromptOptimizer, "step", None)
     (tmp_path / "empty").mkdir()
     for task, sources, budget, message in [
         (colours, [expert, foreign], None, "different backbones"),

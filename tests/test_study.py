@@ -17,7 +17,7 @@ from promptgraft import (
     similarity,
     train,
 )
-from promptgraft.studies import work
+from promptgraft.studies import jobs
 from promptgraft.studies.score_files import read_scores
 from promptgraft.studies.store import Store
 
@@ -89,10 +89,15 @@ def test_what_changed_is_redone(run, colours, other_folder):
     assert run().jobs_run == 7 + 3
 
 
+def test_how_the_work_is_done_redoes_nothing(run):
+    run()
+    assert run(settings=FAST | {"micro_batch_size": 1}, checkpoint_seconds=1).jobs_run == 0
+
+
 def test_a_stopped_study_reports_its_holes_and_goes_on(run, tmp_path, monkeypatch):
     whole = score_rows(run(out="whole"))
     run(settings=FAST | {"steps": 2})
-    real = work.prompt_bytes
+    real = jobs.prompt_bytes
 
     def interrupted(prompt):
         if prompt.provenance.lineage:
@@ -100,7 +105,7 @@ def test_a_stopped_study_reports_its_holes_and_goes_on(run, tmp_path, monkeypatc
         return real(prompt)
 
     with monkeypatch.context() as patch:
-        patch.setattr(work, "prompt_bytes", interrupted)
+        patch.setattr(jobs, "prompt_bytes", interrupted)
         with pytest.raises(KeyboardInterrupt):
             run()
     stopped = read_study(tmp_path / "out")

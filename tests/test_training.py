@@ -15,11 +15,13 @@ from promptgraft import (
     train,
 )
 from promptgraft.backbones.t5 import engine
-from promptgraft.tuning import trainer, training
-from promptgraft.tuning.answering import mean_loss
-from promptgraft.tuning.prepared import prepare
-from promptgraft.tuning.recipe import RECIPES, override
-from promptgraft.tuning.trainer import Trainer, accumulate_gradient
+from promptgraft.tuning import gradient
+from promptgraft.tuning import run as runs
+from promptgraft.tuning.gradient import accumulate_gradient
+from promptgraft.tuning.losses import mean_loss
+from promptgraft.tuning.optimizer import PromptOptimizer
+from promptgraft.tuning.settings import RECIPES
+from promptgraft.tuning.task_data import encode_task
 
 
 def tensor_of(model, rows, recipe="default", seed=0, **settings):
@@ -43,9 +45,9 @@ def test_accumulation_gives_the_same_prompt(tiny, colours):
 
 
 def test_the_engines_token_budget_splits_a_batch_and_keeps_its_gradient(tiny, monkeypatch):
-    batch = prepare(load_task(colour_rows(20)), tiny.tokenizer, RECIPES["paper"]).rows["train"]
-    sizes, gradients, real = [], [], trainer.losses_of
-    monkeypatch.setattr(trainer, "losses_of", lambda *a: sizes.append(len(a[1])) or real(*a))
+    batch = encode_task(load_task(colour_rows(20)), tiny.tokenizer, RECIPES["paper"]).rows["train"]
+    sizes, gradients, real = [], [], gradient.token_losses
+    monkeypatch.setattr(gradient, "token_losses", lambda *a: sizes.append(len(a[1])) or real(*a))
     tokens = sum(3 + len(row.input) for row in batch)
     for budget in (tokens, tokens // 4 + 1, 1):
         monkeypatch.setattr(engine, "_CPU_TRAINING_TOKENS", budget)
@@ -53,8 +55,8 @@ def test_the_engines_token_budget_splits_a_batch_and_keeps_its_gradient(tiny, mo
         accumulate_gradient(tiny, prompt, batch, None, False)
         gradients.append(prompt.grad)
     assert sizes == [16] + [4] * 4 + [1] * 16
-    for gradient in gradients[1:]:
-        torch.testing.assert_close(gradient, gradients[0])
+    for found in gradients[1:]:
+        torch.testing.assert_close(found, gradients[0])
 
 
 def test_the_paper_recipe_is_plain_adamw_and_a_transfer_inherits_it(tiny):
@@ -66,7 +68,7 @@ def test_the_paper_recipe_is_plain_adamw_and_a_transfer_inherits_it(tiny):
     assert first.start.shape == (100, 32)
     assert first.start.std() == pytest.approx(1, abs=0.05)
 
-    batch = prepare(task, tiny.tokenizer, RECIPES["paper"]).rows["train"]
+    batch = encode_task(task, tiny.tokenizer, RECIPES["paper"]).rows["train"]
     plain = first.start.clone().requires_grad_()
     optimizer = torch.optim.AdamW([plain], lr=0.005, eps=1e-6, weight_decay=0)
     for _ in range(4):
@@ -78,29 +80,26 @@ def test_the_paper_recipe_is_plain_adamw_and_a_transfer_inherits_it(tiny):
 
 
 def test_each_epoch_meets_every_row_once_in_a_new_order(tiny, colours, monkeypatch):
-    recipe = override(RECIPES["default"], {"batch_size": 5})
-    rows = prepare(load_task(colours), tiny.tokenizer, recipe).rows["train"]
-    met = []
+    met, real = [], accumulate_gradient
     monkeypatch.setattr(
-        "promptgraft.tuning.trainer.accumulate_gradient",
-        lambda _, __, batch, *rest: met.extend(batch),
+        "promptgraft.tuning.optimizer.accumulate_gradient",
+        lambda *given: met.extend(row.example for row in given[2]) or real(*given),
     )
-    trainer = Trainer(tiny, rows, recipe, 0, torch.ones(2, 32))
-    for _ in range(14):
-        trainer.step()
+    train(colours, model=tiny, settings=FAST | {"batch_size": 5, "steps": 14})
+    rows = load_task(colours).splits["train"]
     assert len(met) == 64
     assert set(met[:32]) == set(met[32:]) == set(rows)
     assert met[:32] != met[32:]
 
 
 def test_a_tie_keeps_the_later_prompt_and_three_stale_epochs_stop(tiny, colours, monkeypatch):
-    scores, real = iter([0.9, 0.2, 0.5, 0.4, 0.5, 0.3, 1.0]), training.predict
+    scores, real = iter([0.9, 0.2, 0.5, 0.4, 0.5, 0.3, 1.0]), runs.answer
 
     def scripted(*arguments):
         score = next(scores)
         return [replace(prediction, f1=score) for prediction in real(*arguments)]
 
-    monkeypatch.setattr(training, "predict", scripted)
+    monkeypatch.setattr(runs, "answer", scripted)
     run = train(colours, model=tiny, recipe="paper", settings={"prompt_length": 2})
     assert [point.epoch for point in run.history] == [0, 1, 2, 3, 4, 5]
     assert run.kept_step == run.prompt.optimizer.step == 8
@@ -115,21 +114,21 @@ def test_validation_comes_each_epoch_and_in_long_ones_on_a_capped_sample(tiny, c
 def test_the_saved_prompt_is_the_best_and_reproduces_its_score(
     tiny, colours, tmp_path, monkeypatch
 ):
-    real = Trainer.step
+    real = PromptOptimizer.step
 
     def spoilt_at_the_end(trainer):
         loss = real(trainer)
         if trainer.steps_done == 12:
-            trainer.prompt.data.copy_(start)
+            trainer.tensors[0].data.copy_(start)
         return loss
 
     settings = FAST | {"steps": 12, "validate_every": 1}
     start = train(colours, model=tiny, settings=FAST).prompt.start
-    monkeypatch.setattr(Trainer, "step", spoilt_at_the_end)
+    monkeypatch.setattr(PromptOptimizer, "step", spoilt_at_the_end)
     run = train(colours, tmp_path / "p.safetensors", model=tiny, settings=settings)
     best = min(run.history[1:], key=lambda point: point.loss)
     assert run.kept_step == best.step < 12
-    rows = prepare(load_task(colours), tiny.tokenizer, RECIPES["default"]).rows["valid"]
+    rows = encode_task(load_task(colours), tiny.tokenizer, RECIPES["default"]).rows["valid"]
     assert mean_loss(tiny, load_prompt(tmp_path / "p.safetensors").tensor, rows) == best.loss
     again = evaluate(colours, tmp_path / "p.safetensors", model=tiny, split="valid")
     assert again.results[0].f1 == pytest.approx(best.f1)
@@ -140,14 +139,14 @@ def test_the_saved_prompt_is_the_best_and_reproduces_its_score(
 def test_a_non_finite_loss_stops_and_keeps_the_last_good_prompt(
     tiny, colours, tmp_path, monkeypatch, good_steps
 ):
-    real, path = Trainer.step, tmp_path / "p.safetensors"
+    real, path = PromptOptimizer.step, tmp_path / "p.safetensors"
 
     def overflowing(trainer):
         if trainer.steps_done == good_steps:
-            trainer.prompt.data.fill_(torch.inf)
+            trainer.tensors[0].data.fill_(torch.inf)
         return real(trainer)
 
-    monkeypatch.setattr(Trainer, "step", overflowing)
+    monkeypatch.setattr(PromptOptimizer, "step", overflowing)
     with pytest.raises(TrainingError, match="not finite"):
         train(colours, path, model=tiny, settings=FAST | {"validate_every": 2})
     assert (load_prompt(path).provenance.kept_step if path.exists() else 0) == good_steps

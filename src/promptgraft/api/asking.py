@@ -27,11 +27,10 @@ from promptgraft.errors import InputError
 from promptgraft.outputs import check_writable, csv_text, looks_like_formula, write_atomically
 from promptgraft.progress import announce, show_progress
 from promptgraft.prompts.prompt import Prompt, check_backbone
-from promptgraft.tuning.answering import generate_answers, rank_answers
-from promptgraft.tuning.prepared import make_encoder
-from promptgraft.tuning.recipe import Recipe
-from promptgraft.tuning.starts import no_prompt
-from promptgraft.tuning.tune import layout_warnings
+from promptgraft.tuning.answering import Answerer, answer
+from promptgraft.tuning.settings import Recipe
+from promptgraft.tuning.starts import layout_warnings, no_prompt
+from promptgraft.tuning.task_data import make_encoder
 from promptgraft.validation import validate
 
 
@@ -123,7 +122,7 @@ def ask_all(
 
 
 def _write_csv(answers: Sequence[Answer], path: Path) -> None:
-    rows = [["id", "question", "answer"], *(asdict(answer).values() for answer in answers)]
+    rows = [["id", "question", "answer"], *(asdict(one).values() for one in answers)]
     # With the mark, a spreadsheet reads it as UTF-8.
     write_atomically(path, csv_text(rows, digits=0).encode("utf-8-sig"))
     if marked := sum(looks_like_formula(cell) for row in rows for cell in row):
@@ -154,18 +153,5 @@ def _answer(
     if cut and "context" in template_fields(encoder.template):
         which = "the context" if len(rows) == 1 else f"{len(cut):,} context(s)"
         announce([f"Only the first {max(cut):,} characters of {which} fit max_input_tokens."])
-
-    options = [example.choices or labels for example in examples]
-    closed = [recipe.answer_mode(closed=bool(some)) == "rank" for some in options]
-    to_rank, to_write = (
-        [row for row, c in zip(rows, closed, strict=True) if c == kind] for kind in (True, False)
-    )
-    ranked = iter(
-        rank_answers(backbone, tensor, to_rank, [*filter(None, options)], encoder)
-        if to_rank
-        else ()
-    )
-    written = iter(
-        generate_answers(backbone, tensor, to_write, recipe, answer_tokens(prompt, recipe))
-    )
-    return [next(ranked if is_closed else written) for is_closed in closed]
+    answerer = Answerer(tensor, encoder, recipe.decoding, labels, answer_tokens(prompt, recipe))
+    return [one.prediction for one in answer(answerer, examples, backbone)]

@@ -14,8 +14,8 @@ from promptgraft.data.encoding import Pair, Tokenizer
 from promptgraft.data.example import AnswerFormat, Evidence, Example, Task
 from promptgraft.data.metrics import Score
 from promptgraft.data.splits import SPLITS, limit_task, split_rows
-from promptgraft.tuning.prepared import prepare
-from promptgraft.tuning.recipe import named_recipe, override
+from promptgraft.tuning.settings import named_recipe
+from promptgraft.tuning.task_data import encode_task
 
 _PREVIEW_ROWS = 5
 
@@ -59,7 +59,7 @@ def check(
     limit: int | None = None,
 ) -> Check:
     """Audit a task with a model's tokenizer. The model's weights are not loaded."""
-    resolved = override(named_recipe(recipe), settings)
+    resolved = named_recipe(recipe).override(settings)
     task = limit_task(as_task(task), dict.fromkeys(SPLITS, limit))
     if split is not None:
         split, scored = split_rows(task, split)
@@ -78,8 +78,8 @@ def check(
         if isinstance(model, str | os.PathLike)
         else model.tokenizer
     )
-    prepared = prepare(task, tokenizer, resolved)
-    audit = prepared.audit()
+    data = encode_task(task, tokenizer, resolved)
+    audit = data.audit(resolved.decoding)
     return Check(
         task=task.name,
         answer_format=task.answer_format,
@@ -94,7 +94,7 @@ def check(
         baselines=trivial_baselines(task, scored),
         preview=[
             _preview(row.example, pair, tokenizer)
-            for row in prepared.encoder.encode(shown[:_PREVIEW_ROWS])
+            for row in data.encoder.encode(shown[:_PREVIEW_ROWS])
             for pair in row.pairs
         ],
         warnings=audit.warnings,

@@ -27,8 +27,8 @@ from promptgraft.prompts.files import ADAPTER_RECORD, SUFFIX, prompt_destination
 from promptgraft.prompts.foreign import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from promptgraft.prompts.prompt import Prompt, check_backbone
 from promptgraft.reporting.card import Card, CardScores, render_card
-from promptgraft.tuning.prepared import make_encoder
-from promptgraft.tuning.recipe import Recipe
+from promptgraft.tuning.settings import DecodeSettings
+from promptgraft.tuning.task_data import make_encoder
 
 _CARD = "README.md"
 
@@ -155,10 +155,10 @@ def _card(
 ) -> Card:
     recipe, sample = answering_recipe(prompt, None, None), _sample(prompt, scored)
     template = _template(prompt, scored)
-    recipe = recipe.model_copy(update={"rank_closed_sets": judges_options(template)})
+    recipe = recipe.override({"rank_closed_sets": judges_options(template)})
     encoder = make_encoder(backbone.tokenizer, template, recipe)
     encoder_decoder = bool(backbone.answer_start)
-    if not encoder_decoder and (recipe.no_repeat_ngram or recipe.beams > 1):
+    if not encoder_decoder and (recipe.decoding.no_repeat_ngram or recipe.decoding.beams > 1):
         announce(
             [
                 "With this recipe's beams or no_repeat_ngram, PEFT's answers can differ from "
@@ -173,14 +173,14 @@ def _card(
         input_text=encoder.input_texts(sample)[0][0],
         verdicts=encoder.verdicts,
         answer_start=backbone.answer_start,
-        max_input_tokens=recipe.max_input_tokens,
-        generation=_generation(backbone, recipe, answer_tokens(prompt, recipe)),
-        tidy_spaces=recipe.tidy_spaces,
+        max_input_tokens=recipe.limits.max_input_tokens,
+        generation=_generation(backbone, recipe.decoding, answer_tokens(prompt, recipe)),
+        tidy_spaces=recipe.decoding.tidy_spaces,
         scores=scores,
     )
 
 
-def _generation(backbone: Backbone, recipe: Recipe, length: int) -> dict[str, Any]:
+def _generation(backbone: Backbone, decoding: DecodeSettings, length: int) -> dict[str, Any]:
     """Whole, because a model's own file may ask for sampling or a minimum length."""
     end, lead = backbone.tokenizer.end_token, backbone.answer_start
     options: dict[str, Any] = {
@@ -189,8 +189,8 @@ def _generation(backbone: Backbone, recipe: Recipe, length: int) -> dict[str, An
         "pad_token_id": end,
     }
     options |= dict(zip(("decoder_start_token_id", "forced_bos_token_id"), lead, strict=False))
-    if recipe.beams > 1:
-        options |= {"num_beams": recipe.beams, "length_penalty": recipe.length_penalty}
-    if recipe.no_repeat_ngram:
-        options["no_repeat_ngram_size"] = recipe.no_repeat_ngram
+    if decoding.beams > 1:
+        options |= {"num_beams": decoding.beams, "length_penalty": decoding.length_penalty}
+    if decoding.no_repeat_ngram:
+        options["no_repeat_ngram_size"] = decoding.no_repeat_ngram
     return options

@@ -31,12 +31,11 @@ from promptgraft.errors import InputError
 from promptgraft.outputs import check_writable, write_atomically
 from promptgraft.progress import show_progress
 from promptgraft.prompts.prompt import Prompt, check_backbone
+from promptgraft.tuning.answering import answer
 from promptgraft.tuning.predictions import Prediction, score_predictions
-from promptgraft.tuning.prepared import PreparedTask, prepare
-from promptgraft.tuning.recipe import AnswerMode
-from promptgraft.tuning.scoring import predict
-from promptgraft.tuning.starts import no_prompt
-from promptgraft.tuning.tune import layout_warnings
+from promptgraft.tuning.settings import AnswerMode
+from promptgraft.tuning.starts import layout_warnings, no_prompt
+from promptgraft.tuning.task_data import TaskData, encode_task
 
 
 @dataclass(frozen=True)
@@ -97,11 +96,11 @@ def evaluate(
     cautions = [check_backbone(prompt, backbone.identity) for prompt in loaded]
 
     @cache  # Most prompts share a template, and so one copy of the tokens.
-    def laid_out(template: str | None) -> PreparedTask:
+    def laid_out(template: str | None) -> TaskData:
         view = replace(task, splits={"scored": examples}, template=template)
-        return prepare(view, backbone.tokenizer, resolved)
+        return encode_task(view, backbone.tokenizer, resolved)
 
-    def prepared_for(prompt: Prompt | None) -> PreparedTask:
+    def data_for(prompt: Prompt | None) -> TaskData:
         template = task.template or own_template(prompt, examples)
         try:
             return laid_out(template)
@@ -110,11 +109,12 @@ def evaluate(
                 raise
             raise InputError(f"With the template of {prompt.name}: {error}") from None
 
-    shared, views = prepared_for(first), [prepared_for(prompt) for prompt in loaded]
-    warnings = shared.audit().warnings + warnings
+    shared, views = data_for(first), [data_for(prompt) for prompt in loaded]
+    decoding = resolved.decoding
+    warnings = shared.audit(decoding).warnings + warnings
     trivial = trivial_baselines(task, examples)
     with show_progress(progress):
-        bare = predict(backbone, no_prompt(backbone), shared, "scored")
+        bare = answer(shared.answerer(no_prompt(backbone), decoding), examples, backbone)
         baselines = {NO_PROMPT: score_predictions(bare), **trivial}
         results = [] if loaded else [_result(None, bare, examples, trivial, [])]
         for prompt, own, caution in zip(loaded, views, cautions, strict=True):
@@ -129,7 +129,7 @@ def evaluate(
                 caution.append(
                     f"Scored with its own template, unlike the baseline: {own.encoder.template}"
                 )
-            answers = predict(backbone, prompt.tensor, own, "scored")
+            answers = answer(own.answerer(prompt.tensor, decoding), examples, backbone)
             results.append(_result(prompt.name, answers, examples, baselines, caution))
     if path is not None:
         _write_predictions(results, path)
@@ -141,7 +141,7 @@ def evaluate(
         model=backbone.identity.name,
         engine=backbone.engine,
         precision=backbone.precision,
-        mode=shared.mode,
+        mode=decoding.mode(task.closed),
         baselines=baselines,
         results=results,
         warnings=warnings,

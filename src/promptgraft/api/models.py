@@ -13,7 +13,7 @@ from promptgraft.data.template import judges_options, shows_field
 from promptgraft.errors import InputError
 from promptgraft.prompts.files import find_prompt
 from promptgraft.prompts.prompt import Prompt
-from promptgraft.tuning.recipe import ANSWER_SETTINGS, Recipe, named_recipe, override
+from promptgraft.tuning.settings import DecodeSettings, Recipe, TokenLimits, named_recipe
 
 Model = PathLike | Backbone
 
@@ -68,15 +68,19 @@ def answering_recipe(
     """With no recipe named, answer as the prompt did when it was validated."""
     recipe = named_recipe("default" if name is None else name)
     if name is None and prompt is not None and prompt.provenance is not None:
-        stored = prompt.provenance.settings
-        recipe = override(recipe, {key: stored[key] for key in stored.keys() & ANSWER_SETTINGS})
-    return override(recipe, settings)
+        stored, own = (
+            prompt.provenance.settings,
+            DecodeSettings.model_fields | TokenLimits.model_fields,
+        )
+        recipe = recipe.override({key: stored[key] for key in stored.keys() & own})
+    return recipe.override(settings)
 
 
 def answer_tokens(prompt: Prompt | None, recipe: Recipe) -> int:
     """The longest answer, where there are no labels to fit it to."""
     trained_on = prompt.provenance.task if prompt and prompt.provenance else None
-    return recipe.max_answer_tokens or (trained_on.answer_tokens if trained_on else _ANSWER_TOKENS)
+    fitted = trained_on.answer_tokens if trained_on else _ANSWER_TOKENS
+    return recipe.limits.max_answer_tokens or fitted
 
 
 def own_template(prompt: Prompt | None, examples: Sequence[Example]) -> str | None:

@@ -8,21 +8,19 @@ from typing import Any
 from promptgraft.api.models import Model, as_backbone
 from promptgraft.api.sources import Sources, gather_sources
 from promptgraft.api.tasks import Data, PathLike, as_task
-from promptgraft.api.training import Training, train_and_save
+from promptgraft.api.training import Training, finish_and_save, specs_from
 from promptgraft.data.example import Task
 from promptgraft.data.seen_rows import was_seen
 from promptgraft.data.splits import SPLITS
 from promptgraft.progress import announce, show_progress
 from promptgraft.prompts.files import prompt_destination
-from promptgraft.prompts.prompt import Prompt, check_backbone
+from promptgraft.prompts.prompt import Prompt
 from promptgraft.studies.keys import JobKeys
-from promptgraft.tuning.checkpoints import DEFAULT_SECONDS, Checkpoints, check_interval
-from promptgraft.tuning.prepared import limit_for_training, prepare
-from promptgraft.tuning.racing import Race, plan_rounds, race_steps
-from promptgraft.tuning.recipe import check_seed, named_recipe, override
+from promptgraft.tuning.checkpoints import DEFAULT_SECONDS, check_interval
+from promptgraft.tuning.race import Race, plan_rounds, race_steps
+from promptgraft.tuning.settings import check_seed, named_recipe
 from promptgraft.tuning.standings import Standing
-from promptgraft.tuning.training import TrainingRun
-from promptgraft.tuning.tune import kept_prompt, layout_warnings, source_warnings
+from promptgraft.tuning.task_data import limit_for_training
 
 
 @dataclass(frozen=True)
@@ -61,45 +59,38 @@ def select(
     the race may take: by default a fifth of a transfer from every source with no early stop.
     """
     path = None if out is None else prompt_destination(Path(out), overwrite)
-    resolved = override(named_recipe(recipe), settings)
+    resolved = named_recipe(recipe).override(settings)
     check_seed(seed)
     check_interval(checkpoint_seconds)
     task = limit_for_training(as_task(task), dict.fromkeys(SPLITS, limit), resolved)
     field, files, warnings = gather_sources(sources)
-    total = resolved.total_steps(len(task.splits["train"]))
+    total = resolved.training.total_steps(len(task.splits["train"]))
     plan_rounds(len(field), total, budget)  # A budget that is too small shows before the download.
     backbone = as_backbone(model, field, device, precision, engine)
-    for source in field:
-        warnings += check_backbone(source, backbone.identity)
-        warnings += source_warnings(source, resolved.inherit_optimizer)
-        warnings += layout_warnings(source, task.template)
-    prepared = prepare(task, backbone.tokenizer, resolved)
-    warnings = [*prepared.audit().warnings, *warnings, *_head_starts(task, field)]
-    if resolved.known_weight:
+    specs, audit = specs_from([None, *field], task, backbone, resolved, seed)
+    warnings = [*audit, *warnings, *_head_starts(task, field)]
+    if resolved.training.known_weight:
         warnings.append(
             "known_weight will hold the sources back and not the fresh prompt, so a race without "
             "it may rank them otherwise."
         )
     announce(warnings)
-
-    race, ranking = Race(backbone, prepared, field, seed, budget), []
-
-    def work(checkpoints: Checkpoints) -> tuple[Prompt, TrainingRun]:
-        ranking.extend(race.run(checkpoints))
-        run = race.runs[race.winner]
-        run.finish(checkpoints, race.state)
-        return kept_prompt(run, recipe, seed, race.starts[race.winner], warnings), run
-
-    job = JobKeys(backbone, {task.name: prepared}).race(task.name, seed, field, budget)
+    race, key = (
+        Race(specs, backbone, resolved.execution, budget),
+        JobKeys(backbone).race(specs, budget),
+    )
     with show_progress(progress):
-        training = train_and_save(work, job, path, checkpoint_seconds)
+        training = finish_and_save(
+            race, key, backbone, resolved, warnings, path, checkpoint_seconds
+        )
+    ranking = race.standings()
     return Selection(
         winner=(winner := ranking[0].source),
         winner_file=winner and files.get(winner, winner),
         ranking=ranking,
         confidence=ranking[1].winner_ahead or 0.0,
         race_steps=race_steps(race.rounds),
-        finishing_steps=race.runs[race.winner].trainer.steps_done - ranking[0].steps,
+        finishing_steps=race.winner.optimizer.steps_done - ranking[0].steps,
         steps_for_all=len(field) * total,
         training=training,
     )

@@ -12,13 +12,14 @@ from promptgraft.errors import TrainingError
 from promptgraft.progress import announce, show_progress
 from promptgraft.reporting.files import write_study_files
 from promptgraft.studies.inputs import catalog_rows, prepare_inputs, read_inputs
-from promptgraft.studies.ledger import Ledger
-from promptgraft.studies.placement import Placement, open_workers
+from promptgraft.studies.job_list import JobList
+from promptgraft.studies.placement import Placement
 from promptgraft.studies.plan import Plan, make_plan
 from promptgraft.studies.results import Study, read_study
-from promptgraft.studies.runner import Runner
-from promptgraft.studies.spec import StudySpec, read_spec
+from promptgraft.studies.scheduler import Scheduler
 from promptgraft.studies.store import REPORT, Store
+from promptgraft.studies.study_file import StudyFile, read_study_file
+from promptgraft.studies.workers import open_workers
 from promptgraft.tuning.checkpoints import DEFAULT_SECONDS
 
 
@@ -47,32 +48,32 @@ def run_study(
     cluster to run on, and `workers` alone runs that many on this machine. If a job fails, the
     others go on, and a `TrainingError` is raised at the end.
     """
-    spec = _read(file, recipe, settings, seed, data_seed, limit, precision, engine)
+    wanted = _read(file, recipe, settings, seed, data_seed, limit, precision, engine)
     placement = Placement(ray, workers, threads, device, checkpoint_seconds)
     placement.check()
     store = Store(Path(out).expanduser())
     store.check_usable()
     # With workers, the model here only names itself and gives its tokenizer and embeddings.
-    ledger = _ledger(spec, store, model, "cpu" if placement.uses_ray else device, stand_ins=())
-    announce(ledger.inputs.all_warnings())
+    jobs = _job_list(wanted, store, model, "cpu" if placement.uses_ray else device, stand_ins=())
+    announce(jobs.inputs.all_warnings())
 
     with store.open(), show_progress(progress):
-        runner = Runner(ledger)
+        scheduler = Scheduler(jobs)
         try:
-            if runner.has_work:
+            if scheduler.has_work:
                 # At once, so that a kill leaves no scores of earlier settings behind.
                 write_study_files(read_study(store.folder))
-                with open_workers(ledger, placement) as pool:
-                    runner.run(pool)
+                with open_workers(jobs, placement) as pool:
+                    scheduler.run(pool)
         finally:
             study = read_study(store.folder)
             write_study_files(study)
-    if runner.failures:
+    if failures := scheduler.failures:
         raise TrainingError(
-            f"{len(runner.failures)} job(s) failed, so {study.missing} score(s) are missing from "
-            f"{store.folder / REPORT}. The same command tries them again. {runner.failures[0]}"
+            f"{len(failures)} job(s) failed, so {study.missing} score(s) are missing from "
+            f"{store.folder / REPORT}. The same command tries them again. {failures[0]}"
         )
-    return replace(study, jobs_run=runner.jobs_run)
+    return replace(study, jobs_run=scheduler.jobs_run)
 
 
 def plan_study(
@@ -94,15 +95,15 @@ def plan_study(
 
     It writes nothing, and downloads no catalog task that the study in `out` has not used yet.
     """
-    spec = _read(file, recipe, settings, seed, data_seed, limit, precision, engine)
+    wanted = _read(file, recipe, settings, seed, data_seed, limit, precision, engine)
     with TemporaryDirectory() as empty:
         store = Store(Path(empty if out is None else out).expanduser())
         store.check_usable()
         used = manifest.tasks if (manifest := store.find_manifest()) else {}
-        sizes = {name: rows for name, rows in catalog_rows(spec).items() if name not in used}
-        ledger = _ledger(spec, store, model, device, stand_ins=sizes)
+        sizes = {name: rows for name, rows in catalog_rows(wanted).items() if name not in used}
+        jobs = _job_list(wanted, store, model, device, stand_ins=sizes)
         with show_progress(progress):
-            return make_plan(ledger, sizes)
+            return make_plan(jobs, sizes)
 
 
 def _read(
@@ -114,8 +115,8 @@ def _read(
     limit: int | None,
     precision: str | None,
     engine: str | None,
-) -> StudySpec:
-    return read_spec(
+) -> StudyFile:
+    return read_study_file(
         Path(file).expanduser(),
         settings=settings or {},
         limit=limit,
@@ -129,11 +130,19 @@ def _read(
     )
 
 
-def _ledger(
-    spec: StudySpec, store: Store, model: Model | None, device: str, stand_ins: Collection[str]
-) -> Ledger:
-    tasks, prompts = read_inputs(spec, stand_ins)
+def _job_list(
+    wanted: StudyFile,
+    store: Store,
+    model: Model | None,
+    device: str,
+    stand_ins: Collection[str],
+) -> JobList:
+    tasks, prompts = read_inputs(wanted, stand_ins)
     backbone = as_backbone(
-        model or spec.model, list(prompts.values()), device, spec.precision, spec.engine
+        model or wanted.model,
+        list(prompts.values()),
+        device,
+        wanted.precision,
+        wanted.engine,
     )
-    return Ledger(prepare_inputs(spec, tasks, prompts, backbone, stand_ins), backbone, store)
+    return JobList(prepare_inputs(wanted, tasks, prompts, backbone, stand_ins), backbone, store)

@@ -1,12 +1,15 @@
 """Train one prompt."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from promptgraft.api.models import Model, as_backbone, as_prompt
 from promptgraft.api.tasks import Data, PathLike, as_task
+from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.baselines import (
     NO_PROMPT,
     baseline_warnings,
@@ -19,23 +22,19 @@ from promptgraft.data.splits import SPLITS
 from promptgraft.errors import InputError, TrainingError
 from promptgraft.progress import announce, show_progress
 from promptgraft.prompts.files import prompt_destination, write_prompt
-from promptgraft.prompts.prompt import Prompt, check_backbone
+from promptgraft.prompts.prompt import Prompt
 from promptgraft.prompts.provenance import Generating, Validation
-from promptgraft.studies.keys import Job, JobKeys
-from promptgraft.tuning.checkpoints import (
-    DEFAULT_SECONDS,
-    Checkpoints,
-    check_interval,
-    file_checkpoints,
-    no_checkpoints,
-)
+from promptgraft.studies.keys import JobKeys, Key
+from promptgraft.tuning.answering import answer
+from promptgraft.tuning.checkpoints import DEFAULT_SECONDS, check_interval, file_checkpoints
 from promptgraft.tuning.predictions import score_predictions
-from promptgraft.tuning.prepared import PreparedTask, limit_for_training, prepare
-from promptgraft.tuning.recipe import AnswerMode, check_seed, named_recipe, override
-from promptgraft.tuning.scoring import predict
-from promptgraft.tuning.starts import no_prompt
-from promptgraft.tuning.training import DIVERGED_FIX, TrainingRun
-from promptgraft.tuning.tune import layout_warnings, source_warnings, tune_prompt
+from promptgraft.tuning.race import Race
+from promptgraft.tuning.run import Run
+from promptgraft.tuning.settings import AnswerMode, DecodeSettings, Recipe, check_seed, named_recipe
+from promptgraft.tuning.spec import RunSpec
+from promptgraft.tuning.starts import PlainStart, layout_warnings, no_prompt, source_warnings
+from promptgraft.tuning.task_data import encode_task, limit_for_training
+from promptgraft.tuning.trained import DIVERGED_FIX, Trained
 
 
 @dataclass(frozen=True)
@@ -75,119 +74,106 @@ def train(
     interrupted call goes on from its last checkpoint when it is made again.
     """
     path = None if out is None else prompt_destination(Path(out), overwrite)
-    resolved = override(named_recipe(recipe), settings)
+    resolved = named_recipe(recipe).override(settings)
     check_seed(seed)
     check_interval(checkpoint_seconds)
     task = limit_for_training(as_task(task), dict.fromkeys(SPLITS, limit), resolved)
     start = None if source is None else as_prompt(source)
-    if (
-        start
-        and "prompt_length" in (settings or {})
-        and resolved.prompt_length != len(start.tensor)
-    ):
+    length = resolved.training.prompt_length
+    if start and "prompt_length" in (settings or {}) and length != len(start.tensor):
         raise InputError(
             f"{start.name} is {len(start.tensor)} tokens long, and a transfer keeps its source's "
             "length. Leave out the prompt length."
         )
-    if resolved.known_weight and not start:
+    if resolved.training.known_weight and not start:
         raise InputError(
             "known_weight keeps what a source knew, and there is no source. Name one with --from, "
             "or leave the setting out."
         )
     backbone = as_backbone(model, [start] if start else [], device, precision, engine)
-    warnings = []
-    if start:
-        warnings += check_backbone(start, backbone.identity)
-        warnings += source_warnings(start, resolved.inherit_optimizer)
-        warnings += layout_warnings(start, task.template)
-    prepared = prepare(task, backbone.tokenizer, resolved)
-    warnings = prepared.audit().warnings + warnings
+    (spec,), warnings = specs_from([start], task, backbone, resolved, seed)
     announce(warnings)
-
-    def work(checkpoints: Checkpoints) -> tuple[Prompt, TrainingRun]:
-        return tune_prompt(
-            backbone,
-            prepared,
-            recipe_name=recipe,
-            seed=seed,
-            source=start,
-            warnings=warnings,
-            checkpoints=checkpoints,
-        )
-
-    job = JobKeys(backbone, {task.name: prepared}).training(task.name, seed, start)
+    run, key = Run(spec, backbone, resolved.execution), JobKeys(backbone).training(spec)
     with show_progress(progress):
-        return train_and_save(work, job, path, checkpoint_seconds)
+        return finish_and_save(run, key, backbone, resolved, warnings, path, checkpoint_seconds)
 
 
-def train_and_save(
-    work: Callable[[Checkpoints], tuple[Prompt, TrainingRun]],
-    job: Job,
+def specs_from(
+    sources: Sequence[Prompt | None], task: Task, backbone: Backbone, recipe: Recipe, seed: int
+) -> tuple[list[RunSpec], list[str]]:
+    """A run from each source, where None is a fresh start, and the warnings to give first."""
+    warnings = []
+    for source in filter(None, sources):
+        warnings += source_warnings(source, backbone, recipe.training.inherit_optimizer)
+        warnings += layout_warnings(source, task.template)
+    data = encode_task(task, backbone.tokenizer, recipe)
+    specs = [RunSpec(PlainStart(s), data, recipe.training, recipe.decoding, seed) for s in sources]
+    return specs, data.audit(recipe.decoding).warnings + warnings
+
+
+def finish_and_save(
+    work: Run | Race,
+    key: Key,
+    backbone: Backbone,
+    recipe: Recipe,
+    warnings: Sequence[str],
     path: Path | None,
     checkpoint_seconds: float,
 ) -> Training:
-    """The checkpoint lies beside the file and is named by the job, so no other run finds it."""
-    checkpoint = path.with_name(f".{job.key}.checkpoint") if path else None
+    """The checkpoint lies beside the file and is named by the key, so no other run finds it."""
+    checkpoint = path.with_name(f".{key.name}.checkpoint") if path else None
     try:
-        prompt, run = work(
-            file_checkpoints(checkpoint, checkpoint_seconds) if checkpoint else no_checkpoints()
-        )
+        trained = work.finish(file_checkpoints(checkpoint, checkpoint_seconds).follow(work))
     except TrainingError:
         if checkpoint:  # It would lead to the same end.
             checkpoint.unlink(missing_ok=True)
         raise
-    training = None if run.failure else _scored(prompt, run)
+    prompt = trained.as_prompt(backbone, recipe, warnings)
+    training = None if trained.failure else _scored(prompt, trained, backbone)
     prompt = training.prompt if training else prompt
     # A run that failed before any validation has only its start, which is no result.
-    saved = path if run.progress.kept.step else None
+    saved = path if trained.kept.step else None
     if saved:
         write_prompt(prompt, saved)
     if checkpoint:
         checkpoint.unlink(missing_ok=True)
     if training is None:
-        kept = f"The prompt of step {run.progress.kept.step} is in {saved}. " if saved else ""
-        raise TrainingError(f"{run.failure} {kept}{DIVERGED_FIX}")
+        kept = f"The prompt of step {trained.kept.step} is in {saved}. " if saved else ""
+        raise TrainingError(f"{trained.failure} {kept}{DIVERGED_FIX}")
     return replace(training, prompt=replace(prompt, name=str(saved))) if saved else training
 
 
-def _scored(prompt: Prompt, run: TrainingRun) -> Training:
-    backbone, prepared, progress, record = (
-        run.backbone,
-        run.prepared,
-        run.progress,
-        prompt.provenance,
-    )
+def _scored(prompt: Prompt, trained: Trained, backbone: Backbone) -> Training:
+    data, decoding, record = trained.spec.data, trained.spec.decoding, prompt.provenance
     assert record is not None
-    valid = prepared.task.splits["valid"]
-    trivial = trivial_baselines(prepared.task, valid)
+    valid, mode = data.task.splits["valid"], decoding.mode(data.task.closed)
+    trivial = trivial_baselines(data.task, valid)
 
-    def baselines_in(view: PreparedTask) -> dict[str, Score]:
-        bare = predict(backbone, no_prompt(backbone), view, "valid")
-        return {NO_PROMPT: score_predictions(bare), **trivial}
+    def score_of(tensor: torch.Tensor, decoding: DecodeSettings) -> Score:
+        return score_predictions(answer(data.answerer(tensor, decoding), valid, backbone))
 
-    score, baselines = score_predictions(progress.predictions), baselines_in(prepared)
+    score = score_predictions(trained.predictions)
+    baselines = {NO_PROMPT: score_of(no_prompt(backbone), decoding), **trivial}
     generating = Generating(score=score, baselines=baselines)
     # An export must say how its card's code scores, and that generates unless options are judged.
-    if prepared.mode == "rank" and not prepared.encoder.verdicts:
-        view = replace(
-            prepared, recipe=prepared.recipe.model_copy(update={"rank_closed_sets": False})
-        )
-        generated = score_predictions(predict(backbone, prompt.tensor, view, "valid"))
-        generating = Generating(score=generated, baselines=baselines_in(view))
+    if mode == "rank" and not data.encoder.verdicts:
+        writing = decoding.model_copy(update={"rank_closed_sets": False})
+        own, bare = (score_of(tensor, writing) for tensor in (prompt.tensor, no_prompt(backbone)))
+        generating = Generating(score=own, baselines={NO_PROMPT: bare, **trivial})
 
     warnings = [*record.warnings, *record.caveats]
-    warnings += constant_answer_warnings(valid, [p.prediction for p in progress.predictions])
+    warnings += constant_answer_warnings(valid, [p.prediction for p in trained.predictions])
     warnings += baseline_warnings(score, baselines)
-    if record.lineage and progress.history[0].f1 > score.f1 + ROUNDING:
+    if record.lineage and trained.history[0].f1 > score.f1 + ROUNDING:
         warnings.append(
-            f"Training lowered the source's validation F1 of {progress.history[0].f1:.1f}."
+            f"Training lowered the source's validation F1 of {trained.history[0].f1:.1f}."
         )
     return Training(
         prompt=replace(prompt, provenance=record.model_copy(update={"generating": generating})),
-        history=progress.history,
-        kept_step=progress.kept.step,
+        history=trained.history,
+        kept_step=trained.kept.step,
         n=len(valid),
-        mode=prepared.mode,
+        mode=mode,
         validation=score,
         baselines=baselines,
         warnings=warnings,

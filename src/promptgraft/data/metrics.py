@@ -53,7 +53,7 @@ def f1(prediction: str, answers: Sequence[str]) -> float:
         words = predicted.total() + expected.total()
         return 2 * (predicted & expected).total() / words if words else 1.0
 
-    return max(map(against, answers))
+    return max(map(against, answers), default=0.0)
 
 
 def holds_answer(context: str, answers: Sequence[str]) -> bool:

@@ -1,11 +1,14 @@
 """Read, check and audit everything that a study needs, before its first job."""
 
+import hashlib
+import json
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.audit import about
+from promptgraft.data.baselines import trivial_baselines
 from promptgraft.data.catalog import catalog_task
 from promptgraft.data.example import Task
 from promptgraft.data.loading import in_catalog, read_task
@@ -14,11 +17,13 @@ from promptgraft.data.splits import split_rows
 from promptgraft.data.stand_ins import stand_in
 from promptgraft.errors import InputError
 from promptgraft.prompts.files import find_prompt
-from promptgraft.prompts.prompt import Prompt, check_backbone
-from promptgraft.studies.spec import StudySpec
-from promptgraft.tuning.prepared import PreparedTask, limit_for_training, prepare, training_limits
-from promptgraft.tuning.racing import plan_rounds
-from promptgraft.tuning.tune import source_warnings
+from promptgraft.prompts.prompt import Prompt
+from promptgraft.studies.manifest import TaskSummary
+from promptgraft.studies.study_file import StudyFile
+from promptgraft.tuning.race import plan_rounds
+from promptgraft.tuning.settings import Recipe, named_recipe
+from promptgraft.tuning.starts import source_warnings
+from promptgraft.tuning.task_data import TaskData, encode_task, limit_for_training, training_limits
 
 _KEY_FOR_FLAG = {
     "--template": 'template = "..."',
@@ -32,39 +37,54 @@ _KEY_FOR_FLAG = {
 
 @dataclass(frozen=True)
 class StudyInputs:
-    spec: StudySpec
-    tasks: dict[str, PreparedTask]
+    study: StudyFile
+    tasks: dict[str, TaskData]
+    recipes: dict[str, Recipe]
     prompts: dict[str, Prompt]
     warnings: dict[str, list[str]]  # For each task and prompt.
 
     def all_warnings(self) -> list[str]:
         return [about(name, text) for name, texts in self.warnings.items() for text in texts]
 
+    def summary(self, name: str) -> TaskSummary:
+        task, recipe = self.tasks[name].task, self.recipes[name]
+        test, named = task.splits["test"], named_recipe(recipe.name).flat()
+        rows = json.dumps([[row.fingerprint, row.answers] for row in test])
+        return TaskSummary(
+            answer_format=task.answer_format,
+            evidence=task.evidence,
+            rows={split: len(rows) for split, rows in task.splits.items()},
+            test_digest=hashlib.sha256(rows.encode()).hexdigest(),
+            mode=recipe.decoding.mode(task.closed),
+            changed_settings={k: value for k, value in recipe.flat().items() if value != named[k]},
+            baselines=trivial_baselines(task, test) if name in self.study.target_names else {},
+        )
+
 
 def read_inputs(
-    spec: StudySpec, stand_ins: Collection[str] = ()
+    study: StudyFile, stand_ins: Collection[str] = ()
 ) -> tuple[dict[str, Task], dict[str, Prompt]]:
     """The part that needs no model, so that most mistakes show before one is fetched."""
-    used = spec.used_names
+    used = study.used_names
     tasks = {}
-    for name, entry in spec.tasks.items():
+    for name, entry in study.tasks.items():
         if name in stand_ins:
             tasks[name] = stand_in(name, catalog_task(entry.data, entry.no_context), entry)
         elif name in used:
             with _errors_of(name):
-                task = read_task(entry.data, entry, spec.data_seed, name)
+                task = read_task(entry.data, entry, study.data_seed, name)
             task = replace(task, warnings=tuple(map(_in_study_terms, task.warnings)))
-            tasks[name] = limit_for_training(task, spec.limits_for(name), spec.recipe_for(name))
-    prompts = {name: find_prompt(file) for name, file in spec.prompts.items() if name in used}
+            tasks[name] = limit_for_training(task, study.limits_for(name), study.recipe_for(name))
+    prompts = {name: find_prompt(file) for name, file in study.prompts.items() if name in used}
     return tasks, prompts
 
 
-def catalog_rows(spec: StudySpec) -> dict[str, dict[str, int]]:
+def catalog_rows(study: StudyFile) -> dict[str, dict[str, int]]:
     """The rows that each catalog task will have under the study's limits."""
     found = {}
-    for name, entry in spec.tasks.items():
-        if name in spec.used_names and (listed := in_catalog(entry.data, entry.no_context)):
-            limits = training_limits(spec.limits_for(name), spec.recipe_for(name))
+    for name, entry in study.tasks.items():
+        if name in study.used_names and (listed := in_catalog(entry.data, entry.no_context)):
+            limits = training_limits(study.limits_for(name), study.recipe_for(name))
             found[name] = {split: min(n, limits[split] or n) for split, n in listed.rows.items()}
     return found
 
@@ -84,33 +104,30 @@ def _in_study_terms(message: str) -> str:
 
 
 def prepare_inputs(
-    spec: StudySpec,
+    study: StudyFile,
     tasks: dict[str, Task],
     prompts: dict[str, Prompt],
     backbone: Backbone,
     stand_ins: Collection[str] = (),
 ) -> StudyInputs:
-    warnings = {}
-    inherit = any(spec.recipe_for(name).inherit_optimizer for name in spec.target_names)
-    for name, prompt in prompts.items():
-        warnings[name] = check_backbone(prompt, backbone.identity) + source_warnings(
-            prompt, inherit
-        )
-
+    recipes = {name: study.recipe_for(name) for name in tasks}
+    inherit = any(recipes[name].training.inherit_optimizer for name in study.target_names)
+    warnings = {name: source_warnings(one, backbone, inherit) for name, one in prompts.items()}
     seen = {name: prompt.seen_rows for name, prompt in prompts.items()}
     for name, task in tasks.items():
         seen[name] = row_marks(task.splits["train"] + task.splits["valid"])
-    prepared = {}
+    data = {}
     for name, task in tasks.items():
-        if name in spec.target_names:
-            task = _without_seen_test_rows(task, {n: seen[n] for n in (name, *spec.source_names)})
+        if name in study.target_names:
+            task = _without_seen_test_rows(task, {n: seen[n] for n in (name, *study.source_names)})
         with _errors_of(name):
-            prepared[name] = prepare(task, backbone.tokenizer, spec.recipe_for(name))
-        warnings[name] = [] if name in stand_ins else prepared[name].audit().warnings
-    for name in spec.target_names if spec.race else ():  # A budget that is too small shows now.
-        steps = prepared[name].recipe.total_steps(len(prepared[name].rows["train"]))
-        plan_rounds(len(set(spec.source_names) - {name}), steps, spec.race_budget)
-    return StudyInputs(spec, prepared, prompts, warnings)
+            data[name] = encode_task(task, backbone.tokenizer, recipes[name])
+        audit = None if name in stand_ins else data[name].audit(recipes[name].decoding)
+        warnings[name] = audit.warnings if audit else []
+    for name in study.target_names if study.race else ():  # A budget that is too small shows now.
+        steps = recipes[name].training.total_steps(len(data[name].rows["train"]))
+        plan_rounds(len(set(study.source_names) - {name}), steps, study.race_budget)
+    return StudyInputs(study, data, recipes, prompts, warnings)
 
 
 def _without_seen_test_rows(task: Task, seen: dict[str, frozenset[int]]) -> Task:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
+from functools import cache
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -10,27 +11,28 @@ import torch
 
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.prompts.prompt import Prompt, tensor_digest
-from promptgraft.tuning.prepared import PreparedTask
-from promptgraft.tuning.recipe import ANSWER_SETTINGS, Recipe
+from promptgraft.tuning.settings import DecodeSettings
+from promptgraft.tuning.spec import RunSpec
+from promptgraft.tuning.task_data import TaskData
 
 # Raise this when a change to the code gives other results for the same inputs.
 RESULTS_VERSION = 1
 
 
-class Job(NamedTuple):
-    key: str
+class Key(NamedTuple):
+    name: str
     inputs: dict[str, Any]
 
 
+def key_of(verb: str, inputs: dict[str, Any]) -> Key:
+    digest = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()
+    return Key(f"{verb}-{digest[:20]}", inputs)
+
+
 class JobKeys:
-    def __init__(self, backbone: Backbone, tasks: dict[str, PreparedTask]) -> None:
-        self._tasks = tasks
-        self._data = {
-            (name, split): _rows_digest(task, split)
-            for name, task in tasks.items()
-            for split in task.rows
-        }
-        self._common = {
+    def __init__(self, backbone: Backbone) -> None:
+        self._rows = cache(_rows_digest)
+        self._model = {
             "results_version": RESULTS_VERSION,
             "weights": backbone.identity.weights,
             "configuration": backbone.configuration,
@@ -38,58 +40,44 @@ class JobKeys:
             "precision": backbone.precision,
         }
 
-    def training(self, task: str, seed: int, source: Prompt | None) -> Job:
-        recipe = self._tasks[task].recipe
-        own = self._training(task, seed, guarded=source is not None)
-        return self._job("train", **own, source=_start(source, recipe))
+    def training(self, spec: RunSpec) -> Key:
+        return key_of("train", self._run(spec) | {"source": spec.start.key(spec.training)})
 
-    def race(self, task: str, seed: int, sources: Sequence[Prompt], budget: int | None) -> Job:
-        recipe = self._tasks[task].recipe
-        field = [[source.name, _start(source, recipe)] for source in sources]
-        own = self._training(task, seed, guarded=True)
-        return self._job("race", **own, sources=field, budget=budget)
+    def race(self, specs: Sequence[RunSpec], budget: int | None) -> Key:
+        """The first is the fresh prompt's."""
+        field = [[*(p.name for p in s.start.sources), s.start.key(s.training)] for s in specs[1:]]
+        return key_of("race", self._run(specs[-1]) | {"sources": field, "budget": budget})
 
-    def scoring(self, task: str, prompt: torch.Tensor) -> Job:
-        return self._job(
-            "score",
-            test=self._data[task, "test"],
-            settings=self._tasks[task].recipe.model_dump(include=set(ANSWER_SETTINGS)),
-            prompt=tensor_digest(prompt),
-        )
+    def scoring(self, data: TaskData, decoding: DecodeSettings, prompt: torch.Tensor) -> Key:
+        own = {"test": self._rows(data, "test", decoding), "settings": _answering(data, decoding)}
+        return key_of("score", self._model | own | {"prompt": tensor_digest(prompt)})
 
-    def signature(self, prompt: Prompt) -> Job:
+    def signature(self, prompt: Prompt) -> Key:
         start = None if prompt.start is None else tensor_digest(prompt.start)
-        return self._job("signature", prompt=tensor_digest(prompt.tensor), start=start)
+        own = {"prompt": tensor_digest(prompt.tensor), "start": start}
+        return key_of("signature", self._model | own)
 
-    def _training(self, task: str, seed: int, guarded: bool) -> dict[str, Any]:
-        recipe = self._tasks[task].recipe
-        idle = () if guarded and recipe.known_weight else ("known_weight",)
-        return {
-            "train": self._data[task, "train"],
-            "valid": self._data[task, "valid"],
-            "settings": recipe.model_dump(exclude={"random_baseline", *idle}),
-            "seed": seed,
+    def _run(self, spec: RunSpec) -> dict[str, Any]:
+        idle = () if spec.start.sources and spec.training.known_weight else ("known_weight",)
+        training = spec.training.model_dump(exclude={"random_baseline", *idle})
+        return self._model | {
+            "train": self._rows(spec.data, "train", spec.decoding),
+            "valid": self._rows(spec.data, "valid", spec.decoding),
+            "settings": training | _answering(spec.data, spec.decoding),
+            "seed": spec.seed,
         }
 
-    def _job(self, verb: str, **own: Any) -> Job:
-        inputs = self._common | own
-        digest = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()
-        return Job(f"{verb}-{digest[:20]}", inputs)
+
+def _answering(data: TaskData, decoding: DecodeSettings) -> dict[str, Any]:
+    limits = ("max_input_tokens", "max_answer_tokens")
+    return decoding.model_dump() | {name: getattr(data.encoder, name) for name in limits}
 
 
-def _start(source: Prompt | None, recipe: Recipe) -> list[object]:
-    """What a training takes from its source."""
-    if source is None:
-        return []
-    state = source.optimizer if recipe.inherit_optimizer else None
-    inherited = [state.step, tensor_digest(state.exp_avg, state.exp_avg_sq)] if state else []
-    return [tensor_digest(source.tensor), *inherited]
-
-
-def _rows_digest(prepared: PreparedTask, split: str) -> str:
+def _rows_digest(data: TaskData, split: str, decoding: DecodeSettings) -> str:
     """Of the tokens as well as the text, which takes in the template and the tokenizer."""
-    digest = hashlib.sha256(json.dumps([prepared.mode, prepared.task.labels]).encode())
-    for row in prepared.rows[split]:
+    task = data.task
+    digest = hashlib.sha256(json.dumps([decoding.mode(task.closed), task.labels]).encode())
+    for row in data.rows[split]:
         example = row.example
         text = [example.id, example.fingerprint, example.question, example.choices, example.answers]
         digest.update(json.dumps([text, *chain(*row.pairs)]).encode())

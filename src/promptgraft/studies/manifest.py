@@ -1,5 +1,6 @@
 """`study.json`: what the study is now, and which stored job holds each of its results."""
 
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
@@ -7,7 +8,7 @@ from pydantic import BaseModel, Field
 from promptgraft.data.example import AnswerFormat, Evidence
 from promptgraft.data.metrics import Score
 from promptgraft.prompts.provenance import ModelIdentity
-from promptgraft.tuning.recipe import AnswerMode
+from promptgraft.tuning.settings import AnswerMode
 
 FORMAT_VERSION = 1
 
@@ -15,8 +16,9 @@ JobKey = Annotated[str, Field(pattern="^[a-z]+-[0-9a-f]+$")]  # It names a folde
 Kind = Literal["no_prompt", "random", "vanilla", "zero_shot", "transfer"]
 
 
-class Cell(BaseModel, frozen=True):
-    """One score of the study."""
+@dataclass(frozen=True)
+class Cell:
+    """One score's coordinates. A new axis is one more field, with a default."""
 
     kind: Kind
     source: str | None  # Only for zero_shot and transfer.
@@ -24,7 +26,7 @@ class Cell(BaseModel, frozen=True):
     seed: int
 
 
-class StoredCell(Cell, frozen=True):
+class StoredCell(BaseModel, Cell, frozen=True):
     training: JobKey | None  # The job that holds the prompt, if the study trained it.
     scoring: JobKey | None  # None until the cell is done.
     failure: str | None  # Why its job, or one that it waits for, failed in the last run.

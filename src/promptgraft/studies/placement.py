@@ -1,16 +1,11 @@
-"""From the caller's wishes to the workers that run a study."""
+"""Where the caller wants a study to run."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 import torch
 
 from promptgraft.errors import InputError
-from promptgraft.studies.cluster.connection import check_ray, connected
-from promptgraft.studies.ledger import Ledger
-from promptgraft.studies.work import Workshop
-from promptgraft.studies.workers import ThisProcess, Workers
+from promptgraft.studies.cluster.connection import check_ray
 from promptgraft.tuning.checkpoints import check_interval
 
 
@@ -42,25 +37,3 @@ class Placement:
             raise InputError(
                 f"There are {gpus} GPU(s) for {self.workers} workers. Give fewer, or --device cpu."
             )
-
-
-@contextmanager
-def open_workers(ledger: Ledger, placement: Placement) -> Iterator[Workers]:
-    if not placement.uses_ray:
-        before = torch.get_num_threads()
-        torch.set_num_threads(placement.threads or before)
-        try:
-            shop = Workshop(ledger.backbone, ledger.inputs.tasks.__getitem__)
-            yield ThisProcess(shop, ledger.store, placement.checkpoint_seconds)
-        finally:
-            torch.set_num_threads(before)
-        return
-    workers, threads = placement.workers, placement.threads
-    if placement.address is None and workers:
-        threads = threads or max(1, torch.get_num_threads() // workers)
-    with connected(placement.address, cpus=(workers or 1) * (threads or 1)):
-        from promptgraft.studies.cluster.pool import RayPool, Wishes
-
-        wishes = Wishes(workers, threads, placement.device, placement.checkpoint_seconds)
-        with closing(RayPool(ledger, wishes)) as pool:
-            yield pool

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from promptgraft.progress import progress_bar
-from promptgraft.studies.graph import Given, Origin, Raced, Trained, entrants, origin_of
-from promptgraft.studies.ledger import Ledger
+from promptgraft.studies.job_list import JobList
 from promptgraft.studies.manifest import Cell
-from promptgraft.tuning.racing import plan_rounds, race_steps
-from promptgraft.tuning.recipe import Recipe
+from promptgraft.studies.needs import prompts_used
+from promptgraft.tuning.race import plan_rounds, race_steps
+from promptgraft.tuning.run import validation_steps
+from promptgraft.tuning.settings import TrainSettings
 from promptgraft.tuning.timing import Pace, time_task
-from promptgraft.tuning.training import validation_steps
 
 Seconds = tuple[float, float]  # If every run stops as early as it can, and if none stops early.
 
@@ -40,51 +40,46 @@ class Plan:
     warnings: list[str]
 
 
-def make_plan(ledger: Ledger, stand_in_rows: Mapping[str, Mapping[str, int]]) -> Plan:
+def make_plan(jobs: JobList, stand_in_rows: Mapping[str, Mapping[str, int]]) -> Plan:
     """`stand_in_rows` gives the true sizes of the tasks whose rows are stand-ins."""
-    ledger.look_up()
-    spec, left = ledger.inputs.spec, [need for need in ledger.needs if need not in ledger.done]
-    missing = [need for need in left if isinstance(need, Trained)]
-    # Cells with one prompt and one target share a job, as the bare model's seeds do.
-    scorings = {(origin_of(spec, need), need.target) for need in left if isinstance(need, Cell)}
-    races = [need for need in left if isinstance(need, Raced)]
-    tasks = ledger.inputs.tasks
-
-    def length(origin: Origin, target: str) -> int:
-        """A transfer keeps its source's length. The bare model is timed as a fresh prompt is."""
-        if isinstance(origin, Trained) and origin.source:
-            return length(origin.source, target)
-        if isinstance(origin, Given):
-            return len(ledger.inputs.prompts[origin.name].tensor)
-        return tasks[origin.task if origin else target].recipe.prompt_length
-
-    work = [
-        *((origin, origin.task) for origin in missing),
-        *scorings,
-        *((None, r.target) for r in races),
+    jobs.look_up()
+    inputs, study = jobs.inputs, jobs.inputs.study
+    trainings, scorings, races = (
+        [need for need in jobs.needs if need.verb == verb and need not in jobs.done]
+        for verb in ("train", "score", "race")
+    )
+    # The bare model's seeds share one job, and so do a given prompt's.
+    unseeded = {None, *inputs.prompts}
+    scorings = [
+        need
+        for need in scorings
+        if need.cell.seed == study.seeds[0]
+        or not (need.cell.kind in ("no_prompt", "zero_shot") and need.cell.source in unseeded)
     ]
-    paces = _time_tasks(ledger, sorted({(target, length(o, target)) for o, target in work}))
+    training = {name: recipe.training for name, recipe in inputs.recipes.items()}
     rows = {
         name: stand_in_rows.get(name) or {split: len(part) for split, part in task.rows.items()}
-        for name, task in tasks.items()
+        for name, task in inputs.tasks.items()
     }
-    runs = [
-        _run(o, tasks[o.task].recipe, rows[o.task], paces[o.task, length(o, o.task)])
-        for o in missing
-    ]
-    scoring_seconds = dict.fromkeys(spec.target_names, 0.0)
-    for origin, target in scorings:
-        pace = paces[target, length(origin, target)]
-        scoring_seconds[target] += rows[target]["test"] * pace.answering
+
+    def shape(cell: Cell) -> tuple[str, int]:
+        """A transfer keeps its source's length. The bare model is timed as a fresh prompt is."""
+        first = cell.source or cell.target
+        given = inputs.prompts.get(first)
+        return cell.target, len(given.tensor) if given else training[first].prompt_length
+
+    paces = _time_tasks(jobs, sorted({shape(cell) for _, cell in trainings + scorings + races}))
+    runs = [_run(c, training[c.target], rows[c.target], paces[shape(c)]) for _, c in trainings]
+    scoring_seconds = dict.fromkeys(study.target_names, 0.0)
+    for _, cell in scorings:
+        scoring_seconds[cell.target] += rows[cell.target]["test"] * paces[shape(cell)].answering
     racing = 0.0
     for race in races:
-        recipe, own = tasks[race.target].recipe, rows[race.target]
-        rounds = plan_rounds(
-            len(entrants(spec, race)), recipe.total_steps(own["train"]), spec.race_budget
-        )
-        pace = paces[race.target, recipe.prompt_length]
-        racing += race_steps(rounds) * recipe.batch_size * pace.training
-        racing += sum(round_.entrants for round_ in rounds) * own["valid"] * pace.loss
+        own, sizes = training[race.cell.target], rows[race.cell.target]
+        entrants, pace = len(prompts_used(study, race)), paces[shape(race.cell)]
+        rounds = plan_rounds(entrants, own.total_steps(sizes["train"]), study.race_budget)
+        racing += race_steps(rounds) * own.batch_size * pace.training
+        racing += sum(round_.entrants for round_ in rounds) * sizes["valid"] * pace.loss
     fewest, most = (
         sum(run.seconds[end] for run in runs) + sum(scoring_seconds.values()) + racing
         for end in (0, 1)
@@ -93,48 +88,49 @@ def make_plan(ledger: Ledger, stand_in_rows: Mapping[str, Mapping[str, int]]) ->
         training_runs=len(runs),
         scorings=len(scorings),
         races=len(races),
-        finished_training_runs=sum(isinstance(need, Trained) for need in ledger.done),
+        finished_training_runs=sum(need.verb == "train" for need in jobs.done),
         seconds=(fewest, most),
         runs=runs,
         scoring_seconds=scoring_seconds,
         not_downloaded=list(stand_in_rows),
-        model=ledger.backbone.identity.name,
-        device=str(ledger.backbone.device),
-        warnings=ledger.inputs.all_warnings(),
+        model=jobs.backbone.identity.name,
+        device=str(jobs.backbone.device),
+        warnings=inputs.all_warnings(),
     )
 
 
-def _time_tasks(ledger: Ledger, shapes: list[tuple[str, int]]) -> dict[tuple[str, int], Pace]:
+def _time_tasks(jobs: JobList, shapes: list[tuple[str, int]]) -> dict[tuple[str, int], Pace]:
     """For each task and prompt length."""
     paces = {}
     with progress_bar("timing", len(shapes) + 1) as advance:
         for name, length in shapes[:1] + shapes:  # The first timing only warms up.
-            paces[name, length] = time_task(ledger.backbone, ledger.inputs.tasks[name], length)
+            data, recipe = jobs.inputs.tasks[name], jobs.inputs.recipes[name]
+            paces[name, length] = time_task(jobs.backbone, data, recipe, length)
             advance(1)
     return paces
 
 
-def _run(origin: Trained, recipe: Recipe, rows: Mapping[str, int], pace: Pace) -> PlannedRun:
-    stops = validation_steps(recipe, rows["train"])
+def _run(cell: Cell, own: TrainSettings, rows: Mapping[str, int], pace: Pace) -> PlannedRun:
+    stops = validation_steps(own, rows["train"])
     earliest = next(
         (
             number
             for number, step in enumerate(stops, start=1)
-            if recipe.patience and number > recipe.patience and step >= recipe.min_steps
+            if own.patience and number > own.patience and step >= own.min_steps
         ),
         len(stops),
     )
 
     def seconds(validations: int) -> float:
-        trained = stops[validations - 1] * rows["train"] / recipe.steps_per_epoch(rows["train"])
+        trained = stops[validations - 1] * rows["train"] / own.steps_per_epoch(rows["train"])
         validated = (validations + 1) * rows["valid"]  # The start is validated too.
         return trained * pace.training + validated * (pace.loss + pace.answering)
 
     return PlannedRun(
-        kind="transfer" if origin.source else "vanilla",
-        source=origin.source_name,
-        target=origin.task,
-        seed=origin.seed,
+        kind=cell.kind,
+        source=cell.source,
+        target=cell.target,
+        seed=cell.seed,
         steps=(stops[earliest - 1], stops[-1]),
         seconds=(seconds(earliest), seconds(len(stops))),
     )

@@ -1,7 +1,7 @@
 """Read a study's results back from its folder. This needs neither the model nor torch."""
 
 import os
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 
 import numpy as np
@@ -9,17 +9,13 @@ import numpy as np
 from promptgraft.data.metrics import Score
 from promptgraft.prompts.provenance import Validation
 from promptgraft.studies import job_files
-from promptgraft.studies.manifest import Kind, Manifest, StoredCell
+from promptgraft.studies.manifest import Cell, Manifest, StoredCell
 from promptgraft.studies.store import Store
 from promptgraft.tuning.predictions import Prediction, score_predictions
 
 
 @dataclass(frozen=True)
-class CellScore(Score):
-    kind: Kind
-    source: str | None
-    target: str
-    seed: int
+class CellScore(Cell, Score):
     prompt: Path | None  # The prompt's file, if the study trained it.
     warnings: list[str]
     history: tuple[Validation, ...] = field(repr=False)  # Of its training on this target.
@@ -77,10 +73,7 @@ def _read_cell(store: Store, cell: StoredCell, folder: Path) -> CellScore:
     trained = store.job_folder(cell.training) if cell.training else None
     return CellScore(
         **asdict(score_predictions(predictions)),
-        kind=cell.kind,
-        source=cell.source,
-        target=cell.target,
-        seed=cell.seed,
+        **{axis.name: getattr(cell, axis.name) for axis in fields(Cell)},
         prompt=trained / job_files.PROMPT if trained else None,
         warnings=job_files.read_warnings(folder),
         history=job_files.read_history(trained) if trained and cell.kind != "zero_shot" else (),

@@ -4,7 +4,7 @@ import hashlib
 import json
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -107,6 +107,12 @@ class Store:
             shutil.rmtree(partial, ignore_errors=True)
         self._whole[job] = True
         self.checkpoint(job).unlink(missing_ok=True)
+
+    def job_inputs(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Each stored job's name, and what that is a digest of."""
+        for path in self.folder.glob(f"{_JOBS}/[a-z]*/{RECORD}"):
+            with suppress(OSError, ValueError, KeyError, TypeError):  # `has` reports the damage.
+                yield path.parent.name, json.loads(path.read_bytes())["inputs"]
 
     def job_folder(self, job: str) -> Path:
         return self.folder / _JOBS / job

@@ -1,1 +1,1 @@
-"""Recipes, the training loop and scoring."""
+"""The middle: a run trains a prompt (`run.py`), and `answering.py` gets its answers."""

@@ -5,7 +5,7 @@ import io
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, Self
 
 import torch
 
@@ -16,8 +16,18 @@ from promptgraft.progress import logger
 DEFAULT_SECONDS = 30.0
 
 # Part of the checksum. Change it with the saved classes, and older checkpoints are passed over.
-_LAYOUT = b"1"
+_LAYOUT = b"2"
 _CHECKSUM_BYTES = 32
+
+
+class Resumable(Protocol):
+    @property
+    def saved_classes(self) -> Sequence[type]:
+        """A state may be built of these, and of nothing else."""
+
+    def state(self) -> object: ...
+
+    def restore(self, state: Any) -> None: ...
 
 
 class Checkpoints:
@@ -27,27 +37,27 @@ class Checkpoints:
         self._earlier, self._save, self._seconds = earlier, save, seconds
         self._saved_at = time.monotonic()
 
-    def restore(self, classes: Sequence[type]) -> Any:
-        """The last state offered, or None. It may be built of `classes` and of nothing else."""
+    def follow(self, work: Resumable) -> Self:
+        """Put the work where its last checkpoint left it, and from now on save its state."""
+        self._state = work.state
         if self._earlier is None:
-            return None
+            return self
         checksum, content = self._earlier[:_CHECKSUM_BYTES], self._earlier[_CHECKSUM_BYTES:]
         if checksum != _checksum(content):
-            logger.warning(
-                "A checkpoint is damaged or from another release, so its run starts over."
-            )
-            return None
-        with torch.serialization.safe_globals(list(classes)):
-            return torch.load(io.BytesIO(content), weights_only=True)
+            logger.warning("A checkpoint is damaged or of another release, so its run starts over.")
+            return self
+        with torch.serialization.safe_globals(list(work.saved_classes)):
+            work.restore(torch.load(io.BytesIO(content), weights_only=True))
+        return self
 
     @property
     def due(self) -> bool:
         return time.monotonic() - self._saved_at >= self._seconds
 
-    def offer(self, state: Callable[[], object]) -> None:
+    def offer(self) -> None:
         if self.due:
             content = io.BytesIO()
-            torch.save(state(), content)
+            torch.save(self._state(), content)
             self._save(_checksum(content.getvalue()) + content.getvalue())
             self._saved_at = time.monotonic()
 
@@ -57,12 +67,10 @@ def check_interval(seconds: float) -> None:
         raise InputError(f"The time between checkpoints is {seconds}. Give 0 seconds or more.")
 
 
-def no_checkpoints() -> Checkpoints:
-    return Checkpoints(None, lambda _: None, float("inf"))
-
-
-def file_checkpoints(path: Path, seconds: float) -> Checkpoints:
-    """Delete the file only once the result is safely written."""
+def file_checkpoints(path: Path | None, seconds: float) -> Checkpoints:
+    """With no path, none. Delete the file only once the result is safely written."""
+    if path is None:
+        return Checkpoints(None, lambda _: None, float("inf"))
     earlier = path.read_bytes() if path.is_file() else None
     if earlier is not None:
         logger.info("Going on from a checkpoint.")

@@ -1,30 +1,80 @@
-"""Untrained prompts. They are drawn on the CPU, so a seed means the same on every device."""
+"""Where a prompt begins. Draws are made on the CPU, so a seed means the same on every device."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 
 from promptgraft.backbones.protocol import Backbone
-from promptgraft.tuning.recipe import Recipe
+from promptgraft.data.template import judges_options
+from promptgraft.prompts.prompt import Prompt, check_backbone, tensor_digest
+from promptgraft.tuning.settings import TrainSettings
+from promptgraft.tuning.spec import Parameter, RunSpec
 
 _COMMON_TOKENS = 5000  # SentencePiece numbers its pieces from the commonest.
 _FIRST_WORD = 3  # After the padding, end and unknown tokens.
 
 
-def fresh_start(backbone: Backbone, recipe: Recipe, seed: int) -> torch.Tensor:
+@dataclass(frozen=True)
+class PlainStart:
+    """The prompt itself is trained: a source, or else a fresh draw."""
+
+    source: Prompt | None = None
+
+    @property
+    def sources(self) -> list[Prompt]:
+        return [self.source] if self.source else []
+
+    def parameters(self, spec: RunSpec, backbone: Backbone) -> list[Parameter]:
+        source = self.source
+        tensor = source.tensor if source else fresh_start(backbone, spec.training, spec.seed)
+        adam = source.optimizer if source and spec.training.inherit_optimizer else None
+        return [Parameter(tensor, float(tensor.square().mean().sqrt()) or 1.0, adam)]
+
+    def prompt(self, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+        return tensors[0]
+
+    def key(self, training: TrainSettings) -> list[object]:
+        if self.source is None:
+            return []
+        adam = self.source.optimizer if training.inherit_optimizer else None
+        inherited = [adam.step, tensor_digest(adam.exp_avg, adam.exp_avg_sq)] if adam else []
+        return [tensor_digest(self.source.tensor), *inherited]
+
+
+def fresh_start(backbone: Backbone, training: TrainSettings, seed: int) -> torch.Tensor:
     generator = torch.Generator().manual_seed(seed)
     table = backbone.token_embeddings()
-    if recipe.start == "normal":
-        return torch.randn(recipe.prompt_length, table.shape[1], generator=generator)
+    if training.start == "normal":
+        return torch.randn(training.prompt_length, table.shape[1], generator=generator)
     last = min(_COMMON_TOKENS, len(table))
-    tokens = torch.randint(_FIRST_WORD, last, (recipe.prompt_length,), generator=generator)
+    tokens = torch.randint(_FIRST_WORD, last, (training.prompt_length,), generator=generator)
     return table[tokens.to(table.device)].to("cpu", torch.float32)
 
 
-def random_baseline(backbone: Backbone, recipe: Recipe, seed: int) -> torch.Tensor:
-    if recipe.random_baseline == "start":
-        return fresh_start(backbone, recipe, seed)
+def random_baseline(backbone: Backbone, training: TrainSettings, seed: int) -> torch.Tensor:
+    if training.random_baseline == "start":
+        return fresh_start(backbone, training, seed)
     generator = torch.Generator().manual_seed(seed)
-    return torch.rand(recipe.prompt_length, backbone.identity.width, generator=generator)
+    return torch.rand(training.prompt_length, backbone.identity.width, generator=generator)
 
 
 def no_prompt(backbone: Backbone) -> torch.Tensor:
     return torch.zeros(0, backbone.identity.width)
+
+
+def source_warnings(source: Prompt, backbone: Backbone, inherit_optimizer: bool) -> list[str]:
+    warnings = check_backbone(source, backbone.identity)
+    if inherit_optimizer and source.optimizer is None:
+        warnings += [f"{source.name} holds no optimizer state to inherit, so Adam starts afresh."]
+    return warnings
+
+
+def layout_warnings(prompt: Prompt, template: str | None) -> list[str]:
+    own = prompt.provenance.task.template if prompt.provenance else None
+    if judges_options(template) or not judges_options(own):
+        return []
+    return [
+        f"{prompt.name} was trained to give a verdict on one option at a time, and here it must "
+        f"give the answer itself. Its template is: {own}"
+    ]

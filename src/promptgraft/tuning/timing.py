@@ -5,14 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-import torch
-
 from promptgraft.backbones.protocol import Backbone
-from promptgraft.tuning.answering import mean_loss
-from promptgraft.tuning.prepared import PreparedTask
-from promptgraft.tuning.scoring import predict
-from promptgraft.tuning.starts import fresh_start
-from promptgraft.tuning.trainer import Trainer
+from promptgraft.tuning.answering import answer
+from promptgraft.tuning.losses import mean_loss
+from promptgraft.tuning.optimizer import PromptOptimizer
+from promptgraft.tuning.settings import Recipe
+from promptgraft.tuning.spec import RunSpec
+from promptgraft.tuning.starts import PlainStart
+from promptgraft.tuning.task_data import TaskData
 
 _CPU_TOKENS = 1200  # Timed at once. From about here a CPU's time is in proportion to them.
 _BEAM_OVERRUN = 2  # An untrained prompt rambles, so its answers are cut near a trained one's.
@@ -27,25 +27,21 @@ class Pace:
     answering: float
 
 
-def time_task(backbone: Backbone, prepared: PreparedTask, prompt_length: int) -> Pace:
-    recipe = prepared.recipe.model_copy(update={"prompt_length": prompt_length})
-    pool = prepared.rows["train"]
+def time_task(backbone: Backbone, data: TaskData, recipe: Recipe, prompt_length: int) -> Pace:
+    training = recipe.training.model_copy(update={"prompt_length": prompt_length})
+    pool = data.rows["train"]
     length = fmean(row.input_tokens(prompt_length) for row in pool)
-    count = min(recipe.batch_size, len(pool))
+    count = min(training.batch_size, len(pool))
     if backbone.device.type == "cpu":
         count = min(count, max(2, round(_CPU_TOKENS / length)))
     # Rows of the mean length: a handful drawn at random could be far from it.
     rows = sorted(pool, key=lambda row: abs(row.input_tokens(prompt_length) - length))[:count]
-    answer_tokens = round(fmean(row.target_tokens for row in pool)) + _BEAM_OVERRUN
-    sample = replace(
-        prepared,
-        rows={"sample": rows},
-        encoder=replace(prepared.encoder, max_answer_tokens=answer_tokens)
-        if prepared.mode == "generate"
-        else prepared.encoder,
+    spec = RunSpec(PlainStart(), replace(data, rows={"train": rows}), training, recipe.decoding, 0)
+    optimizer = PromptOptimizer(spec, backbone, recipe.execution)
+    answerer = replace(
+        data.answerer(optimizer.snapshot().prompt, recipe.decoding),
+        answer_tokens=round(fmean(row.target_tokens for row in pool)) + _BEAM_OVERRUN,
     )
-    start = fresh_start(backbone, recipe, seed=0)
-    trainer = Trainer(backbone, rows, recipe, 0, start)
 
     def per_row(work: Callable[[], object]) -> float:
         began = time.perf_counter()
@@ -54,7 +50,7 @@ def time_task(backbone: Backbone, prepared: PreparedTask, prompt_length: int) ->
 
     return Pace(
         # Reading the prompt back makes a GPU finish the step.
-        training=per_row(lambda: torch.stack([trainer.step(), trainer.prompt.sum()]).tolist()),
-        loss=per_row(lambda: mean_loss(backbone, start, rows)),
-        answering=per_row(lambda: predict(backbone, start, sample, "sample")),
+        training=per_row(lambda: (optimizer.step(), optimizer.snapshot())),
+        loss=per_row(lambda: mean_loss(backbone, answerer.prompt, rows)),
+        answering=per_row(lambda: answer(answerer, [row.example for row in rows], backbone)),
     )

@@ -14,7 +14,7 @@ import torch
 from promptgraft.backbones.loading import load_backbone
 from promptgraft.errors import InputError
 from promptgraft.prompts.provenance import ModelIdentity
-from promptgraft.studies.work import Failure, Output, Work, Workshop, attempt
+from promptgraft.studies.jobs import Failure, Job, JobContext, Output
 from promptgraft.tuning.checkpoints import Checkpoints
 
 
@@ -27,7 +27,7 @@ class Setup:
     engine: str
     precision: str
     device: str
-    tasks: dict[str, Any]  # References to the prepared tasks.
+    tasks: dict[str, Any]  # References to the tasks' data.
     checkpoint_seconds: float
 
 
@@ -62,7 +62,7 @@ class Worker:
         ):
             return Failure(f"Its copy of {setup.model.name} is another revision. Update its cache.")
         backbone.identity = setup.model  # Prompts record the model's name, not this copy's.
-        self._shop = Workshop(backbone, cache(lambda name: ray.get(setup.tasks[name])))
+        self._backbone, self._data = backbone, cache(lambda name: ray.get(setup.tasks[name]))
         self._seconds = setup.checkpoint_seconds
         return None
 
@@ -73,9 +73,10 @@ class Worker:
         """Never returns. It holds its place, or its replacement would land on the same node."""
         threading.Event().wait()
 
-    def perform(self, work: Work, checkpoint: bytes | None) -> Output | Failure | bytes:
+    def perform(self, job: Job, checkpoint: bytes | None) -> Output | Failure | bytes:
+        checkpoints = Checkpoints(checkpoint, _pause, self._seconds)
         try:
-            return attempt(work, self._shop, Checkpoints(checkpoint, _pause, self._seconds))
+            return job.attempt(JobContext(self._backbone, self._data, checkpoints))
         except Paused as paused:
             return paused.checkpoint
 

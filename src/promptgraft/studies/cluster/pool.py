@@ -3,7 +3,6 @@
 import math
 import time
 from collections import Counter, deque
-from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal
@@ -14,8 +13,9 @@ from promptgraft.errors import InputError
 from promptgraft.outputs import write_atomically
 from promptgraft.progress import logger
 from promptgraft.studies.cluster.actor import Setup, Worker
-from promptgraft.studies.ledger import Ledger
-from promptgraft.studies.work import Failure, Output, Work
+from promptgraft.studies.job_list import JobList
+from promptgraft.studies.jobs import Failure, Job, Output
+from promptgraft.studies.placement import Placement
 
 _POLL_SECONDS = 2.0  # Between looks at the cluster's nodes.
 _MAX_DEATHS = 3  # With no checkpoint between them. Then the job itself is the likely cause.
@@ -26,23 +26,15 @@ _MAX_THREADS = 8  # For a CPU worker, unless told. More jobs at once use cores b
 Errand = Literal["load", "check", "sit_out"]  # The worker's methods that do no job.
 
 
-@dataclass(frozen=True)
-class Wishes:
-    workers: int | None  # At most. By default, as many as fit.
-    threads: int | None
-    device: str
-    checkpoint_seconds: float
-
-
 class RayPool:
-    def __init__(self, ledger: Ledger, wishes: Wishes) -> None:
-        backbone, folder = ledger.backbone, Path(ledger.backbone.identity.name)
+    def __init__(self, jobs: JobList, placement: Placement) -> None:
+        backbone, folder = jobs.backbone, Path(jobs.backbone.identity.name)
         files = (
             [path for path in folder.iterdir() if path.is_file()] if folder.is_absolute() else []
         )
-        self._store, self._wishes = ledger.store, wishes
+        self._store, self._placement = jobs.store, placement
         has_gpus = any(node.get("GPU") for node in _nodes())
-        self._gpus = int(wishes.device == "cuda" or (wishes.device == "auto" and has_gpus))
+        self._gpus = int(placement.device == "cuda" or (placement.device == "auto" and has_gpus))
         self._setup = Setup(
             release=version("promptgraft"),
             model=backbone.identity,
@@ -51,13 +43,13 @@ class RayPool:
             engine=backbone.engine,
             precision=backbone.precision,
             device="cuda" if self._gpus else "cpu",
-            tasks={name: ray.put(task) for name, task in ledger.inputs.tasks.items()},
-            checkpoint_seconds=wishes.checkpoint_seconds,
+            tasks={name: ray.put(task) for name, task in jobs.inputs.tasks.items()},
+            checkpoint_seconds=placement.checkpoint_seconds,
         )
-        self._threads = wishes.threads or (1 if self._gpus else 0)  # 0 until a node shows it.
+        self._threads = placement.threads or (1 if self._gpus else 0)  # 0 until a node shows it.
         self._idle: list[Any] = []
-        self._calls: dict[Any, tuple[Any, Work | Errand]] = {}
-        self._stranded: deque[Work] = deque()
+        self._calls: dict[Any, tuple[Any, Job | Errand]] = {}
+        self._stranded: deque[Job] = deque()
         self._deaths: Counter[str] = Counter()
         self._places: int | None = None
         self._load_deaths, self._load_trouble = 0, ""
@@ -66,11 +58,11 @@ class RayPool:
     def has_room(self) -> bool:
         return len(self._idle) > len(self._stranded)
 
-    def start(self, work: Work) -> None:
-        path = self._store.checkpoint(work.job.key)
-        self._send(self._idle.pop(), work, path.read_bytes() if path.is_file() else None)
+    def start(self, job: Job) -> None:
+        path = self._store.checkpoint(job.key)
+        self._send(self._idle.pop(), job, path.read_bytes() if path.is_file() else None)
 
-    def wait(self) -> list[tuple[Work, Output | Failure]]:
+    def wait(self) -> list[tuple[Job, Output | Failure]]:
         self._hire()
         while self._stranded and self._idle:
             self.start(self._stranded.popleft())
@@ -84,20 +76,20 @@ class RayPool:
         for actor in [*self._idle, *(actor for actor, _ in self._calls.values())]:
             ray.kill(actor)
 
-    def _send(self, actor: Any, work: Work, checkpoint: bytes | None) -> None:
-        self._calls[actor.perform.remote(work, checkpoint)] = actor, work
+    def _send(self, actor: Any, job: Job, checkpoint: bytes | None) -> None:
+        self._calls[actor.perform.remote(job, checkpoint)] = actor, job
 
     def _run_errand(self, actor: Any, errand: Errand, *arguments: Any) -> None:
         self._calls[getattr(actor, errand).remote(*arguments)] = actor, errand
 
-    def _collect(self, call: Any) -> tuple[Work, Output | Failure] | None:
-        actor, work = self._calls.pop(call)
+    def _collect(self, call: Any) -> tuple[Job, Output | Failure] | None:
+        actor, job = self._calls.pop(call)
         try:
             answer = ray.get(call)
         except ray.exceptions.RayError as error:
             ray.kill(actor)
-            return self._after_death(work, error)
-        if isinstance(work, str):
+            return self._after_death(job, error)
+        if isinstance(job, str):
             if answer is None:
                 self._idle.append(actor)
                 self._warn_at = math.inf
@@ -107,38 +99,38 @@ class RayPool:
                 self._run_errand(actor, "sit_out")
             return None
         if isinstance(answer, bytes):
-            write_atomically(self._store.checkpoint(work.job.key), answer)
-            self._deaths[work.job.key] = 0
-            self._send(actor, work, answer)
+            write_atomically(self._store.checkpoint(job.key), answer)
+            self._deaths[job.key] = 0
+            self._send(actor, job, answer)
             return None
         if isinstance(answer, Failure) and not answer.diverged:
             ray.kill(actor)  # After a CUDA error, a process fails every job that it is given.
             self._load_deaths = 0
         else:
             self._idle.append(actor)
-        return work, answer
+        return job, answer
 
-    def _after_death(self, work: Work | Errand, error: Exception) -> tuple[Work, Failure] | None:
+    def _after_death(self, job: Job | Errand, error: Exception) -> tuple[Job, Failure] | None:
         last_line = str(error).strip().rpartition("\n")[2][:300]
         cause = f"{type(error).__name__}: {last_line}"
-        if work == "load":
+        if job == "load":
             logger.warning("A worker died while it loaded the model. (%s)", cause)
             self._load_deaths += 1
             self._load_trouble = f"Does every node have promptgraft and enough memory? ({cause})"
             return None
         self._load_deaths = 0  # The place of one that did load is worth another try.
-        if isinstance(work, str):
+        if isinstance(job, str):
             return None
-        self._deaths[work.job.key] += 1
-        if self._deaths[work.job.key] >= _MAX_DEATHS:
-            return work, Failure(
+        self._deaths[job.key] += 1
+        if self._deaths[job.key] >= _MAX_DEATHS:
+            return job, Failure(
                 f"Its worker died {_MAX_DEATHS} times, perhaps out of memory. ({cause})"
             )
         logger.warning("A worker was lost. Its job goes on from its last checkpoint. (%s)", cause)
         # The idle workers of a lost node would each take the job and fail it in turn.
         while self._idle:
             self._run_errand(self._idle.pop(), "check")
-        self._stranded.append(work)
+        self._stranded.append(job)
         return None
 
     def _hire(self) -> None:
@@ -153,9 +145,9 @@ class RayPool:
         if places and self._hired_at > self._warn_at:
             logger.warning("No worker is ready yet. They are loading, or the cluster is busy.")
             self._warn_at = math.inf
-        sitting_out = sum(work == "sit_out" for _, work in self._calls.values())
+        sitting_out = sum(job == "sit_out" for _, job in self._calls.values())
         active = len(self._idle) + len(self._calls) - sitting_out
-        wanted = min(places - sitting_out, self._wishes.workers or places)
+        wanted = min(places - sitting_out, self._placement.workers or places)
         if self._load_deaths >= _MAX_DEATHS:
             wanted = 0
         if places and not active and wanted <= 0:

@@ -13,7 +13,7 @@ from promptgraft.data.options import ReadOptions
 from promptgraft.data.splits import SPLITS
 from promptgraft.errors import InputError, suggest
 from promptgraft.prompts.files import is_hub_id
-from promptgraft.tuning.recipe import MAX_SEED, Recipe, named_recipe, override
+from promptgraft.tuning.settings import MAX_SEED, AllSettings, Recipe, named_recipe
 from promptgraft.validation import Settings, validate
 
 
@@ -31,7 +31,7 @@ Limit = Annotated[Limits, BeforeValidator(_same_for_each_split)]
 Seed = Annotated[StrictInt, Field(ge=0, le=MAX_SEED)]
 
 
-class TaskSpec(ReadOptions):
+class TaskEntry(ReadOptions):
     data: str
     limit: Limit = Limits()
     settings: dict[str, Any] = Field(default_factory=dict)
@@ -56,7 +56,7 @@ def _task_table(name: str, task: Any) -> Any:
     return {"data": name, **task} if name in CATALOG and isinstance(task, Mapping) else task
 
 
-class StudySpec(Settings):
+class StudyFile(Settings):
     model: str | None = None
     recipe: str = "default"
     engine: str = "auto"
@@ -65,7 +65,7 @@ class StudySpec(Settings):
     data_seed: StrictInt = 0
     limit: Limit = Limits()
     settings: dict[str, Any] = Field(default_factory=dict)
-    tasks: Annotated[dict[str, TaskSpec], BeforeValidator(_tasks_by_name), Field(min_length=1)]
+    tasks: Annotated[dict[str, TaskEntry], BeforeValidator(_tasks_by_name), Field(min_length=1)]
     prompts: dict[str, str] = Field(default_factory=dict)
     race: bool = False
     race_budget: PositiveInt | None = None
@@ -85,8 +85,8 @@ class StudySpec(Settings):
         return {*self.source_names, *self.target_names}
 
     def recipe_for(self, task: str) -> Recipe:
-        shared = override(named_recipe(self.recipe), self.settings, "settings")
-        return override(shared, self.tasks[task].settings, f"tasks.{task}.settings")
+        shared = named_recipe(self.recipe).override(self.settings, "settings")
+        return shared.override(self.tasks[task].settings, f"tasks.{task}.settings")
 
     def limits_for(self, task: str) -> dict[str, int | None]:
         return self.limit.model_dump() | self.tasks[task].limit.model_dump(exclude_none=True)
@@ -119,10 +119,10 @@ def _check_placement(document: Mapping[str, Any], path: Path) -> None:
     """A right key under the wrong heading must not be taken for a misspelling."""
     tasks = document.get("tasks")
     tables: list[tuple[str, Any, type[Settings]]] = [
-        ("", document, StudySpec),
-        ("settings", document.get("settings"), Recipe),
+        ("", document, StudyFile),
+        ("settings", document.get("settings"), AllSettings),
         *(
-            (f"tasks.{name}", table, TaskSpec)
+            (f"tasks.{name}", table, TaskEntry)
             for name, table in (tasks.items() if isinstance(tasks, dict) else ())
         ),
     ]
@@ -130,19 +130,19 @@ def _check_placement(document: Mapping[str, Any], path: Path) -> None:
         for key in table if isinstance(table, dict) else ():
             if key in schema.model_fields:
                 continue
-            if key in Recipe.model_fields:
+            if key in AllSettings.model_fields:
                 heading = f"{name}.settings" if name else "settings"
                 raise InputError(f"{path}: {key} is a setting. Put it under [{heading}].")
-            if key in StudySpec.model_fields:
+            if key in StudyFile.model_fields:
                 raise InputError(
                     f"{path}: {key} stands below [{name}], and so is part of it. Move it above "
                     "the first heading."
                 )
 
 
-def read_spec(
+def read_study_file(
     path: Path, *, settings: Mapping[str, Any], limit: int | None, replacements: Mapping[str, Any]
-) -> StudySpec:
+) -> StudyFile:
     """Read the file, apply the caller's overrides, and make its paths relative to its folder."""
     try:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -153,7 +153,7 @@ def read_spec(
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is not valid UTF-8 TOML: {error}. Correct it there.") from None
     _check_placement(document, path)
-    spec = validate(StudySpec, document, str(path))
+    study = validate(StudyFile, document, str(path))
 
     def located(name: str) -> str:
         return str(path.parent / Path(name).expanduser())
@@ -166,10 +166,10 @@ def read_spec(
         return file if is_hub_id(file) and not Path(located(file)).exists() else located(file)
 
     document |= {key: value for key, value in replacements.items() if value is not None}
-    document["prompts"] = {name: located_prompt(file) for name, file in spec.prompts.items()}
-    if spec.model and Path(located(spec.model)).is_dir():
-        document["model"] = located(spec.model)
-    override(Recipe(), settings)  # So that a mistake in them is not blamed on the file.
+    document["prompts"] = {name: located_prompt(file) for name, file in study.prompts.items()}
+    if study.model and Path(located(study.model)).is_dir():
+        document["model"] = located(study.model)
+    named_recipe("default").override(settings)  # So that their mistakes are not laid to the file.
     unset = {"steps": "none"} if "epochs" in settings else {}
     document["tasks"] = {
         name: {
@@ -178,6 +178,6 @@ def read_spec(
             "settings": {**task.settings, **unset, **settings},
             **({} if limit is None else {"limit": limit}),
         }
-        for name, task in spec.tasks.items()
+        for name, task in study.tasks.items()
     }
-    return validate(StudySpec, document, str(path))
+    return validate(StudyFile, document, str(path))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import stats
@@ -10,13 +10,13 @@ from scipy import stats
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.errors import InputError, TrainingError
 from promptgraft.progress import logger, progress_bar
-from promptgraft.prompts.prompt import Prompt
-from promptgraft.tuning.answering import row_losses
 from promptgraft.tuning.checkpoints import Checkpoints
-from promptgraft.tuning.prepared import PreparedTask
+from promptgraft.tuning.losses import row_losses
+from promptgraft.tuning.run import Run
+from promptgraft.tuning.settings import Execution
+from promptgraft.tuning.spec import RunSpec
 from promptgraft.tuning.standings import Standing
-from promptgraft.tuning.training import DIVERGED_FIX, SAVED_CLASSES
-from promptgraft.tuning.tune import start_run
+from promptgraft.tuning.trained import DIVERGED_FIX, Trained
 
 _BUDGET_SHARE = 0.2  # Of the steps of a transfer from every source, with no early stop.
 
@@ -56,59 +56,61 @@ class Race:
     """Every entrant meets the same batches, on the schedule of a whole run. So the winner, once
     finished, is the very prompt that training from its start alone would give."""
 
+    saved_classes = Run.saved_classes
+
     def __init__(
-        self,
-        backbone: Backbone,
-        prepared: PreparedTask,
-        sources: Sequence[Prompt],
-        seed: int,
-        budget: int | None,
+        self, specs: Sequence[RunSpec], backbone: Backbone, execution: Execution, budget: int | None
     ) -> None:
-        self.starts: list[Prompt | None] = [None, *sources]
-        self.runs = [start_run(backbone, prepared, seed, start) for start in self.starts]
-        self.rounds = plan_rounds(len(sources), self.runs[0].trainer.total_steps, budget)
+        """The specs differ only in their starts, and the first is the fresh one."""
+        self.runs = [Run(spec, backbone, execution) for spec in specs]
+        self.rounds = plan_rounds(len(specs) - 1, self.runs[0].optimizer.total_steps, budget)
+        self._names = [" + ".join(s.name for s in spec.start.sources) or None for spec in specs]
         # For each entrant and each round that it ran: every validation row's loss.
-        self._losses: list[list[list[float]]] = [[] for _ in self.runs]
-        self._tokens = sum(row.target_tokens for row in prepared.rows["valid"])
+        self._losses: list[list[list[float]]] = [[] for _ in specs]
+        self._backbone, self._data = backbone, specs[0].data
+        self._tokens = sum(row.target_tokens for row in self._data.rows["valid"])
 
     def state(self) -> object:
         return [run.state() for run in self.runs], self._losses
 
-    def run(self, checkpoints: Checkpoints) -> list[Standing]:
-        if state := checkpoints.restore(SAVED_CLASSES):
-            for run, own in zip(self.runs, state[0], strict=True):
-                run.restore(own)
-            self._losses = state[1]
-        done = sum(min(run.trainer.steps_done, self.rounds[-1].steps) for run in self.runs)
-        with progress_bar("racing", race_steps(self.rounds), done) as advance:
+    def restore(self, state: Any) -> None:
+        states, self._losses = state
+        for run, own in zip(self.runs, states, strict=True):
+            run.restore(own)
+
+    def run_rounds(self, checkpoints: Checkpoints) -> None:
+        done = sum(min(run.optimizer.steps_done, self.rounds[-1].steps) for run in self.runs)
+        with progress_bar("racing", race_steps(self.rounds), done) as tick:
             for number, (entrants, steps) in enumerate(self.rounds):
                 for entrant in self._order(number)[:entrants]:
-                    run = self.runs[entrant]
-                    while run.trainer.steps_done < steps and not run.failure:
-                        run.take_steps(steps, checkpoints, advance)
-                        checkpoints.offer(self.state)
+                    self.runs[entrant].advance(steps, checkpoints, tick)
                     if len(self._losses[entrant]) == number:
                         self._judge(entrant, number)
-                        checkpoints.offer(self.state)
-        order = self._order(len(self.rounds))
-        standings = [self._standing(entrant, order[0]) for entrant in order]
-        if standings[0].loss is None:
-            name = self.runs[0].prepared.task.name
+                        checkpoints.offer()
+        if self.standings()[0].loss is None:
+            name = self._data.task.name
             raise TrainingError(f"{name}: the loss is not finite from any start. {DIVERGED_FIX}")
-        return standings
+
+    def finish(self, checkpoints: Checkpoints) -> Trained:
+        self.run_rounds(checkpoints)
+        return self.winner.finish(checkpoints)
+
+    def standings(self) -> list[Standing]:
+        order = self._order(len(self.rounds))
+        return [self._standing(entrant, order[0]) for entrant in order]
 
     @property
-    def winner(self) -> int:
-        return self._order(len(self.rounds))[0]
+    def winner(self) -> Run:
+        return self.runs[self._order(len(self.rounds))[0]]
 
     def _judge(self, entrant: int, number: int) -> None:
-        run, start = self.runs[entrant], self.starts[entrant]
-        losses = row_losses(run.backbone, run.trainer.prompt.detach(), run.prepared.rows["valid"])
+        now = self.runs[entrant].optimizer.snapshot()
+        losses = row_losses(self._backbone, now.prompt, self._data.rows["valid"])
         self._losses[entrant].append(losses)
         logger.info(
             "Round %d of %d, step %d from %s: validation loss %.3f",
-            *(number + 1, len(self.rounds), run.trainer.steps_done),
-            *(start.name if start else "a fresh prompt", sum(losses) / self._tokens),
+            *(number + 1, len(self.rounds), now.step),
+            *(self._names[entrant] or "a fresh prompt", sum(losses) / self._tokens),
         )
 
     def _order(self, rounds: int) -> list[int]:
@@ -122,11 +124,11 @@ class Race:
         return sorted(range(len(self.runs)), key=place)
 
     def _standing(self, entrant: int, winner: int) -> Standing:
-        start, ran = self.starts[entrant], self._losses[entrant]
+        ran = self._losses[entrant]
         loss = sum(ran[-1]) / self._tokens
         gaps = np.subtract(ran[-1], self._losses[winner][len(ran) - 1])
         return Standing(
-            source=start.name if start else None,
+            source=self._names[entrant],
             steps=self.rounds[len(ran) - 1].steps,
             loss=loss if math.isfinite(loss) else None,
             winner_ahead=None if entrant == winner else chance_above_zero(gaps),

@@ -1,0 +1,78 @@
+"""Turn a study's needs into jobs, and look them up in its folder. This only reads."""
+
+from dataclasses import replace
+from functools import lru_cache, partial
+
+from promptgraft.backbones.protocol import Backbone
+from promptgraft.prompts.files import read_prompt
+from promptgraft.prompts.prompt import Prompt
+from promptgraft.studies import jobs
+from promptgraft.studies.inputs import StudyInputs
+from promptgraft.studies.job_files import PROMPT
+from promptgraft.studies.jobs import Job, SpecFor
+from promptgraft.studies.keys import JobKeys, key_of
+from promptgraft.studies.manifest import Cell
+from promptgraft.studies.needs import Need, prompts_used, study_needs
+from promptgraft.studies.store import Store
+from promptgraft.tuning.spec import RunSpec
+from promptgraft.tuning.starts import PlainStart, no_prompt, random_baseline
+
+
+class JobList:
+    def __init__(self, inputs: StudyInputs, backbone: Backbone, store: Store) -> None:
+        self.inputs, self.backbone, self.store = inputs, backbone, store
+        self.needs = study_needs(inputs.study)
+        self.done: dict[Need, str] = {}  # The stored job that meets each.
+        self._keys = JobKeys(backbone)
+        self._read_prompt = lru_cache(maxsize=32)(read_prompt)
+        # Format version 1 had micro_batch_size in its keys. Its jobs keep their folders' names.
+        self._earlier_names = {
+            key_of(name.partition("-")[0], own).name: name
+            for name, own in store.job_inputs()
+            if own.get("settings", {}).pop("micro_batch_size", 0) != 0
+        }
+
+    def look_up(self) -> None:
+        """A job's key takes in its source's content, so it is known only once that is done."""
+        for need, waits_for in self.needs.items():
+            if all(map(self.done.get, waits_for)) and (name := self.stored(self.job(need))):
+                self.done[need] = name
+
+    def stored(self, job: Job) -> str | None:
+        return next(
+            filter(self.store.has, [job.key, self._earlier_names.get(job.key, job.key)]), None
+        )
+
+    def job(self, need: Need) -> Job:
+        (verb, cell), study, keys = need, self.inputs.study, self._keys
+        used = prompts_used(study, need)
+        prompts = [self._prompt(one) for one in used]
+        if verb == "signature":
+            return Job(*keys.signature(prompts[0]), partial(jobs.signature, prompts[0]))
+        name, data = cell.target, self.inputs.tasks[cell.target]
+        recipe, warnings = self.inputs.recipes[name], self.inputs.warnings[name]
+        if verb == "train":
+            spec = self._spec(cell, *prompts)
+            work = partial(jobs.train, name, recipe, spec, warnings)
+            return Job(*keys.training(spec(data)), work)
+        if verb == "race":
+            field = [replace(p, name=one.target) for p, one in zip(prompts, used, strict=True)]
+            specs = [self._spec(cell, source) for source in (None, *field)]
+            key = keys.race([spec(data) for spec in specs], study.race_budget)
+            return Job(*key, partial(jobs.race, name, recipe, specs, study.race_budget))
+        tensor = prompts[0].tensor if prompts else no_prompt(self.backbone)
+        if cell.kind == "random":
+            tensor = random_baseline(self.backbone, recipe.training, cell.seed)
+        key = keys.scoring(data, recipe.decoding, tensor)
+        return Job(*key, partial(jobs.score, name, recipe, tensor))
+
+    def _spec(self, cell: Cell, source: Prompt | None = None) -> SpecFor:
+        """The one place where a cell's coordinates become a run."""
+        own, start = self.inputs.recipes[cell.target], PlainStart(source)
+        return partial(RunSpec, start, training=own.training, decoding=own.decoding, seed=cell.seed)
+
+    def _prompt(self, cell: Cell) -> Prompt:
+        given = self.inputs.prompts.get(cell.target)
+        return given or self._read_prompt(
+            self.store.job_folder(self.done[Need("train", cell)]) / PROMPT
+        )

@@ -1,0 +1,147 @@
+"""Every setting, by its kind, and the two named recipes. docs/recipes.md explains each one."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from promptgraft.errors import InputError, suggest
+from promptgraft.prompts.provenance import MAX_PROMPT_LENGTH
+from promptgraft.validation import Settings, validate
+
+AnswerMode = Literal["generate", "rank"]
+Momentum = Annotated[float, Field(ge=0, lt=1)]
+TokenLimit = Annotated[int, Field(ge=2)]  # One token of text, and the end token.
+
+MAX_SEED = 2**32 - 1  # On the CPU, torch ignores the higher bits.
+_FITTED_EPOCHS = 5
+_FITTED_STEPS = (200, 5000)
+
+
+class TrainSettings(Settings):
+    prompt_length: Annotated[int, Field(gt=0, le=MAX_PROMPT_LENGTH)] = 20
+    start: Literal["vocabulary", "normal"] = "vocabulary"
+    random_baseline: Literal["start", "uniform"] = "start"
+
+    learning_rate: PositiveFloat = 0.15
+    relative_rate: bool = True
+    schedule: Literal["constant", "decay"] = "decay"
+    beta1: Momentum = 0.9
+    beta2: Momentum = 0.95
+    eps: PositiveFloat = 1e-8
+    weight_decay: NonNegativeFloat = 0.0
+    inherit_optimizer: bool = False
+    dropout: bool = False
+    batch_size: PositiveInt = 16
+
+    epochs: PositiveInt | None = None
+    steps: PositiveInt | None = None
+    validate_every: PositiveInt | None = 500
+    max_valid_rows: PositiveInt | None = 1000
+    keep_by: Literal["loss", "f1"] = "loss"
+    patience: PositiveInt | None = 3
+    min_steps: NonNegativeInt = 100
+
+    known_weight: PositiveFloat | None = None  # Plays no part in a fresh prompt's training.
+
+    def steps_per_epoch(self, rows: int) -> int:
+        return math.ceil(rows / self.batch_size)
+
+    def total_steps(self, rows: int) -> int:
+        if self.steps is not None:
+            return self.steps
+        if self.epochs is not None:
+            return self.epochs * self.steps_per_epoch(rows)
+        fewest, most = _FITTED_STEPS
+        return min(max(_FITTED_EPOCHS * self.steps_per_epoch(rows), fewest), most)
+
+
+class TokenLimits(Settings):
+    """They go with the input text, which training and answering share."""
+
+    max_input_tokens: TokenLimit = 412
+    max_answer_tokens: TokenLimit | None = None
+
+
+class DecodeSettings(Settings):
+    rank_closed_sets: bool = True
+    beams: PositiveInt = 1
+    length_penalty: float = 1.0
+    no_repeat_ngram: NonNegativeInt = 0
+    tidy_spaces: bool = False
+
+    def mode(self, closed: bool) -> AnswerMode:
+        return "rank" if closed and self.rank_closed_sets else "generate"
+
+
+class Execution(Settings):
+    """How the work is done, and not what comes of it. It never enters a job's key."""
+
+    micro_batch_size: PositiveInt | None = None
+
+
+class AllSettings(Execution, DecodeSettings, TokenLimits, TrainSettings):
+    """The one flat list that users see."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    training: TrainSettings
+    limits: TokenLimits
+    decoding: DecodeSettings
+    execution: Execution
+
+    def flat(self) -> dict[str, Any]:
+        return dict([*self.training, *self.limits, *self.decoding, *self.execution])
+
+    def override(self, settings: Mapping[str, Any] | None, where: str = "Settings") -> "Recipe":
+        # Neither TOML nor a command line has a null, so the word stands for it.
+        changes = {k: None if value == "none" else value for k, value in (settings or {}).items()}
+        if "epochs" in changes:
+            changes.setdefault("steps", None)  # Or an inherited step count would silently win.
+        return _recipe(self.name, validate(AllSettings, self.flat() | changes, where))
+
+
+def _recipe(name: str, settings: AllSettings) -> Recipe:
+    kinds = (TrainSettings, TokenLimits, DecodeSettings, Execution)
+    parts: list[Any] = [k(**settings.model_dump(include=set(k.model_fields))) for k in kinds]
+    return Recipe(name, *parts)
+
+
+_PAPER = AllSettings(
+    prompt_length=100,
+    start="normal",
+    random_baseline="uniform",
+    learning_rate=0.005,
+    relative_rate=False,
+    schedule="constant",
+    beta2=0.999,
+    eps=1e-6,
+    inherit_optimizer=True,
+    dropout=True,
+    epochs=49,
+    validate_every=None,
+    max_valid_rows=None,
+    keep_by="f1",
+    min_steps=0,
+    max_answer_tokens=20,
+    rank_closed_sets=False,
+    beams=4,
+    no_repeat_ngram=3,
+    tidy_spaces=True,
+)
+RECIPES = {"default": _recipe("default", AllSettings()), "paper": _recipe("paper", _PAPER)}
+
+
+def named_recipe(name: str) -> Recipe:
+    if name not in RECIPES:
+        raise InputError(f"Unknown recipe {name!r}. {suggest(name, RECIPES)}")
+    return RECIPES[name]
+
+
+def check_seed(seed: int) -> None:
+    if not 0 <= seed <= MAX_SEED:
+        raise InputError(f"The seed is {seed}. Give one from 0 to {MAX_SEED}.")

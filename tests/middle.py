@@ -1,0 +1,14 @@
+"""Short ways into the product's middle, for the tests that look inside it."""
+
+from promptgraft.tuning import losses
+from promptgraft.tuning.answering import answer
+from promptgraft.tuning.settings import RECIPES
+
+
+def token_losses(backbone, queries, answers, *dropout):
+    return losses.token_losses(backbone.answer_logits(queries, answers, *dropout), answers)
+
+
+def predict(backbone, prompt, data, split, recipe=RECIPES["default"]):
+    examples = [row.example for row in data.rows[split]]
+    return answer(data.answerer(prompt, recipe.decoding), examples, backbone)
