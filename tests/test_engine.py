@@ -12,10 +12,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoModelForSeq2SeqLM
 
 from promptgraft import InputError, load_model
+from promptgraft.backbones.fast import layout, ops
+from promptgraft.backbones.fast.int8 import Int8Linear
+from promptgraft.backbones.fast.linear import FloatLinear, OneDnnLinear
 from promptgraft.backbones.protocol import Decoding, Query
-from promptgraft.backbones.t5 import engine, feed_forward, layout, model, ops
-from promptgraft.backbones.t5.int8 import Int8Linear
-from promptgraft.backbones.t5.linear import FloatLinear, OneDnnLinear
+from promptgraft.backbones.t5 import engine, feed_forward, model
 from promptgraft.backbones.t5.weights import convert
 
 VARIANTS = {

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from promptgraft.backbones.fast.layout import upload
+from promptgraft.backbones.fast.search import beam_search, greedy
 from promptgraft.backbones.protocol import Decoding, Query
-from promptgraft.backbones.t5.decoding import Stepper, beam_search, greedy
-from promptgraft.backbones.t5.layout import upload
 from promptgraft.backbones.t5.model import T5, Memory
+from promptgraft.backbones.t5.stepper import T5Stepper
 from promptgraft.data.encoding import Tokenizer, Tokens
 from promptgraft.prompts.provenance import ModelIdentity
 
@@ -56,7 +57,7 @@ class T5Engine:
 
     @torch.no_grad()
     def generate(self, queries: Sequence[Query], decoding: Decoding) -> list[Tokens]:
-        stepper = Stepper(self.model, *self._encode(queries, 0.0), decoding.no_repeat_ngram)
+        stepper = T5Stepper(self.model, *self._encode(queries, 0.0))
         search = greedy if decoding.beams == 1 else beam_search
         return search(stepper, len(queries), decoding, self.tokenizer.end_token)
 

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch.nn.functional import embedding_bag
 
-from promptgraft.backbones.t5.linear import Linear
-from promptgraft.backbones.t5.ops import dropout
+from promptgraft.backbones.fast.linear import Linear
+from promptgraft.backbones.fast.ops import dropout
 
 _CHUNK_TOKENS = 1024  # Keeps the wide hidden layer near the cache.
 _MAX_SPARSE_SHARE = 0.2  # With more neurons firing, the dense product is faster.

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 import torch
 
+from promptgraft.backbones.fast.layout import Layout, Padded, make_layout
+from promptgraft.backbones.fast.linear import Linear
+from promptgraft.backbones.fast.ops import attend, dropout, normalize
 from promptgraft.backbones.t5.feed_forward import FeedForward, SparseFeedForward
-from promptgraft.backbones.t5.layout import Layout, Padded, make_layout
-from promptgraft.backbones.t5.linear import Linear
-from promptgraft.backbones.t5.ops import attend, dropout, normalize
 
 
 class PositionBias:

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch.nn import functional
 
+from promptgraft.backbones.fast.int8 import Int8Linear
+from promptgraft.backbones.fast.linear import FloatLinear, Linear, OneDnnLinear, fold
 from promptgraft.backbones.t5.feed_forward import FeedForward, SparseFeedForward
-from promptgraft.backbones.t5.int8 import Int8Linear
-from promptgraft.backbones.t5.linear import FloatLinear, Linear, OneDnnLinear, fold
 from promptgraft.backbones.t5.model import T5, CrossAttention, Layer, PositionBias, SelfAttention
 
 _ACTIVATIONS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {

@@ -3,65 +3,41 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
+from typing import Protocol
 
 import numpy as np
 import torch
 
+from promptgraft.backbones.fast.layout import upload
 from promptgraft.backbones.protocol import Decoding, require_finite
-from promptgraft.backbones.t5.layout import upload
-from promptgraft.backbones.t5.model import T5, Memory
 from promptgraft.data.encoding import Tokens
 
 
-class Stepper:
+class Stepper(Protocol):
     """Scores the next token for the answers still being written, and keeps their caches."""
 
-    def __init__(
-        self, model: T5, states: torch.Tensor, lengths: Sequence[int], no_repeat_ngram: int
-    ) -> None:
-        self._model, self._states, self._lengths, self._ngram = (
-            model,
-            states,
-            lengths,
-            no_repeat_ngram,
-        )
-        self._starts = [0, *accumulate(lengths)]
-        self._past: list[torch.Tensor] = []
-        self._readers: dict[int, int] = {}
-        self._memory: Memory | None = None
+    start: Tokens  # What stands before an answer, and counts as a part of it in a ban on repeats.
 
-    def log_probabilities(
+    def logits(
         self, readers: dict[int, int], prefixes: Sequence[Tokens], parents: Sequence[int]
     ) -> torch.Tensor:
         """[prefixes, vocabulary]. `readers` maps each live input to its number of prefixes, in
         order; `parents` gives each prefix's row in the call before."""
-        device = self._states.device
-        if self._memory is None or readers != self._readers:
-            rows = np.concatenate(
-                [np.arange(self._starts[i], self._starts[i + 1]) for i in readers]
-            )
-            states = self._states.index_select(0, upload(rows, device))
-            self._memory = Memory(
-                states, [self._lengths[i] for i in readers], list(readers.values())
-            )
-            self._readers = readers
-        if self._past and list(parents) != list(range(len(self._past[0]))):
-            order = upload(parents, device)
-            self._past = [layer.index_select(0, order) for layer in self._past]
-        written = [(self._model.start_token, *prefix) for prefix in prefixes]
-        last = upload([tokens[-1] for tokens in written], device)
-        logits, self._past = self._model.decode_step(last, self._past, self._memory)
-        scores = logits.log_softmax(-1)
-        require_finite(scores[:, :1])  # The softmax spreads a NaN over its row.
-        # Banned after the softmax, so the other tokens' scores do not rise.
-        if banned := [
-            (row, token)
-            for row, tokens in enumerate(written)
-            for token in _repeats(tokens, self._ngram)
-        ]:
-            scores[upload(np.array(banned).T, device).unbind()] = -math.inf
-        return scores
+
+
+def _log_probabilities(
+    logits: torch.Tensor, start: Tokens, prefixes: Sequence[Tokens], decoding: Decoding
+) -> torch.Tensor:
+    scores = logits.log_softmax(-1)
+    require_finite(scores[:, :1])  # The softmax spreads a NaN over its row.
+    # Banned after the softmax, so the other tokens' scores do not rise.
+    if banned := [
+        (row, token)
+        for row, prefix in enumerate(prefixes)
+        for token in _repeats(start + prefix, decoding.no_repeat_ngram)
+    ]:
+        scores[upload(np.array(banned).T, scores.device).unbind()] = -math.inf
+    return scores
 
 
 def _repeats(tokens: Tokens, size: int) -> list[int]:
@@ -81,9 +57,9 @@ def greedy(stepper: Stepper, count: int, decoding: Decoding, end: int) -> list[T
     live = list(range(count))
     parents: list[int] = []
     for _ in range(decoding.max_new_tokens):
-        scores = stepper.log_probabilities(
-            dict.fromkeys(live, 1), [answers[i] for i in live], parents
-        )
+        prefixes = [answers[i] for i in live]
+        logits = stepper.logits(dict.fromkeys(live, 1), prefixes, parents)
+        scores = _log_probabilities(logits, stepper.start, prefixes, decoding)
         tokens = scores.argmax(-1).tolist()
         parents = [row for row, token in enumerate(tokens) if token != end]
         for row in parents:
@@ -141,7 +117,9 @@ def beam_search(stepper: Stepper, count: int, decoding: Decoding, end: int) -> l
     while live := {index: search for index, search in enumerate(searches) if search.running}:
         beams = [beam for search in live.values() for beam in search.running]
         readers = {index: len(search.running) for index, search in live.items()}
-        scores = stepper.log_probabilities(readers, [tokens for _, tokens in beams], parents)
+        prefixes = [tokens for _, tokens in beams]
+        logits = stepper.logits(readers, prefixes, parents)
+        scores = _log_probabilities(logits, stepper.start, prefixes, decoding)
         # Twice the width, so that a full set runs on even if every beam's best token is the end.
         best, tokens = scores.topk(min(2 * decoding.beams, scores.shape[1]))
         sums = torch.tensor([score for score, _ in beams])[:, None]

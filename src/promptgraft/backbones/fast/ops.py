@@ -25,7 +25,7 @@ class _Normalize(torch.autograd.Function):
 
 
 def normalize(x: torch.Tensor, eps: float) -> torch.Tensor:
-    """T5's layer norm without its weight, which is folded into the next product."""
+    """RMS norm without its weight, which is folded into the next product."""
     y: torch.Tensor = _Normalize.apply(x, eps)  # type: ignore[no-untyped-call]
     return y
 

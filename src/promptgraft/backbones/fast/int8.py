@@ -4,7 +4,7 @@ from functools import cached_property
 
 import torch
 
-from promptgraft.backbones.t5.linear import frozen_product
+from promptgraft.backbones.fast.linear import frozen_product
 
 _TINY = 1e-30
 _ZERO_POINT = 128
@@ -19,7 +19,7 @@ class Int8Linear:
     """Weights are scaled for each output, and activations for each token.
 
     The norm's weight is applied to the input and not folded in, because it is what tames the few
-    huge channels of T5's residual stream. Left as they are, they would round the others to zero.
+    huge channels of the residual stream. Left as they are, they would round the others to zero.
     """
 
     def __init__(self, weight: torch.Tensor, norm: torch.Tensor | None) -> None:

@@ -1,0 +1,1 @@
+"""What the fast engines share: products, packing and searching."""
