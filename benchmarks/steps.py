@@ -21,7 +21,7 @@ def engine_step(backbone: Backbone, start: torch.Tensor) -> Step:
 
     def step(batch: Sequence[Encoded]) -> float:
         optimizer.zero_grad()
-        loss = accumulate_gradient(backbone, prompt, batch, None, dropout=False)
+        loss = accumulate_gradient(backbone, prompt, batch, None, dropout=None)
         optimizer.step()
         return float(loss)
 

@@ -37,7 +37,7 @@ def random_prompt(backbone, length):
 
 def loss_and_gradient(backbone, tensor, rows, micro_batch_size=None):
     prompt = tensor.clone().requires_grad_()
-    return accumulate_gradient(backbone, prompt, rows, micro_batch_size, False), prompt.grad
+    return accumulate_gradient(backbone, prompt, rows, micro_batch_size, None), prompt.grad
 
 
 def assert_same_gradient(ours, theirs):

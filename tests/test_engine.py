@@ -84,7 +84,8 @@ def batch(backbone):
 
 def losses_and_gradient(backbone, dropout=False):
     queries, answers = batch(backbone)
-    losses = token_losses(backbone, queries, answers, dropout)
+    generator = torch.Generator(backbone.device).manual_seed(0) if dropout else None
+    losses = token_losses(backbone, queries, answers, generator)
     gradients = torch.autograd.grad(losses.mean(), [queries[0].prompt, queries[1].prompt])
     return losses.detach(), torch.cat(gradients).flatten()
 
@@ -150,9 +151,7 @@ def test_dropout_acts_at_the_same_places(pair, name, monkeypatch):
     for stack in (plain._model.encoder, plain._model.decoder):
         stack.config._attn_implementation = "eager"
     monkeypatch.setattr(feed_forward, "_MAX_SPARSE_SHARE", 1)
-    monkeypatch.setattr(
-        ops, "dropped_places", lambda x, rate: torch.zeros_like(x, dtype=torch.bool)
-    )
+    monkeypatch.setattr(ops.Dropout, "places", lambda _, x: torch.zeros_like(x, dtype=torch.bool))
     monkeypatch.setattr(torch.nn.functional, "dropout", lambda x, p, *_, **__: x / (1 - p))
     ours = losses_and_gradient(fast, dropout=True)
     assert_same(ours, losses_and_gradient(plain, dropout=True))
@@ -160,13 +159,12 @@ def test_dropout_acts_at_the_same_places(pair, name, monkeypatch):
 
 
 def test_dropout_drops_a_tenth_independently():
-    torch.manual_seed(0)
-    dropped = ops.dropout(torch.ones(100_001, 4), 0.1) == 0
+    dropped = ops.Dropout(0.1, torch.Generator().manual_seed(0))(torch.ones(100_001, 4)) == 0
     assert dropped.float().mean(0).tolist() == pytest.approx([0.1] * 4, abs=0.004)
     assert (dropped[:, 0] & dropped[:, 1]).float().mean() == pytest.approx(0.01, abs=0.002)
 
 
-@pytest.mark.parametrize("dropout", [False, True])
+@pytest.mark.parametrize("dropout", [None, torch.Generator()], ids=["plain", "dropout"])
 def test_off_the_cpu_a_step_never_waits_and_launches_the_same_for_any_batch(pair, dropout):
     """The meta device has no values, so reading one back, as a wait for a GPU would, fails."""
     fast, meta = pair("relu-tied")[0], torch.device("meta")

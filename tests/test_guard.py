@@ -55,7 +55,7 @@ def test_the_rows_that_the_source_gets_right_weigh_more(tiny, source, mode, micr
     guard = partial(known_rows_loss, tiny, prepared.answerer(source.tensor, recipe.decoding), 3)
     for penalty in (guard, None):
         prompt = plain.detach().clone().requires_grad_()
-        accumulate_gradient(tiny, prompt, rows, micro_batch_size, False, penalty)
+        accumulate_gradient(tiny, prompt, rows, micro_batch_size, None, penalty)
         gradients.append(prompt.grad)
     torch.testing.assert_close(gradients[0], plain.grad, atol=1e-5, rtol=1e-3)
     assert not torch.allclose(gradients[1], plain.grad, atol=1e-5, rtol=1e-3)

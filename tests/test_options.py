@@ -93,7 +93,7 @@ def test_the_loss_and_gradient_are_those_of_every_verdict(tiny, prepared, micro_
     prompt = plain.detach().clone().requires_grad_()
     answerer = prepared.answerer(source, RECIPES["default"].decoding)
     penalty = partial(known_rows_loss, tiny, answerer, weight) if weight else None
-    loss = accumulate_gradient(tiny, prompt, rows, micro_batch_size, False, penalty)
+    loss = accumulate_gradient(tiny, prompt, rows, micro_batch_size, None, penalty)
     assert [float(loss), mean_loss(tiny, prompt, rows)] == pytest.approx([total / tokens] * 2, 1e-4)
     torch.testing.assert_close(prompt.grad, plain.grad, atol=1e-5, rtol=1e-3)
 

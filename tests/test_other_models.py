@@ -48,7 +48,7 @@ def test_the_loss_covers_only_the_answer_and_equals_pefts(other_model, kind):
     expected.backward()
 
     prompt = tensor.clone().requires_grad_()
-    loss = accumulate_gradient(backbone, prompt, rows, None, False)
+    loss = accumulate_gradient(backbone, prompt, rows, None, None)
     assert loss.item() == pytest.approx(expected.item(), rel=1e-4)
     assert (prompt.grad - weight.grad).norm() < 1e-3 * weight.grad.norm()
 

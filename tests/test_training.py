@@ -52,7 +52,7 @@ def test_the_engines_token_budget_splits_a_batch_and_keeps_its_gradient(tiny, mo
     for budget in (tokens, tokens // 4 + 1, 1):
         monkeypatch.setattr(engine, "_CPU_TRAINING_TOKENS", budget)
         prompt = tiny.token_embeddings()[5:8].clone().requires_grad_()
-        accumulate_gradient(tiny, prompt, batch, None, False)
+        accumulate_gradient(tiny, prompt, batch, None, None)
         gradients.append(prompt.grad)
     assert sizes == [16] + [4] * 4 + [1] * 16
     for found in gradients[1:]:
@@ -73,7 +73,7 @@ def test_the_paper_recipe_is_plain_adamw_and_a_transfer_inherits_it(tiny):
     optimizer = torch.optim.AdamW([plain], lr=0.005, eps=1e-6, weight_decay=0)
     for _ in range(4):
         optimizer.zero_grad()
-        accumulate_gradient(tiny, plain, batch, None, False)
+        accumulate_gradient(tiny, plain, batch, None, None)
         optimizer.step()
     torch.testing.assert_close(second.tensor, plain.detach(), atol=2e-5, rtol=0)
     assert second.optimizer.step == 4

@@ -23,9 +23,11 @@ class CausalBackbone(PlainModel):
         return _CPU_TRAINING_TOKENS if self.device.type == "cpu" else None
 
     def answer_logits(
-        self, queries: Sequence[Query], answers: Sequence[Sequence[Tokens]], dropout: bool = False
+        self,
+        queries: Sequence[Query],
+        answers: Sequence[Sequence[Tokens]],
+        dropout: torch.Generator | None = None,
     ) -> torch.Tensor:
-        self._model.train(dropout)
         pairs = [(q, answer) for q, group in zip(queries, answers, strict=True) for answer in group]
         # Padding comes last, where no model's positions or attention can depend on it.
         embeddings, mask = self._embed([Query(q.prompt, q.tokens + a[:-1]) for q, a in pairs])
@@ -39,23 +41,25 @@ class CausalBackbone(PlainModel):
         )
         # Only the answers' states reach the head. A hook keeps whatever the model does after it.
         head = self._model.get_output_embeddings()
-        with head.register_forward_pre_hook(lambda _, given: given[0][rows, places][None]):
+        with (
+            self._running(dropout),
+            head.register_forward_pre_hook(lambda _, given: given[0][rows, places][None]),
+        ):
             output = self._model(inputs_embeds=embeddings, attention_mask=mask, use_cache=False)
         logits: torch.Tensor = output.logits[0]
         return logits.float()
 
     @torch.no_grad()
     def generate(self, queries: Sequence[Query], decoding: Decoding) -> list[Tokens]:
-        self._model.eval()
         end = self.tokenizer.end_token
-        # In place of the model's own file, which may ask for sampling.
-        self._model.generation_config = GenerationConfig(
-            eos_token_id=self.tokenizer.stop_tokens, pad_token_id=end
-        )
         embeddings, mask = self._embed(queries, side="left")
         self._check_length(mask.shape[1] + decoding.max_new_tokens - 1)
         # Given no input ids, it returns the new tokens alone, and bans repeats only among them.
-        with warnings.catch_warnings():
+        with self._running(), warnings.catch_warnings():
+            # In place of the model's own file, which may ask for sampling.
+            self._model.generation_config = GenerationConfig(
+                eos_token_id=self.tokenizer.stop_tokens, pad_token_id=end
+            )
             warnings.filterwarnings("ignore", "Passing `no_repeat_ngram_size`")
             sequences = self._model.generate(
                 inputs_embeds=embeddings, attention_mask=mask, **decoding_options(decoding)

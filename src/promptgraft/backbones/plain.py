@@ -1,12 +1,14 @@
 """What the two backbones that run a `transformers` model as it is have in common."""
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any, Literal
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
+from promptgraft.backbones.own_draws import OwnDraws
 from promptgraft.backbones.protocol import Decoding, Query, require_finite
 from promptgraft.data.encoding import Tokenizer, Tokens
 from promptgraft.errors import InputError
@@ -37,6 +39,7 @@ class PlainModel:
         self.precision = precision
         dtype = {"fp32": torch.float32, "bf16": torch.bfloat16}[precision]
         self._model = model.requires_grad_(False).to(device, dtype)
+        self._lock = threading.RLock()
 
     @property
     def training_tokens(self) -> int | None:
@@ -49,6 +52,13 @@ class PlainModel:
         # Every beam or option gets its own copy of the input. A row of logits is as large as
         # about eight tokens' activations.
         return _BATCH_TOKENS // (input_tokens * answers + 8 * logit_rows)
+
+    @contextmanager
+    def _running(self, dropout: torch.Generator | None = None) -> Iterator[None]:
+        """One thread at a time: the model's mode, hooks and generation settings are shared."""
+        with self._lock, OwnDraws(dropout) if dropout else nullcontext():
+            self._model.train(bool(dropout))
+            yield
 
     def _embeddings_of(self, tokens: Sequence[int]) -> torch.Tensor:
         """By the module and not its weight: some models scale their embeddings there."""
@@ -92,7 +102,7 @@ class PlainModel:
         def record(_: object, inputs: tuple[torch.Tensor, ...]) -> None:
             found.append(inputs[0].flatten(0, -2)[-1].to(torch.float32, copy=True))
 
-        with ExitStack() as hooks:
+        with self._lock, ExitStack() as hooks:
             for name, module in decoder.named_modules():
                 if name.rpartition(".")[2] in _ACTIVATIONS:
                     hooks.enter_context(module.register_forward_pre_hook(record))

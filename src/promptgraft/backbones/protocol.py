@@ -33,7 +33,7 @@ def require_finite(scores: torch.Tensor) -> None:
 
 
 class Backbone(Protocol):
-    """A query's result never depends on the other queries of its batch."""
+    """A query's result never depends on the other queries of its batch, nor on other threads."""
 
     identity: ModelIdentity
     configuration: str  # A digest of the settings that shape the model's output beside its weights.
@@ -60,11 +60,15 @@ class Backbone(Protocol):
         rows of logits. It may be 0 for a query that is over the budget by itself."""
 
     def answer_logits(
-        self, queries: Sequence[Query], answers: Sequence[Sequence[Tokens]], dropout: bool = False
+        self,
+        queries: Sequence[Query],
+        answers: Sequence[Sequence[Tokens]],
+        dropout: torch.Generator | None = None,
     ) -> torch.Tensor:
         """Teacher-forced logits for each query's answers: [all their tokens in order, vocabulary].
 
-        They are float32, and differentiable in the prompts.
+        They are float32, and differentiable in the prompts. Given a generator on the model's
+        device, dropout is on and draws from it alone.
         """
 
     def generate(self, queries: Sequence[Query], decoding: Decoding) -> list[Tokens]:

@@ -28,11 +28,12 @@ class ReferenceBackbone(PlainModel):
         )
 
     def answer_logits(
-        self, queries: Sequence[Query], answers: Sequence[Sequence[Tokens]], dropout: bool = False
+        self,
+        queries: Sequence[Query],
+        answers: Sequence[Sequence[Tokens]],
+        dropout: torch.Generator | None = None,
     ) -> torch.Tensor:
-        self._model.train(dropout)
         embeddings, mask = self._embed(queries)
-        states = self._model.get_encoder()(inputs_embeds=embeddings, attention_mask=mask)[0]
         owners = [index for index, group in enumerate(answers) for _ in group]
         shifted, scored = self._pad(
             [
@@ -42,24 +43,28 @@ class ReferenceBackbone(PlainModel):
             ]
         )
         scored[:, : len(self.answer_start) - 1] = 0
-        logits: torch.Tensor = self._model(
-            encoder_outputs=(states[owners],),
-            attention_mask=mask[owners],
-            decoder_input_ids=shifted,  # Padding comes last, so the causal mask hides it.
-            use_cache=False,
-        ).logits
+        with self._running(dropout):
+            states = self._model.get_encoder()(inputs_embeds=embeddings, attention_mask=mask)[0]
+            logits: torch.Tensor = self._model(
+                encoder_outputs=(states[owners],),
+                attention_mask=mask[owners],
+                decoder_input_ids=shifted,  # Padding comes last, so the causal mask hides it.
+                use_cache=False,
+            ).logits
         return logits[scored.bool()].float()
 
     @torch.no_grad()
     def generate(self, queries: Sequence[Query], decoding: Decoding) -> list[Tokens]:
-        self._model.eval()
         embeddings, mask = self._embed(queries)
-        sequences = self._model.generate(
-            inputs_embeds=embeddings,
-            attention_mask=mask,
-            decoder_input_ids=torch.tensor([self.answer_start] * len(queries), device=self.device),
-            **decoding_options(decoding),
-        )
+        with self._running():
+            sequences = self._model.generate(
+                inputs_embeds=embeddings,
+                attention_mask=mask,
+                decoder_input_ids=torch.tensor(
+                    [self.answer_start] * len(queries), device=self.device
+                ),
+                **decoding_options(decoding),
+            )
         end = self.tokenizer.end_token
         return [
             tuple(takewhile(end.__ne__, row[len(self.answer_start) :]))

@@ -19,7 +19,7 @@ def accumulate_gradient(
     prompt: torch.Tensor,
     batch: Sequence[Encoded],
     micro_batch_size: int | None,
-    dropout: bool,
+    dropout: torch.Generator | None,
     penalty: Penalty | None = None,
 ) -> torch.Tensor:
     """Add the gradient of the batch's mean token loss to `prompt.grad`, and return that loss.

@@ -1,7 +1,6 @@
 """One update after another. A step's batch, dropout and rate follow from its number."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -94,10 +93,8 @@ class PromptOptimizer:
         while True:
             leaf, size = prompt.detach().requires_grad_(), self._micro_batch_size
             try:
-                with self._own_random_numbers():
-                    loss = accumulate_gradient(
-                        self._backbone, leaf, batch, size, self._spec.training.dropout, self._guard
-                    )
+                dropout, guard = self._dropout(), self._guard
+                loss = accumulate_gradient(self._backbone, leaf, batch, size, dropout, guard)
                 return loss, leaf.grad
             except torch.OutOfMemoryError:
                 self._micro_batch_size = min(size or len(batch), len(batch)) // 2
@@ -115,15 +112,8 @@ class PromptOptimizer:
         size = self._spec.training.batch_size
         return [self._rows[row] for row in self._order[position * size : (position + 1) * size]]
 
-    @contextmanager
-    def _own_random_numbers(self) -> Iterator[None]:
-        """Dropout draws from torch's global generator. Seed it, and then give it back as it was."""
+    def _dropout(self) -> torch.Generator | None:
         if not self._spec.training.dropout:
-            yield
-            return
-        device = self._backbone.device
-        others = [] if device.type == "cpu" else [device]
-        with torch.random.fork_rng(devices=others, device_type=device.type):
-            sequence = np.random.SeedSequence([self._spec.seed, 1, self.steps_done])
-            torch.manual_seed(int(sequence.generate_state(1)[0]))
-            yield
+            return None
+        (seed,) = np.random.SeedSequence([self._spec.seed, 1, self.steps_done]).generate_state(1)
+        return torch.Generator(self._backbone.device).manual_seed(int(seed))

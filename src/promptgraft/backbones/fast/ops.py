@@ -1,5 +1,6 @@
 """Normalisation, dropout and attention, each keeping little for the backward pass."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -30,25 +31,35 @@ def normalize(x: torch.Tensor, eps: float) -> torch.Tensor:
     return y
 
 
-def dropout(x: torch.Tensor, rate: float) -> torch.Tensor:
-    if not rate:
-        return x
-    if x.device.type != "cpu":
-        return functional.dropout(x, rate)
-    return x.masked_fill(dropped_places(x, rate), 0).mul_(1 / (1 - rate))
+@dataclass(frozen=True)
+class Dropout:
+    """It draws from its own generator, so that runs in other threads are not disturbed."""
+
+    rate: float = 0.0
+    generator: torch.Generator | None = None
+
+    def __call__(self, x: torch.Tensor) -> torch.Tensor:
+        if not self.rate:
+            return x
+        return x.masked_fill(self.places(x), 0).mul_(1 / (1 - self.rate))
+
+    def places(self, x: torch.Tensor) -> torch.Tensor:
+        if x.device.type != "cpu":
+            return torch.rand(x.shape, generator=self.generator, device=x.device) < self.rate
+        # Random numbers cost a CPU more than the arithmetic, so each one decides four places.
+        words = torch.empty(x.numel() // 4 + 1, dtype=torch.int64)
+        words.random_(-(2**63), None, generator=self.generator)
+        draws = words.view(torch.int16)[: x.numel()].view(x.shape)
+        return draws < round(self.rate * _LEVELS) - _LEVELS // 2
 
 
-def dropped_places(x: torch.Tensor, rate: float) -> torch.Tensor:
-    """Random numbers cost a CPU more than the arithmetic, so each one decides four places."""
-    words = torch.empty(x.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None)
-    draws = words.view(torch.int16)[: x.numel()].view(x.shape)
-    return draws < round(rate * _LEVELS) - _LEVELS // 2
+NO_DROPOUT = Dropout()
 
 
 def attend(
-    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, bias: torch.Tensor, rate: float
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, bias: torch.Tensor, drop: Dropout
 ) -> torch.Tensor:
-    """q, k, v and the result: [sequences, heads, length, head width]. T5 does not scale scores."""
-    if rate and q.device.type == "cpu":  # The fused CPU kernel has no dropout.
-        return dropout((q @ k.mT).add_(bias).softmax(-1), rate) @ v
-    return functional.scaled_dot_product_attention(q, k, v, bias, dropout_p=rate, scale=1.0)
+    """q, k, v and the result: [sequences, heads, length, head width]. Scores are not scaled."""
+    if drop.rate:  # The fused kernels take no generator.
+        return drop((q @ k.mT).add_(bias).softmax(-1)) @ v
+    return functional.scaled_dot_product_attention(q, k, v, bias, scale=1.0)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from promptgraft.backbones.fast.layout import upload
+from promptgraft.backbones.fast.ops import NO_DROPOUT, Dropout
 from promptgraft.backbones.fast.search import beam_search, greedy
 from promptgraft.backbones.protocol import Decoding, Query
 from promptgraft.backbones.t5.model import T5, Memory
@@ -46,32 +47,35 @@ class T5Engine:
         return _BATCH_NUMBERS // (4 * input_tokens * width + 2 * logit_rows * vocabulary)
 
     def answer_logits(
-        self, queries: Sequence[Query], answers: Sequence[Sequence[Tokens]], dropout: bool = False
+        self,
+        queries: Sequence[Query],
+        answers: Sequence[Sequence[Tokens]],
+        dropout: torch.Generator | None = None,
     ) -> torch.Tensor:
-        rate = self.model.dropout_rate if dropout else 0.0
-        states, lengths = self._encode(queries, rate)
+        drop = Dropout(self.model.dropout_rate, dropout) if dropout else NO_DROPOUT
+        states, lengths = self._encode(queries, drop)
         memory = Memory(states, lengths, [sum(map(len, group)) for group in answers])
         flat = [answer for group in answers for answer in group]
         shifted = [token for answer in flat for token in (self.model.start_token, *answer[:-1])]
-        return self.model.decode(upload(shifted, self.device), list(map(len, flat)), memory, rate)
+        return self.model.decode(upload(shifted, self.device), list(map(len, flat)), memory, drop)
 
     @torch.no_grad()
     def generate(self, queries: Sequence[Query], decoding: Decoding) -> list[Tokens]:
-        stepper = T5Stepper(self.model, *self._encode(queries, 0.0))
+        stepper = T5Stepper(self.model, *self._encode(queries, NO_DROPOUT))
         search = greedy if decoding.beams == 1 else beam_search
         return search(stepper, len(queries), decoding, self.tokenizer.end_token)
 
     @torch.no_grad()
     def decoder_activations(self, queries: Sequence[Query]) -> torch.Tensor:
-        memory = Memory(*self._encode(queries, 0.0), [1] * len(queries))
+        memory = Memory(*self._encode(queries, NO_DROPOUT), [1] * len(queries))
         return self.model.first_activations(len(queries), memory)
 
-    def _encode(self, queries: Sequence[Query], rate: float) -> tuple[torch.Tensor, list[int]]:
+    def _encode(self, queries: Sequence[Query], drop: Dropout) -> tuple[torch.Tensor, list[int]]:
         lengths = [len(query.prompt) + len(query.tokens) for query in queries]
         parts = -(-sum(lengths) // _CPU_ENCODER_TOKENS) if self.device.type == "cpu" else 1
         size = -(-len(queries) // parts)
         states = [
-            self.model.encode(self._embed(queries[i : i + size]), lengths[i : i + size], rate)
+            self.model.encode(self._embed(queries[i : i + size]), lengths[i : i + size], drop)
             for i in range(0, len(queries), size)
         ]
         return torch.cat(states), lengths

@@ -9,7 +9,7 @@ import torch
 from torch.nn.functional import embedding_bag
 
 from promptgraft.backbones.fast.linear import Linear
-from promptgraft.backbones.fast.ops import dropout
+from promptgraft.backbones.fast.ops import Dropout
 
 _CHUNK_TOKENS = 1024  # Keeps the wide hidden layer near the cache.
 _MAX_SPARSE_SHARE = 0.2  # With more neurons firing, the dense product is faster.
@@ -22,17 +22,17 @@ class FeedForward:
     activation: Callable[[torch.Tensor], torch.Tensor]
     gated: bool
 
-    def __call__(self, x: torch.Tensor, rate: float) -> torch.Tensor:
-        return self.finish(self.up(x), rate)
+    def __call__(self, x: torch.Tensor, drop: Dropout) -> torch.Tensor:
+        return self.finish(self.up(x), drop)
 
     def pre_activations(self, x: torch.Tensor) -> torch.Tensor:
         return self.up(x).chunk(2 if self.gated else 1, dim=-1)[0]
 
-    def finish(self, hidden: torch.Tensor, rate: float) -> torch.Tensor:
+    def finish(self, hidden: torch.Tensor, drop: Dropout) -> torch.Tensor:
         if self.gated:
             gate, value = hidden.chunk(2, dim=-1)
-            return self.down(dropout(self.activation(gate) * value, rate))
-        return self.down(dropout(self.activation(hidden), rate))
+            return self.down(drop(self.activation(gate) * value))
+        return self.down(drop(self.activation(hidden)))
 
 
 @dataclass(frozen=True)
@@ -47,20 +47,20 @@ class SparseFeedForward:
     up_rows: torch.Tensor  # [neurons, width], with the norm folded in
     down_rows: torch.Tensor  # [neurons, width]
 
-    def __call__(self, x: torch.Tensor, rate: float) -> torch.Tensor:
+    def __call__(self, x: torch.Tensor, drop: Dropout) -> torch.Tensor:
         if len(x) <= _CHUNK_TOKENS:
-            return self._chunk(x, rate)
-        return torch.cat([self._chunk(part, rate) for part in x.chunk(len(x) // _CHUNK_TOKENS + 1)])
+            return self._chunk(x, drop)
+        return torch.cat([self._chunk(part, drop) for part in x.chunk(len(x) // _CHUNK_TOKENS + 1)])
 
     def pre_activations(self, x: torch.Tensor) -> torch.Tensor:
         return self.dense.pre_activations(x)
 
-    def _chunk(self, x: torch.Tensor, rate: float) -> torch.Tensor:
+    def _chunk(self, x: torch.Tensor, drop: Dropout) -> torch.Tensor:
         hidden = self.dense.up(x)
         flat = hidden.detach().numpy().ravel()
         fired = np.flatnonzero(flat > 0)  # NumPy skips runs of zeros far faster than torch.
         if not 0 < len(fired) <= _MAX_SPARSE_SHARE * flat.size:
-            return self.dense.finish(hidden, rate)
+            return self.dense.finish(hidden, drop)
         count = len(self.up_rows)
         starts = np.searchsorted(fired, np.arange(len(x) + 1) * count)
         neurons = torch.from_numpy(fired - np.repeat(np.arange(len(x)) * count, np.diff(starts)))
@@ -68,7 +68,7 @@ class SparseFeedForward:
         values = _Fired.apply(  # type: ignore[no-untyped-call]
             x, torch.from_numpy(flat[fired]), neurons, offsets, self.up_rows
         )
-        return _weighted_rows(self.down_rows, neurons, offsets, dropout(values, rate))
+        return _weighted_rows(self.down_rows, neurons, offsets, drop(values))
 
 
 class _Fired(torch.autograd.Function):

@@ -12,7 +12,7 @@ import torch
 
 from promptgraft.backbones.fast.layout import Layout, Padded, make_layout
 from promptgraft.backbones.fast.linear import Linear
-from promptgraft.backbones.fast.ops import attend, dropout, normalize
+from promptgraft.backbones.fast.ops import NO_DROPOUT, Dropout, attend, normalize
 from promptgraft.backbones.t5.feed_forward import FeedForward, SparseFeedForward
 
 
@@ -25,9 +25,10 @@ class PositionBias:
 
     def __call__(self, length: int) -> torch.Tensor:
         """[1, H, length, length]"""
-        if length > self._bias.shape[-1]:
-            self._bias = self._build(64 * math.ceil(length / 64))
-        return self._bias[..., :length, :length]
+        bias = self._bias  # Read once: another thread may put a shorter one there.
+        if length > bias.shape[-1]:
+            bias = self._bias = self._build(64 * math.ceil(length / 64))
+        return bias[..., :length, :length]
 
     def _build(self, length: int) -> torch.Tensor:
         # On the CPU whatever the device: a logarithm that rounds otherwise would move a bucket.
@@ -53,12 +54,12 @@ class SelfAttention:
     heads: int
 
     def __call__(
-        self, x: torch.Tensor, layout: Layout, biases: Sequence[torch.Tensor], rate: float
+        self, x: torch.Tensor, layout: Layout, biases: Sequence[torch.Tensor], drop: Dropout
     ) -> torch.Tensor:
         blocks = []
         for block, bias in zip(layout.split(self.qkv(x)), biases, strict=True):
             q, k, v = block.unflatten(-1, (3, self.heads, -1)).unbind(2)  # [B, length, H, K]
-            mixed = attend(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), bias, rate)
+            mixed = attend(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), bias, drop)
             blocks.append(mixed.transpose(1, 2).flatten(2))
         return self.out(layout.join(blocks))
 
@@ -68,7 +69,9 @@ class SelfAttention:
         """One new token for each sequence. `past` holds keys and values: [B, 2, H, length, K]."""
         qkv = self.qkv(x).view(len(x), 3, self.heads, 1, -1)
         past = qkv[:, 1:] if past is None else torch.cat([past, qkv[:, 1:]], dim=3)
-        return self.out(attend(qkv[:, 0], past[:, 0], past[:, 1], bias, 0.0).flatten(1)), past
+        return self.out(
+            attend(qkv[:, 0], past[:, 0], past[:, 1], bias, NO_DROPOUT).flatten(1)
+        ), past
 
 
 class Memory:
@@ -96,7 +99,7 @@ class CrossAttention:
     value: torch.Tensor  # [H, D, K]
     out: Linear
 
-    def __call__(self, x: torch.Tensor, memory: Memory, rate: float) -> torch.Tensor:
+    def __call__(self, x: torch.Tensor, memory: Memory, drop: Dropout) -> torch.Tensor:
         heads = len(self.key)
         q = self.query(x).unflatten(1, (heads, -1)).transpose(0, 1)  # [H, M, K]
         q = (q @ self.key).transpose(0, 1).contiguous()  # [M, H, D]
@@ -105,7 +108,7 @@ class CrossAttention:
             scores = torch.bmm(block.flatten(1, 2), states.mT)  # [B, readers x H, length]
             if memory.key_mask is not None:
                 scores = scores + memory.key_mask
-            weights = dropout(scores.softmax(-1), rate).to(states.dtype)
+            weights = drop(scores.softmax(-1)).to(states.dtype)
             blocks.append(torch.bmm(weights, states).unflatten(1, (-1, heads)))
         mixed = memory.readers.join(blocks).transpose(0, 1) @ self.value  # [H, M, K]
         return self.out(mixed.transpose(0, 1).flatten(1))
@@ -131,29 +134,29 @@ class T5:
     dropout_rate: float
     start_token: int
 
-    def encode(self, x: torch.Tensor, lengths: Sequence[int], rate: float) -> torch.Tensor:
+    def encode(self, x: torch.Tensor, lengths: Sequence[int], drop: Dropout) -> torch.Tensor:
         """[N, D] embeddings to [N, D] states."""
         layout = make_layout(lengths, lengths, x.device)
         biases = [self.encoder_bias(block.shape[1]) for block in layout.split(x.detach()[:, :0])]
         if layout.key_mask is not None:
             biases = [bias + layout.key_mask[:, None].to(bias.dtype) for bias in biases]
-        x = dropout(x, rate)
+        x = drop(x)
         for layer in self.encoder:
-            x = x + dropout(layer.attention(normalize(x, self.eps), layout, biases, rate), rate)
-            x = x + dropout(layer.feed_forward(normalize(x, self.eps), rate), rate)
-        return dropout(normalize(x, self.eps) * self.encoder_norm, rate).to(self.embeddings.dtype)
+            x = x + drop(layer.attention(normalize(x, self.eps), layout, biases, drop))
+            x = x + drop(layer.feed_forward(normalize(x, self.eps), drop))
+        return drop(normalize(x, self.eps) * self.encoder_norm).to(self.embeddings.dtype)
 
     def decode(
-        self, tokens: torch.Tensor, lengths: Sequence[int], memory: Memory, rate: float
+        self, tokens: torch.Tensor, lengths: Sequence[int], memory: Memory, drop: Dropout
     ) -> torch.Tensor:
         """[M] packed answers, each after its start token, to [M, vocabulary] logits."""
         layout = Padded(lengths, tokens.device)  # The causal bias already hides the padding.
         biases = [self.decoder_bias(max(lengths))]
-        x = dropout(self.embeddings[tokens].float(), rate)
+        x = drop(self.embeddings[tokens].float())
         for layer in self.decoder:
-            x = x + dropout(layer.attention(normalize(x, self.eps), layout, biases, rate), rate)
-            x = self._read_and_feed_forward(layer, x, memory, rate)
-        return self.head(dropout(normalize(x, self.eps), rate)).float()
+            x = x + drop(layer.attention(normalize(x, self.eps), layout, biases, drop))
+            x = self._read_and_feed_forward(layer, x, memory, drop)
+        return self.head(drop(normalize(x, self.eps))).float()
 
     def decode_step(
         self, tokens: torch.Tensor, past: Sequence[torch.Tensor], memory: Memory
@@ -166,7 +169,7 @@ class T5:
                 normalize(x, self.eps), past[index] if past else None, bias
             )
             present.append(keys_and_values)
-            x = self._read_and_feed_forward(layer, x + mixed, memory, 0.0)
+            x = self._read_and_feed_forward(layer, x + mixed, memory, NO_DROPOUT)
         return self.head(normalize(x, self.eps)).float(), present
 
     def first_activations(self, count: int, memory: Memory) -> torch.Tensor:
@@ -175,14 +178,14 @@ class T5:
         for layer in self.decoder:
             assert layer.cross_attention is not None
             x = x + layer.attention.step(normalize(x, self.eps), None, self.decoder_bias(1))[0]
-            x = x + layer.cross_attention(normalize(x, self.eps), memory, 0.0)
+            x = x + layer.cross_attention(normalize(x, self.eps), memory, NO_DROPOUT)
             found.append(layer.feed_forward.pre_activations(normalize(x, self.eps)))
-            x = x + layer.feed_forward(normalize(x, self.eps), 0.0)
+            x = x + layer.feed_forward(normalize(x, self.eps), NO_DROPOUT)
         return torch.stack(found, dim=1).float()
 
     def _read_and_feed_forward(
-        self, layer: Layer, x: torch.Tensor, memory: Memory, rate: float
+        self, layer: Layer, x: torch.Tensor, memory: Memory, drop: Dropout
     ) -> torch.Tensor:
         assert layer.cross_attention is not None
-        x = x + dropout(layer.cross_attention(normalize(x, self.eps), memory, rate), rate)
-        return x + dropout(layer.feed_forward(normalize(x, self.eps), rate), rate)
+        x = x + drop(layer.cross_attention(normalize(x, self.eps), memory, drop))
+        return x + drop(layer.feed_forward(normalize(x, self.eps), drop))
