@@ -1,6 +1,7 @@
 """Read and write prompt files. docs/formats.md describes the format."""
 
 import hashlib
+import json
 import os
 import re
 from dataclasses import replace
@@ -22,7 +23,7 @@ from promptgraft.prompts.foreign import (
 from promptgraft.prompts.prompt import AdamState, Prompt
 from promptgraft.prompts.provenance import MAX_PROMPT_LENGTH, Provenance
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SUFFIX = ".safetensors"
 ADAPTER_RECORD = "promptgraft.safetensors"
 
@@ -49,7 +50,7 @@ def prompt_bytes(prompt: Prompt) -> bytes:
         metadata["provenance"] = prompt.provenance.model_dump_json()
     elif prompt.model_name:
         metadata["model_name"] = prompt.model_name
-    metadata["digest"] = _digest(tensors)
+    metadata["digest"] = _digest(tensors, metadata)
     # safetensors refuses tensors that share memory, as an untrained prompt and its start do.
     separate = {name: tensor.contiguous().clone() for name, tensor in tensors.items()}
     return safetensors.torch.save(separate, metadata)
@@ -132,10 +133,11 @@ def _read_own(path: Path) -> Prompt:
             metadata = file.metadata() or {}
             _check_format(path, metadata)
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        # The digest covers the bytes, and not the header's word on how to read them.
+        # In version 1 the digest covers the bytes, and not the header's word on how to read them.
         whole = {name for name, tensor in tensors.items() if not tensor.is_floating_point()}
-        if metadata["digest"] != _digest(tensors) or whole != tensors.keys() & _WHOLE_NUMBERS:
-            raise ValueError("its numbers are not those that were saved")
+        saved = metadata.pop("digest")
+        if saved != _digest(tensors, metadata) or whole != tensors.keys() & _WHOLE_NUMBERS:
+            raise ValueError("its numbers or its record are not those that were saved")
         provenance = metadata.get("provenance")
         return Prompt(
             name=str(path),
@@ -166,10 +168,15 @@ def _read_own(path: Path) -> Prompt:
         raise InputError(f"{path} is damaged ({cause}). Copy or train it again.") from None
 
 
-def _digest(tensors: dict[str, torch.Tensor]) -> str:
+def _digest(tensors: dict[str, torch.Tensor], metadata: dict[str, str]) -> str:
+    """Each version has its own digest, so a version that is damaged into another fails too."""
+    arrays = {name: tensors[name].detach().numpy() for name in sorted(tensors)}
     digest = hashlib.sha256()
-    for name in sorted(tensors):
-        digest.update(tensors[name].detach().numpy().tobytes())
+    if metadata["format_version"] != "1":
+        layout = {name: [array.dtype.name, array.shape] for name, array in arrays.items()}
+        digest.update(json.dumps([metadata, layout], sort_keys=True).encode())
+    for array in arrays.values():
+        digest.update(array.tobytes())
     return digest.hexdigest()
 
 

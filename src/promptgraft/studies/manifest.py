@@ -10,7 +10,7 @@ from promptgraft.data.metrics import Score
 from promptgraft.prompts.provenance import ModelIdentity
 from promptgraft.tuning.settings import AnswerMode
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 JobKey = Annotated[str, Field(pattern="^[a-z]+-[0-9a-f]+$")]  # It names a folder.
 Kind = Literal["no_prompt", "random", "vanilla", "zero_shot", "transfer"]

@@ -62,7 +62,9 @@ class Store:
             yield
 
     def write_manifest(self, manifest: Manifest) -> None:
-        write_atomically(self.folder / MANIFEST, manifest.model_dump_json(indent=1).encode())
+        sealed = _seal(json.loads(manifest.model_dump_json()))
+        text = json.dumps(sealed, indent=1, ensure_ascii=False)
+        write_atomically(self.folder / MANIFEST, text.encode())
 
     def read_manifest(self) -> Manifest:
         if manifest := self.find_manifest():
@@ -77,7 +79,9 @@ class Store:
             document = json.loads((self.folder / MANIFEST).read_bytes())
             version = document["format_version"]
             if version <= FORMAT_VERSION:
-                return Manifest.model_validate(document)
+                # Version 1 has no digest. One that has is a later version with a damaged number.
+                unchecked = version == 1 and "digest" not in document
+                return Manifest.model_validate(document if unchecked else _unseal(document))
         except (OSError, ValueError, KeyError, TypeError):
             return None
         raise InputError(
@@ -95,8 +99,8 @@ class Store:
         return self._whole.get(job, False)
 
     def add(self, job: str, record: Mapping[str, Any], files: Mapping[str, bytes]) -> None:
-        sealed = {**record, "files": {name: _digest(content) for name, content in files.items()}}
-        sealed["digest"] = _digest(json.dumps(sealed).encode())
+        digests = {name: _digest(content) for name, content in files.items()}
+        sealed = _seal({**record, "files": digests})
         partial, folder = self.job_folder(f".{job}.partial"), self.job_folder(job)
         try:
             for name, content in {**files, RECORD: json.dumps(sealed, indent=1).encode()}.items():
@@ -123,13 +127,24 @@ class Store:
 
 def _is_whole(folder: Path) -> bool:
     try:
-        record = json.loads((folder / RECORD).read_bytes())
-        return record.pop("digest") == _digest(json.dumps(record).encode()) and all(
+        record = _unseal(json.loads((folder / RECORD).read_bytes()))
+        return all(
             _digest((folder / name).read_bytes()) == digest
             for name, digest in record["files"].items()
         )
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return False
+
+
+def _seal(document: dict[str, Any]) -> dict[str, Any]:
+    return {**document, "digest": _digest(json.dumps(document).encode())}
+
+
+def _unseal(sealed: dict[str, Any]) -> dict[str, Any]:
+    document = {key: value for key, value in sealed.items() if key != "digest"}
+    if _seal(document)["digest"] != sealed["digest"]:
+        raise ValueError("It is not what was written.")
+    return document
 
 
 def _digest(content: bytes) -> str:
