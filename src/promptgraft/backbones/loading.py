@@ -1,6 +1,7 @@
 """Fetch a model by hub id or folder, and identify it by its content."""
 
 import hashlib
+import json
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ from promptgraft.backbones.reference import ReferenceBackbone
 from promptgraft.backbones.t5.engine import T5Engine
 from promptgraft.backbones.t5.weights import convert
 from promptgraft.backbones.tokenizer import CausalText, EncoderText
+from promptgraft.backbones.wholeness import check_own_head, check_whole
 from promptgraft.errors import InputError, suggest
 from promptgraft.progress import announce
 from promptgraft.prompts.prompt import tensor_digest
@@ -66,14 +68,7 @@ def load_backbone(name: str, device: str, precision: str, engine: str) -> Backbo
     if precision == "int8" and not fast:
         raise InputError("Only the fast engine, on a T5 model, has int8. Use fp32 or bf16.")
     tokenizer, auto = load_tokenizer(name), model_class(name, config)
-    with _fetching(name):
-        model, loading = auto.from_pretrained(name, dtype=torch.float32, output_loading_info=True)
-        config_file = Path(str(cached_file(name, "config.json")))
-    if loading["missing_keys"]:  # transformers would fill them in at random.
-        raise InputError(
-            f"{name} lacks weights such as {min(loading['missing_keys'])}. "
-            "Give a whole model, with its output layer."
-        )
+    model, config_file = _load_whole(name, auto)
     if not fast:
         check_takes_embeddings(name, model)
     local = Path(name).is_dir()
@@ -88,6 +83,24 @@ def load_backbone(name: str, device: str, precision: str, engine: str) -> Backbo
     if fast:
         return T5Engine(convert(model, place, precision), *facts)
     return (ReferenceBackbone if config.is_encoder_decoder else CausalBackbone)(model, *facts)
+
+
+def _load_whole(name: str, auto: Any) -> tuple[Any, Path]:
+    """The model and its config file."""
+
+    def load(config: Any = None) -> tuple[Any, set[str]]:
+        with _fetching(name):
+            model, loading = auto.from_pretrained(
+                name, config=config, dtype=torch.float32, output_loading_info=True
+            )
+        return model, set(loading["missing_keys"])
+
+    model, missing = load()
+    check_whole(name, missing)
+    with _fetching(name):
+        config_file = Path(str(cached_file(name, "config.json")))
+    check_own_head(name, model, json.loads(config_file.read_bytes()), lambda c: load(c)[1])
+    return model, config_file
 
 
 def _weights_digest(model: Any) -> str:

@@ -25,6 +25,8 @@ def read_adapter(folder: Path) -> Prompt:
         kind, use = config["peft_type"], config.get("task_type")
         if kind == "PROMPT_TUNING" and use in ("SEQ_2_SEQ_LM", "CAUSAL_LM", None):
             return _adapter_prompt(folder, config)
+    except InputError:
+        raise
     except Exception as error:  # A damaged pickle can raise nearly anything.
         raise InputError(
             f"{folder} is not a whole PEFT adapter of plain tensors ({type(error).__name__}). "
@@ -47,6 +49,13 @@ def _adapter_prompt(folder: Path, config: dict[str, Any]) -> Prompt:
     else:
         tensors = torch.load(folder / _OLD_ADAPTER_WEIGHTS, map_location="cpu", weights_only=True)
     rows, length = tensors[ADAPTER_KEY], config["num_virtual_tokens"]
+    modules, others = config.get("modules_to_save"), sorted(tensors.keys() - {ADAPTER_KEY})
+    if modules or others:
+        what = f"modules_to_save: {', '.join(modules)}" if modules else others[0]
+        raise InputError(
+            f"{folder} holds weights beside its prompt ({what}), and would answer otherwise "
+            "without them. Give an adapter that trained only its prompt."
+        )
     if len(rows) not in (length, 2 * length):
         raise ValueError
     # For an encoder-decoder PEFT saves twice the rows, and uses only the first half.
