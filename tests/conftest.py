@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 from hub import serve
-from huggingface_hub import constants
+from huggingface_hub import constants, hf_api
 from tiny import colour_rows, save_other_model, save_tiny_model, write_rows
 
 import promptgraft
@@ -87,5 +87,8 @@ def hub(monkeypatch, tmp_path):
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        # Two shared clients keep the address that they were made with.
+        monkeypatch.setattr(hf_api.api, "endpoint", server.url)
+        monkeypatch.setattr("transformers.utils.hub._hf_api", None)
         monkeypatch.setattr("huggingface_hub.utils._http.time.sleep", lambda _: None)  # Retries.
         yield server

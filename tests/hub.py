@@ -14,6 +14,7 @@ import pyarrow.parquet
 
 MAIN = "a" * 40
 _API = re.compile(r"/api/(?:datasets|models)/([^/]+/[^/]+)/(revision|tree)/([^/]+)")
+_INFO = re.compile(r"/api/models/([^/]+/[^/]+)")
 _FILE = re.compile(r"(?:/datasets)?/([^/]+/[^/]+)/resolve/([^/]+)/(.+)")
 
 
@@ -28,6 +29,7 @@ class Hub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.commits = {}  # (repository, commit) to {path: content}
+        self.branches = {"main": MAIN, "refs/convert/parquet": MAIN}
         self.downloads = []
 
     def stop(self):
@@ -50,14 +52,18 @@ class _Handler(BaseHTTPRequestHandler):
         path = urlsplit(self.path).path
         if api := _API.fullmatch(path):
             repository, verb, revision = api.groups()
+        elif info := _INFO.fullmatch(path):
+            repository, verb, revision = info[1], "revision", "main"
         elif file := _FILE.fullmatch(path):
             (repository, revision, name), verb = file.groups(), "resolve"
         else:
-            return self._send(404, b"")
-        commit = MAIN if unquote(revision) in ("main", "refs/convert/parquet") else revision
+            return self._send(404, b"", {"X-Error-Code": "EntryNotFound"})
+        commit = self.server.branches.get(unquote(revision), revision)
         files = self.server.commits.get((repository, commit))
         if files is None:
-            return self._send(404, b"", {"X-Error-Code": "RepoNotFound"})
+            known = any(name == repository for name, _ in self.server.commits)
+            code = "RevisionNotFound" if known else "RepoNotFound"
+            return self._send(404, b"", {"X-Error-Code": code})
         if verb == "revision":
             return self._send(200, json.dumps({"id": repository, "sha": commit}).encode())
         if verb == "tree":
@@ -66,7 +72,8 @@ class _Handler(BaseHTTPRequestHandler):
                 for name, content in files.items()
             ]
             return self._send(200, json.dumps(tree).encode())
-        content = files[unquote(name)]
+        if (content := files.get(unquote(name))) is None:
+            return self._send(404, b"", {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit})
         if self.command == "GET":
             self.server.downloads.append(unquote(name))
         return self._send(200, content, {"X-Repo-Commit": commit, "ETag": f'"{_oid(content)}"'})

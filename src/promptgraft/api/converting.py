@@ -68,7 +68,9 @@ def convert(
 
     backbone = as_backbone(model, [loaded], device, "fp32", "auto")
     announce(check_backbone(loaded, backbone.identity))
-    loaded = replace(loaded, model_name=backbone.identity.name)
+    loaded = replace(
+        loaded, model_name=backbone.identity.name, model_revision=backbone.identity.revision
+    )
     if to == "promptgraft":
         write_prompt(loaded, path)
         return path
@@ -81,7 +83,7 @@ def convert(
     if scores is None:
         announce(["The card has no scores, since the prompt records none. Pass --task."])
     card = _card(loaded, backbone, scores, scored)
-    files = adapter_files(loaded, card.model, card.encoder_decoder)
+    files = adapter_files(loaded, backbone.identity, card.encoder_decoder)
     for name, content in {**files, _CARD: render_card(card).encode()}.items():
         write_atomically(path / name, content)
     return path
@@ -167,6 +169,7 @@ def _card(
         )
     return Card(
         model=backbone.identity.name,
+        revision=backbone.identity.revision,
         encoder_decoder=encoder_decoder,
         length=len(prompt.tensor),
         record=prompt.provenance,

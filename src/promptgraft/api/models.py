@@ -6,6 +6,7 @@ from typing import Any
 
 from promptgraft.api.tasks import PathLike
 from promptgraft.backbones.loading import DEFAULT_MODEL, load_backbone
+from promptgraft.backbones.names import recorded_revision
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.audit import ALARM
 from promptgraft.data.example import Example
@@ -13,6 +14,7 @@ from promptgraft.data.template import judges_options, shows_field
 from promptgraft.errors import InputError
 from promptgraft.prompts.files import find_prompt
 from promptgraft.prompts.prompt import Prompt
+from promptgraft.prompts.provenance import ModelIdentity
 from promptgraft.tuning.settings import DecodeSettings, Recipe, TokenLimits, named_recipe
 
 Model = PathLike | Backbone
@@ -27,7 +29,8 @@ def load_model(
     precision: str = "fp32",
     engine: str = "auto",
 ) -> Backbone:
-    """Load a frozen model once, to pass as `model` to several calls."""
+    """Load a frozen model once, to pass as `model` to several calls. `name` is a folder, a hub id,
+    or NAME@REVISION."""
     return load_backbone(os.fspath(name), device, precision, engine)
 
 
@@ -47,13 +50,22 @@ def as_prompt(prompt: Prompt | PathLike) -> Prompt:
 
 
 def as_backbone(
-    model: Model | None, prompts: Sequence[Prompt], device: str, precision: str, engine: str
+    model: Model | None,
+    prompts: Sequence[Prompt],
+    device: str,
+    precision: str,
+    engine: str,
+    earlier: ModelIdentity | None = None,
 ) -> Backbone:
-    """With no model named, the prompts' own, or else the default."""
+    """With no model named, the prompts' own, or else the default. With no revision named, that of
+    the `earlier` run or of the prompts."""
     if model is None:
         model = next(filter(None, (prompt.backbone_name for prompt in prompts)), DEFAULT_MODEL)
     if isinstance(model, str | os.PathLike):
-        return load_model(model, device=device, precision=precision, engine=engine)
+        name, records = os.fspath(model), [(p.backbone_name, p.backbone_revision) for p in prompts]
+        if earlier:
+            records.insert(0, (earlier.name, earlier.revision))
+        return load_backbone(name, device, precision, engine, recorded_revision(name, records))
     if not hasattr(model, "identity"):
         raise InputError(
             f"A {type(model).__name__} cannot be the model. Give a hub id, a folder, or what "

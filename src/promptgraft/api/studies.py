@@ -131,18 +131,11 @@ def _read(
 
 
 def _job_list(
-    wanted: StudyFile,
-    store: Store,
-    model: Model | None,
-    device: str,
-    stand_ins: Collection[str],
+    wanted: StudyFile, store: Store, model: Model | None, device: str, stand_ins: Collection[str]
 ) -> JobList:
     tasks, prompts = read_inputs(wanted, stand_ins)
+    earlier = manifest.model if (manifest := store.find_manifest()) else None
     backbone = as_backbone(
-        model or wanted.model,
-        list(prompts.values()),
-        device,
-        wanted.precision,
-        wanted.engine,
+        model or wanted.model, [*prompts.values()], device, wanted.precision, wanted.engine, earlier
     )
     return JobList(prepare_inputs(wanted, tasks, prompts, backbone, stand_ins), backbone, store)

@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from transformers.utils.hub import cached_file
 from promptgraft.backbones.causal import CausalBackbone
 from promptgraft.backbones.fitness import check_takes_embeddings, model_class, refusal
 from promptgraft.backbones.hardware import check_precision, choose_device
+from promptgraft.backbones.names import is_unpinned, split_revision
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.backbones.reference import ReferenceBackbone
 from promptgraft.backbones.t5.engine import T5Engine
@@ -33,11 +34,17 @@ ENGINES = ("auto", "fast", "transformers")
 _T5_FAMILY = ("t5", "mt5")
 
 
+class _FetchError(InputError):
+    """The files could not be had, which says nothing against another revision."""
+
+
 def load_tokenizer(name: str) -> EncoderText:
     """Needs no weights, so it is quick even for a large model."""
     config = _load_config(name)
-    with _fetching(name):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    with _fetching(name) as (place, revision):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(
+            place, revision=revision, trust_remote_code=False
+        )
     # Given a folder without tokenizer files, transformers builds a vocabulary of no words.
     if len(tokenizer) <= len(tokenizer.all_special_tokens) + 1:
         raise InputError(f"{name} has no tokenizer files. Save the model's tokenizer there too.")
@@ -47,13 +54,23 @@ def load_tokenizer(name: str) -> EncoderText:
 
 
 def _load_config(name: str) -> Any:
-    with _fetching(name):
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    with _fetching(name) as (place, revision):
+        config = transformers.AutoConfig.from_pretrained(
+            place, revision=revision, trust_remote_code=False
+        )
     model_class(name, config)
     return config
 
 
-def load_backbone(name: str, device: str, precision: str, engine: str) -> Backbone:
+def load_backbone(
+    name: str, device: str, precision: str, engine: str, recorded: str | None = None
+) -> Backbone:
+    """`recorded` is the revision to prefer where `name` gives none. A hub can drop a commit and
+    keep its weights, so the latest is tried next, and the caller checks what it gets."""
+    if recorded and is_unpinned(name):
+        with suppress(_FetchError):
+            return load_backbone(f"{name}@{recorded}", device, precision, engine)
+        announce([f"Cannot load revision {recorded} of {name}. Trying its latest instead."])
     if engine not in ENGINES:
         raise InputError(f"Unknown engine {engine!r}. {suggest(engine, ENGINES)}")
     place = choose_device(device)
@@ -73,7 +90,7 @@ def load_backbone(name: str, device: str, precision: str, engine: str) -> Backbo
         check_takes_embeddings(name, model)
     local = Path(name).is_dir()
     identity = ModelIdentity(
-        name=str(Path(name).resolve()) if local else name,
+        name=str(Path(name).resolve()) if local else split_revision(name)[0],
         revision=None if local else config_file.parent.name,
         weights=_weights_digest(model),
         width=model.get_input_embeddings().weight.shape[1],
@@ -89,16 +106,20 @@ def _load_whole(name: str, auto: Any) -> tuple[Any, Path]:
     """The model and its config file."""
 
     def load(config: Any = None) -> tuple[Any, set[str]]:
-        with _fetching(name):
+        with _fetching(name) as (place, revision):
             model, loading = auto.from_pretrained(
-                name, config=config, dtype=torch.float32, output_loading_info=True
+                place,
+                revision=revision,
+                config=config,
+                dtype=torch.float32,
+                output_loading_info=True,
             )
         return model, set(loading["missing_keys"])
 
     model, missing = load()
     check_whole(name, missing)
-    with _fetching(name):
-        config_file = Path(str(cached_file(name, "config.json")))
+    with _fetching(name) as (place, revision):
+        config_file = Path(str(cached_file(place, "config.json", revision=revision)))
     check_own_head(name, model, json.loads(config_file.read_bytes()), lambda c: load(c)[1])
     return model, config_file
 
@@ -110,17 +131,19 @@ def _weights_digest(model: Any) -> str:
 
 
 @contextmanager
-def _fetching(name: str) -> Iterator[None]:
+def _fetching(name: str) -> Iterator[tuple[str, str]]:
+    """Yields the folder or hub id, and the revision."""
+    place, revision = split_revision(name)
     verbosity = transformers_logging.get_verbosity()
     transformers_logging.set_verbosity(logging.ERROR)
     bars = transformers_logging.set_tqdm_hook(
         lambda factory, args, options: factory(*args, **{**options, "disable": True})
     )
     try:
-        yield
+        yield place, revision or "main"
     except Exception as error:  # The hub, HTTP and weight-file libraries share no base class.
         cause = str(error).strip().partition("\n")[0]
-        raise InputError(
+        raise _FetchError(
             f"Cannot load the model {name!r}. Check its spelling and your connection, or give a "
             f"folder that holds the model. ({type(error).__name__}: {cause})"
         ) from error

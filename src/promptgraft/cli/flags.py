@@ -92,7 +92,8 @@ Model = Annotated[
     _flag(
         "--model",
         "Model",
-        "A hub id or a folder. By default that of a given prompt or study, else google-t5/t5-base.",
+        "A hub id, NAME@REVISION or a folder. By default that of a given prompt or study, else "
+        "google-t5/t5-base.",
     ),
 ]
 Device = Annotated[str, _flag("--device", "Model", "auto, cpu, cuda, cuda:N or mps.")]

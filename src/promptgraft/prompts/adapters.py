@@ -9,13 +9,15 @@ from promptgraft.data.audit import ALARM
 from promptgraft.prompts.files import ADAPTER_RECORD, prompt_bytes
 from promptgraft.prompts.foreign import ADAPTER_CONFIG, ADAPTER_KEY, ADAPTER_WEIGHTS
 from promptgraft.prompts.prompt import Prompt
+from promptgraft.prompts.provenance import ModelIdentity
 
 
-def adapter_files(prompt: Prompt, model: str, encoder_decoder: bool) -> dict[str, bytes]:
+def adapter_files(prompt: Prompt, model: ModelIdentity, encoder_decoder: bool) -> dict[str, bytes]:
     config = {
         "peft_type": "PROMPT_TUNING",
         "task_type": "SEQ_2_SEQ_LM" if encoder_decoder else "CAUSAL_LM",
-        "base_model_name_or_path": model,
+        "base_model_name_or_path": model.name,
+        "revision": model.revision,
         "num_virtual_tokens": len(prompt.tensor),
         "token_dim": prompt.tensor.shape[1],
         "num_transformer_submodules": 1,  # Or PEFT expects twice the rows for an encoder-decoder.

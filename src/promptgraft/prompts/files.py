@@ -50,6 +50,8 @@ def prompt_bytes(prompt: Prompt) -> bytes:
         metadata["provenance"] = prompt.provenance.model_dump_json()
     elif prompt.model_name:
         metadata["model_name"] = prompt.model_name
+        if prompt.model_revision:
+            metadata["model_revision"] = prompt.model_revision
     metadata["digest"] = _digest(tensors, metadata)
     # safetensors refuses tensors that share memory, as an untrained prompt and its start do.
     separate = {name: tensor.contiguous().clone() for name, tensor in tensors.items()}
@@ -153,6 +155,7 @@ def _read_own(path: Path) -> Prompt:
             else None,
             seen_rows=frozenset(tensors["seen_rows"].tolist()),
             model_name=metadata.get("model_name"),
+            model_revision=metadata.get("model_revision"),
         )
     except (
         safetensors.SafetensorError,

@@ -60,7 +60,10 @@ def _adapter_prompt(folder: Path, config: dict[str, Any]) -> Prompt:
         raise ValueError
     # For an encoder-decoder PEFT saves twice the rows, and uses only the first half.
     tensor = rows[:length].detach().to(torch.float32, copy=True)
-    return Prompt(str(folder), tensor, model_name=config.get("base_model_name_or_path") or None)
+    name, revision = config.get("base_model_name_or_path"), config.get("revision")
+    if not all(isinstance(text, str | None) for text in (name, revision)):
+        raise TypeError
+    return Prompt(str(folder), tensor, model_name=name or None, model_revision=revision or None)
 
 
 def read_array(path: Path) -> Prompt:

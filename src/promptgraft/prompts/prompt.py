@@ -1,6 +1,7 @@
 """A soft prompt and the record of where it came from."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -29,11 +30,17 @@ class Prompt:
     optimizer: AdamState | None = field(default=None, repr=False)
     # Marks of the rows that it, or any prompt it descends from, trained or validated on.
     seen_rows: frozenset[int] = field(default=frozenset(), repr=False)
-    model_name: str | None = field(default=None, repr=False)  # All that an adapter says of it.
+    # All that an adapter says of its backbone.
+    model_name: str | None = field(default=None, repr=False)
+    model_revision: str | None = field(default=None, repr=False)
 
     @property
     def backbone_name(self) -> str | None:
         return self.provenance.backbone.name if self.provenance else self.model_name
+
+    @property
+    def backbone_revision(self) -> str | None:
+        return self.provenance.backbone.revision if self.provenance else self.model_revision
 
 
 def tensor_digest(*tensors: torch.Tensor) -> str:
@@ -62,9 +69,11 @@ def check_backbone(prompt: Prompt, model: ModelIdentity) -> list[str]:
     trained_on = prompt.provenance.backbone if prompt.provenance else None
     if trained_on is not None and trained_on.weights != model.weights:
         if trained_on.name == model.name:
+            then = trained_on.revision
             raise InputError(
-                f"{prompt.name} was trained for other weights than {model.name} holds now. Pass "
-                f"--model with a folder of the earlier ones (revision {trained_on.revision})."
+                f"{prompt.name} was trained for other weights than {model.name} holds "
+                f"{f'at revision {model.revision}' if model.revision else 'now'}. Pass --model "
+                f"with {f'{model.name}@{then}, or ' if then else ''}a folder of the earlier ones."
             )
         raise InputError(
             f"{prompt.name} was trained for {trained_on.name}, not {model.name}. "
@@ -76,13 +85,26 @@ def check_backbone(prompt: Prompt, model: ModelIdentity) -> list[str]:
             "wide, so it was trained for another backbone. Name that one with --model."
         )
     if trained_on is None and prompt.model_name:
-        return _check_name(prompt.name, prompt.model_name, model.name)
+        return _check_name(prompt.name, prompt.model_name, model.name) or _check_commit(
+            prompt, model
+        )
     if trained_on is None:
         return [
             f"{prompt.name} does not name its backbone. It fits the width of {model.name}, "
             "but works only if it was trained for that very model."
         ]
     return []
+
+
+def _check_commit(prompt: Prompt, model: ModelIdentity) -> list[str]:
+    """A branch or a tag may stand for the loaded commit, so only another commit gets a warning."""
+    named = prompt.model_revision or ""
+    if model.revision in (None, named) or not re.fullmatch("[0-9a-f]{40}", named):
+        return []
+    return [
+        f"{prompt.name} was trained for revision {named} of {model.name}. It works only if "
+        f"{model.revision} has the same weights."
+    ]
 
 
 def _check_name(prompt: str, named: str, loaded: str) -> list[str]:

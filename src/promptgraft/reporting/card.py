@@ -26,6 +26,7 @@ class CardScores:
 @dataclass(frozen=True)
 class Card:
     model: str
+    revision: str | None  # The hub's commit. A folder has none.
     encoder_decoder: bool
     length: int
     record: Provenance | None

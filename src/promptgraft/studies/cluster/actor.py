@@ -53,7 +53,9 @@ class Worker:
                 for name, content in setup.model_files.items():
                     (Path(folder) / name).write_bytes(ray.get(content))
                 place = folder if setup.model_files else setup.model.name
-                backbone = load_backbone(place, setup.device, setup.precision, setup.engine)
+                backbone = load_backbone(
+                    place, setup.device, setup.precision, setup.engine, setup.model.revision
+                )
         except (InputError, OSError) as error:
             return Failure(str(error))
         if (backbone.identity.weights, backbone.configuration) != (
