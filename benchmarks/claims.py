@@ -2,15 +2,16 @@
 does not give; docs/findings.md reads them."""
 
 from collections.abc import Sequence
+from dataclasses import asdict, replace
 from itertools import combinations
 
 import numpy as np
 
 from benchmarks.racing import held_out_regrets
-from benchmarks.ratios import ratio, with_interval
+from benchmarks.ratios import with_interval
 from benchmarks.timing import Row
 from promptgraft.analysis.findings import analyse
-from promptgraft.analysis.forgetting import RELATIONS, forgetting_summary
+from promptgraft.analysis.forgetting import forgetting_summary
 from promptgraft.analysis.gains import mean_gap, transfer_gains
 from promptgraft.analysis.selectors import RANDOM_PICK
 from promptgraft.studies.manifest import Kind
@@ -69,35 +70,14 @@ def source_size(results: Results, sizes: Sequence[str] = _SIZES) -> list[Row]:
 
 
 def evidence(results: Results) -> list[Row]:
-    """Eq. 2 over all the rows of some pairs. Targets differ in how much any two prompts disagree,
-    so each is also shown by itself, and beside its vanilla prompt."""
-    cells, rows = forgetting_summary(results).cells, []
-    for name, targets in [*((t, [t]) for t in results.targets), ("all", results.targets)]:
-        for relation in RELATIONS:
-            own = [c for c in cells if c.relation == relation and c.target in targets]
-            sources = {
-                t: found for t in targets if (found := [c.source for c in own if c.target == t])
-            }
-            if own:
-                label: Row = {"target": name, "target's evidence": relation, "pairs": len(own)}
-                rows.append(label | _forgotten(results, sources))
-    return rows
-
-
-def _forgotten(results: Results, sources: dict[str, list[str]]) -> Row:
-    """A target's sources share its rows, so they are averaged and not taken as more rows."""
-    right, lost, missed = [], [], []
-    for target, own in sources.items():
-        before = np.array([_hits(results, "zero_shot", source, target) for source in own])
-        after = np.array([_hits(results, "transfer", source, target) for source in own])
-        right.append(before.mean(0))
-        lost.append((before > after).mean(0))
-        missed.append((before > _hits(results, "vanilla", None, target)).mean(0))
-    return {
-        **ratio("rate", lost, right),
-        **ratio("vanilla_rate", missed, right),
-        **ratio("excess", [*map(np.subtract, lost, missed)], right),
-    }
+    """The report's medians of Eq. 2. Targets differ in how much any two prompts disagree, so each
+    is also shown by itself."""
+    scopes = [*((t, replace(results, targets=[t])) for t in results.targets), ("all", results)]
+    return [
+        {"target": name, "target's evidence": relation, **asdict(medians)}
+        for name, scope in scopes
+        for relation, medians in forgetting_summary(scope).by_evidence.items()
+    ]
 
 
 def _hits(results: Results, kind: Kind, source: str | None, target: str) -> np.ndarray:

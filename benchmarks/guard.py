@@ -1,6 +1,7 @@
 """Does `known_weight` halve Eq. 2's rate, and keep nine tenths of what plain transfer gains?
 
-A weight is chosen on some pairs' validation rows, and judged on other pairs' test rows.
+A weight is chosen on some pairs' validation rows, and judged on other pairs' test rows. The rate
+is the product's, with all the pairs' rows taken as one test set.
 """
 
 from collections import defaultdict
@@ -15,6 +16,7 @@ from benchmarks.racing import FOLDER, STUDY
 from benchmarks.ratios import ratio, with_interval
 from benchmarks.stored_jobs import StoredJobs
 from benchmarks.timing import Row
+from promptgraft.analysis.forgetting import change, lost_by_row
 from promptgraft.tuning.task_data import TaskData
 
 Pair = tuple[str, str]  # A source and a target.
@@ -54,7 +56,7 @@ class Transfer(NamedTuple):
 
     @property
     def lost(self) -> np.ndarray:
-        return (self.zero_shot > self.trained).astype(float)
+        return lost_by_row(self.zero_shot, self.trained)
 
     @property
     def gain(self) -> np.ndarray:
@@ -88,19 +90,18 @@ class Trial:
     def judge(self, pairs: Sequence[Pair], weight: float | None) -> Row:
         own, plain = ({pair: self.transfer(pair, w) for pair in pairs} for w in (weight, None))
 
-        def shares(name: str, part: Callable[[Transfer], np.ndarray]) -> Row:
-            return ratio(name, _by_target(own, part), _by_target(plain, part))
-
+        lost, lost_plainly = (_by_row(side, lambda t: t.lost) for side in (own, plain))
+        gains = (_by_target(side, lambda t: t.gain) for side in (own, plain))
         return {
             "known_weight": weight,
             "pairs": ", ".join(f"{source} to {target}" for source, target in pairs),
             "pairs_untouched": sum(np.array_equal(own[p].trained, plain[p].trained) for p in pairs),
             **_mean_scores([*own.values()], "em"),
-            **ratio(
-                "rate", _by_target(own, lambda t: t.lost), _by_target(own, lambda t: t.zero_shot)
-            ),
-            **shares("share_of_rate", lambda transfer: transfer.lost),
-            **shares("share_of_gain", lambda transfer: transfer.gain),
+            # Eq. 2's own interval would take two pairs' shared rows for more rows.
+            **ratio("rate", lost, _by_row(own, lambda t: t.zero_shot)),
+            "rate": change(*map(np.hstack, zip(*own.values(), strict=True))).rate,
+            **ratio("share_of_rate", lost, lost_plainly),
+            **ratio("share_of_gain", *gains),
         }
 
     def back_on_source(self, pairs: Sequence[Pair], weight: float | None) -> Row:
@@ -146,6 +147,15 @@ def _by_target(
     for (_, target), transfer in transfers.items():
         parts[target].append(part(transfer))
     return [np.sum(own, axis=0) * len(parts) / len(transfers) for own in parts.values()]
+
+
+def _by_row(
+    transfers: Mapping[Pair, Transfer], part: Callable[[Transfer], np.ndarray]
+) -> list[np.ndarray]:
+    """Every row counts the same, as in Eq. 2, where `_by_target` has every pair count the same."""
+    parts = _by_target(transfers, part)
+    rows = np.mean([own.shape[1] for own in parts])
+    return [own * own.shape[1] / rows for own in parts]
 
 
 def _mean_scores(transfers: Sequence[Transfer], name: str) -> Row:

@@ -1,6 +1,10 @@
 """The arithmetic behind the tables of racing, the guard and the findings."""
 
-from dataclasses import replace
+import csv
+import json
+from dataclasses import asdict, replace
+from pathlib import Path
+from statistics import median
 from zlib import crc32
 
 import numpy as np
@@ -12,8 +16,11 @@ from benchmarks import claims, guard, racing
 from benchmarks.ratios import ratio
 from benchmarks.stored_jobs import StoredJobs
 from promptgraft import load_prompt, report, run_study
-from promptgraft.analysis.forgetting import change
+from promptgraft.analysis.findings import analyse
+from promptgraft.analysis.forgetting import RELATIONS, change
 from promptgraft.tuning.standings import Standing
+
+RESULTS = Path(claims.__file__).parent / "results"
 
 
 @pytest.fixture(scope="module")
@@ -116,13 +123,48 @@ def test_the_claims_tables_find_what_was_planted():
     assert by_size["lead_high"] < 0
 
 
-def test_forgetting_by_evidence_is_eq_2_over_the_pairs_rows():
-    results = replace(simulate(["a", "b", "c", "d"], rows=100), targets=["b"])
-    row = next(r for r in claims.evidence(results) if r["target's evidence"] == "less")
+def test_forgetting_by_evidence_is_the_reports():
+    results = simulate(["a", "b", "c", "d", "e"], rows=100)
+    summary = analyse(results).forgetting
+    rows = {(r.pop("target"), r.pop("target's evidence")): r for r in claims.evidence(results)}
+    for relation in RELATIONS:
+        assert rows["all", relation] == asdict(summary.by_evidence[relation])
+    own = [cell.rate for cell in summary.cells if (cell.target, cell.relation) == ("c", "less")]
+    assert (rows["c", "less"]["pairs"], rows["c", "less"]["rate"]) == (4, median(own))
 
-    def hits(kind, sources):
-        return np.hstack([results.row_scores(results.at(kind, s, "b"))[0] for s in sources])
 
-    before = hits("zero_shot", "ad")
-    assert row["rate"] == pytest.approx(change(before, hits("transfer", "ad")).rate)
-    assert row["vanilla_rate"] == pytest.approx(change(before, hits("vanilla", [None] * 2)).rate)
+def test_the_guards_rate_is_eq_2_with_unequal_test_sets_and_partial_scores():
+    draw = np.random.default_rng(0)
+    before = {"x": draw.random((2, 50)), "y": draw.random((2, 400))}
+    kept = {("x", None): 0.2, ("y", None): 0.8, ("x", 3): 0.9, ("y", 3): 0.85}
+    trial = guard.Trial(None, [0, 1], {})
+    trial.transfer = lambda pair, w: guard.Transfer(
+        before[pair[1]], before[pair[1]] * kept[pair[1], w]
+    )
+    plain, guarded = (trial.judge([("a", "x"), ("a", "y"), ("b", "y")], w) for w in (None, 3))
+    x, y = before["x"].sum(), 2 * before["y"].sum()
+    assert plain["rate"] == pytest.approx((0.8 * x + 0.2 * y) / (x + y))
+    assert plain["rate_low"] < plain["rate"] < plain["rate_high"]
+    assert guarded["share_of_rate"] == pytest.approx(guarded["rate"] / plain["rate"])
+
+
+def test_the_published_forgetting_follows_from_the_reports_table():
+    with (RESULTS / "corrected/forgetting.csv").open(newline="") as file:
+        cells = [cell for cell in csv.DictReader(file) if cell["Forgotten, %"]]
+    groups = json.loads((RESULTS / "claims.json").read_text())["evidence"]
+    assert sum(group["pairs"] for group in groups) == 2 * len(cells)
+    for group in groups:
+        own = [
+            cell
+            for cell in cells
+            if group["target"] in ("all", cell["Target"])
+            and cell["Target's evidence"] == group["target's evidence"]
+        ]
+        for key, column in (("rate", "Forgotten, %"), ("vanilla_rate", "Vanilla, %")):
+            expected = median(float(cell[column]) for cell in own) / 100
+            assert group[key] == pytest.approx(expected, abs=1e-6)
+
+    plain = json.loads((RESULTS / "guard.json").read_text())["guard"][0]
+    own = [c for c in cells if f"{c['Source']} to {c['Target']}" in plain["pairs"].split(", ")]
+    lost, right = (sum(float(c[column]) for c in own) for column in ("Lost", "Right zero-shot"))
+    assert plain["rate"] == pytest.approx(lost / right, abs=1e-6)

@@ -46,11 +46,16 @@ class ForgettingSummary:
     cells: list[PairChange]
 
 
+def lost_by_row(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    lost: np.ndarray = (before - after).clip(min=0)
+    return lost
+
+
 def change(before: np.ndarray, after: np.ndarray) -> Change:
     """From scores of [seeds, rows]. For scores of 0 and 1 this is Eq. 2 exactly."""
     correct, lost, gained = (
         float(part.sum(1).mean())
-        for part in (before, (before - after).clip(min=0), (after - before).clip(min=0))
+        for part in (before, lost_by_row(before, after), lost_by_row(after, before))
     )
     if not correct:
         return Change(None, None, correct, lost, gained)
