@@ -111,6 +111,18 @@ def test_a_predictors_ties_are_broken_at_random(k):
     assert pick_chances(predicted, judged, k) == pytest.approx(expected)
 
 
+def test_a_predictor_that_ties_every_source_scores_as_a_random_pick():
+    results = simulate([*NAMES, "e"], seeds=2, rows=60, effects={"a": 20})
+    runs = {
+        place: {seed: run_of([0] * 60) for seed in cell} if place[0] == "zero_shot" else cell
+        for place, cell in results.runs.items()
+    }
+    tasks = dict.fromkeys(results.tasks, TaskFacts(rows={"train": 10}))
+    found = analyse(replace(results, runs=runs, tasks=tasks)).selectors
+    assert found["zero-shot score"] == found["source size"] == found["random pick"]
+    assert found["random pick"].held_out_regret_at_1.mean > 5
+
+
 def test_held_out_regret_is_near_zero_between_equal_sources_and_finds_a_real_gap():
     names = [f"task{n}" for n in range(8)]
     noisy = dict.fromkeys([None, *names], 2)

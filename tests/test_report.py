@@ -56,6 +56,10 @@ def test_the_published_scores_give_the_papers_figures(shared, cli, tmp_path):
     summary = json.loads((tmp_path / "summary.json").read_text())
     table, size = summary["best_vs_worst"], summary["size_effect"]
     assert (table["wins"], table["targets"], round(table["mean_abs_delta"], 2)) == (7, 16, 1.58)
+    assert table["tied_targets"] == 12
+    wins = {"paper": 7, "averaged": 10, "least_favourable": 7, "most_favourable": 12}
+    assert table["wins_by_tie_rule"] == wins
+    assert "on 7 to 12 of 16 targets" in result.out
     gain = next(g for g in summary["gains"] if (g["source"], g["target"]) == ("boolq", "multirc"))
     assert (round(gain["percent"], 1), gain["verdict"]) == (-2.8, None)
     assert [round(median, 2) for median in size["medians"].values()] == [-0.08, 0, 0.4]
@@ -156,6 +160,32 @@ def test_the_metric_decides_every_analysis(from_text):
     assert [gain["gain"] for gain in from_text(metric="f1")["gains"]] == [10, -3]
     with pytest.raises(InputError, match="Unknown metric"):
         from_text(metric="accuracy")
+
+
+def test_a_count_that_rests_on_ties_comes_with_its_range(from_text, tmp_path):
+    def write(zero_shots):
+        lines = ["kind,source,target,em", "vanilla,,t,50"]
+        for source, zero_shot, transfer in zip("abcd", zero_shots, (60, 40, 55, 51), strict=True):
+            lines += [f"zero_shot,{source},t,{zero_shot}", f"transfer,{source},t,{transfer}"]
+        summary = from_text("\n".join(lines), None)
+        (row,) = rows_of(tmp_path / "out/tables/table2-best-and-worst.csv")
+        return summary["best_vs_worst"], row, (tmp_path / "out/report.html").read_text()
+
+    table, row, page = write((9, 9, 1, 1))
+    deltas = {"paper": 5, "averaged": -3, "least_favourable": -15, "most_favourable": 9}
+    assert table["by_target"][0]["delta_by_tie_rule"] == deltas
+    assert (table["wins"], table["mean_abs_delta"], table["tied_targets"]) == (1, 5, 1)
+    assert table["wins_by_tie_rule"] == {rule: int(delta > 0) for rule, delta in deltas.items()}
+    columns = ["Difference", "Difference, ties averaged"]
+    columns += ["Range over tie rules low", "Range over tie rules high"]
+    assert [float(row[column]) for column in columns] == [*deltas.values()]
+    assert "on 0 to 1 of 1 target, depending on how" in page
+    assert "their difference follow the paper&#39;s rule" in page
+
+    table, row, page = write((9, 8, 2, 1))
+    assert (set(table["wins_by_tie_rule"].values()), table["tied_targets"]) == ({1}, 0)
+    assert "on 1 of 1 target, and the mean absolute difference is 9.00" in page
+    assert "paper&#39;s rule" not in page
 
 
 def test_tables_as_a_spreadsheet_saves_them(from_text):

@@ -114,14 +114,32 @@ def _doubts(findings: Findings, target: str, gains: Sequence[Gain]) -> list[str]
     return doubts
 
 
+def _on_best_and_worst(findings: Findings) -> list[str]:
+    table, wins = findings.best_vs_worst, findings.best_vs_worst.wins_by_tie_rule
+    if table.mean_abs_delta is None:
+        return []
+    least, most = wins["least_favourable"], wins["most_favourable"]
+    count = (
+        "The best zero-shot source transfers better than the worst on "
+        f"{least if least == most else f'{least} to {most}'} of {_count(table.targets, 'target')}"
+    )
+    size = (
+        f"the mean absolute difference is {table.mean_abs_delta:.2f} "
+        f"{findings.results.metric.upper()}."
+    )
+    if not table.tied_targets:
+        return [f"{count}, and {size}"]
+    return [
+        f"{count}, {'however' if least == most else 'depending on how'} the zero-shot ties on "
+        f"{table.tied_targets} of them are broken.",
+        f"Averaging over the tied sources gives {wins['averaged']}.",
+        "The paper's rule, which takes the tied source with the highest transfer score, gives "
+        f"{table.wins}, and by it {size}",
+    ]
+
+
 def on_choosing(findings: Findings) -> list[str]:
-    table, sentences = findings.best_vs_worst, []
-    if table.mean_abs_delta is not None:
-        sentences.append(
-            f"The best zero-shot source transfers better than the worst on {table.wins} of "
-            f"{_count(table.targets, 'target')}, and the mean absolute difference is "
-            f"{table.mean_abs_delta:.2f} {findings.results.metric.upper()}."
-        )
+    sentences = _on_best_and_worst(findings)
     picked, random = (findings.selectors.get(name) for name in (ZERO_SHOT, RANDOM_PICK))
     if (
         picked

@@ -24,6 +24,8 @@ def learning_curves(findings: Findings) -> list[Figure]:
         f"Validation {results.metric.upper()}, with a line for each seed. Epoch 0 is the starting "
         "prompt. Where no source is best or worst at zero-shot, every source is drawn."
     )
+    if findings.best_vs_worst.tied_targets:
+        caption += " Of tied sources, the paper's rule draws the one that transfers best."
     figures = []
     for number, part in ((5, panels[:_PANELS]), (6, panels[_PANELS:])):
         drawn = {point["start"] for panel in part for point in panel["data"]["values"]}

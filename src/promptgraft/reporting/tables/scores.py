@@ -1,5 +1,6 @@
 """The paper's Tables 1 to 4, and the gain of every transfer."""
 
+from promptgraft.analysis.best_worst import Extremes
 from promptgraft.analysis.findings import Findings
 from promptgraft.analysis.matrices import RANDOM_PROMPT, Entry, best_baseline
 from promptgraft.analysis.size import SIZE_GROUPS, size_group
@@ -58,6 +59,18 @@ def tasks_table(findings: Findings) -> Table | None:
 
 
 def best_worst_table(findings: Findings) -> Table | None:
+    def ties(row: Extremes) -> dict[str, Value]:
+        deltas = row.delta_by_tie_rule
+        return {
+            "Tied for best": len(row.tied_best),
+            "Tied for worst": len(row.tied_worst),
+            "Difference, ties averaged": Cell(deltas["averaged"], "+.2f", strong=True),
+            "Range over tie rules": Cell(
+                (deltas["least_favourable"], deltas["most_favourable"]), "+.2f"
+            ),
+        }
+
+    tied = findings.best_vs_worst.tied_targets
     records: list[dict[str, Value]] = [
         {
             "Target": task(row.target),
@@ -71,13 +84,19 @@ def best_worst_table(findings: Findings) -> Table | None:
             "Worst, transfer": score(findings, "transfer", row.worst, row.target),
             "Difference": Cell(row.delta, "+.2f", strong=True),
             "95% interval": Cell(row.interval, "+.1f"),
+            **(ties(row) if tied else {}),
         }
         for row in findings.best_vs_worst.by_target
     ]
     caption = (
         f"The sources with the highest and the lowest zero-shot {findings.results.metric.upper()}, "
-        "and the difference between their transfer scores. A tie goes to the higher transfer score."
+        "and the difference between their transfer scores."
     )
+    if tied:
+        caption += (
+            " Where sources tie, the named ones and their difference follow the paper's rule: the "
+            "highest transfer score, at either end. The last two columns do not depend on it."
+        )
     return from_records(
         "table2-best-and-worst", "The best and the worst zero-shot source", caption, records
     )
