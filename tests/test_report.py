@@ -35,8 +35,9 @@ def rows_of(path):
 @pytest.fixture
 def from_text(tmp_path, monkeypatch):
     """Figures take most of a report's time, and these tests do not look at them."""
-    monkeypatch.setattr("vl_convert.vegalite_to_svg", lambda spec: "")
-    monkeypatch.setattr("vl_convert.vegalite_to_pdf", lambda spec: b"")
+    monkeypatch.setattr(
+        "promptgraft.reporting.files.draw_figures", lambda specs: {f"{n}.svg": b"" for n in specs}
+    )
 
     def make(scores=SCORES, tasks=TASKS, **options):
         (tmp_path / "scores.csv").write_bytes(scores.encode())
@@ -113,6 +114,29 @@ def test_a_study_gives_every_file_and_its_scores_file_gives_the_same_figures(
             assert float(ours[column]) == pytest.approx(float(theirs[column]), abs=0.011)
     compared = rows_of(tmp_path / "flat/tables/comparison.csv")
     assert [round(float(row["Vanilla, A minus B"]), 1) for row in compared] == [0, 0, 0]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces `ulimit -v`")
+def test_a_limit_on_address_space_costs_only_the_figure_files(tiny_folder, colours, tmp_path):
+    def limited(*arguments):
+        command = ["sh", "-c", 'ulimit -v 8000000; exec "$@"', "sh", sys.executable, "-m"]
+        done = subprocess.run([*command, "promptgraft", *arguments], capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stderr
+
+    write_rows(tmp_path / "yes.jsonl", yes_no_rows(40))
+    (tmp_path / "study.toml").write_text('tasks = ["colours.jsonl", "yes.jsonl"]')
+    flags = ["--model", tiny_folder, "--device", "cpu", "--threads", "1"]
+    flags += [f"--set={name}={json.dumps(value)}" for name, value in FAST.items()]
+    study = tmp_path / "study"
+    assert "vl-convert" not in limited("study", tmp_path / "study.toml", "--out", study, *flags)
+    assert limited("report", study, "--out", tmp_path / "limited").count("vl-convert") == 1
+
+    free = report(study, tmp_path / "free").summary["files"]
+    assert "figures/fig1a-transferability.pdf" in free
+    written = json.loads((tmp_path / "limited/summary.json").read_text())["files"]
+    assert written == {name: free[name] for name in free if not name.startswith("figures/")}
+    assert (study / "report.html").read_bytes() == (tmp_path / "free/report.html").read_bytes()
 
 
 def test_names_stay_text_in_every_file(tmp_path):

@@ -2,16 +2,15 @@
 
 import hashlib
 import json
-import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
-
-import vl_convert
 
 from promptgraft.analysis.comparison import compare
 from promptgraft.analysis.findings import analyse
 from promptgraft.outputs import check_writable, write_atomically
 from promptgraft.reporting.charts.figure import Figure
+from promptgraft.reporting.figure_files import DrawingError, draw_figures
 from promptgraft.reporting.outline import Item, outline
 from promptgraft.reporting.page import render_page
 from promptgraft.reporting.scores_csv import render_scores
@@ -20,9 +19,6 @@ from promptgraft.reporting.tables.writing import as_csv, as_latex
 from promptgraft.studies.results import Study
 from promptgraft.studies.store import REPORT, SCORES, SUMMARY
 from promptgraft.studies.table import Results, study_results
-
-# In JSON text. The renderer aborts the process on these characters.
-_NOT_IN_XML = re.compile(r"(\\\\)|\\(?:[bf]|u00[01].|ufff[ef])")
 
 
 def write_study_files(study: Study) -> None:
@@ -39,14 +35,23 @@ def write_report(
     compared = (second := analyse(other), compare(findings, second)) if other else None
     sections = outline(findings, compared)
     files = {REPORT: render_page(findings, sections, compared).encode()}
-    for section in sections if separate_files else ():
-        for item in (*section.shown, *section.folded):
-            files |= _files_of(item)
+    summary = summarize(findings, compared)
+    if separate_files:
+        items = [item for section in sections for item in (*section.shown, *section.folded)]
+        files |= _table_files(items)
+        try:
+            files |= _figure_files(items)
+        except DrawingError as error:
+            summary["warnings"].append(
+                "The figures' SVG and PDF files are left out, because vl-convert failed. The page "
+                "has every figure. If `ulimit -v` is set, run `report` where it is not. "
+                f"({error})"
+            )
     digests = {name: _digest(content) for name, content in files.items()}
     earlier = _earlier_files(folder)
     if earlier is not None and earlier.get(REPORT) == digests[REPORT]:
         digests = earlier | digests  # The same page, so its figures and tables still hold.
-    summary = summarize(findings, compared) | {"files": digests}
+    summary["files"] = digests
     files[SUMMARY] = json.dumps(summary, indent=1, allow_nan=False).encode()
 
     own = set() if earlier is None else {*earlier, SUMMARY}
@@ -59,17 +64,18 @@ def write_report(
     return summary
 
 
-def _files_of(item: Item) -> dict[str, bytes]:
-    if isinstance(item, Figure):
-        spec = _NOT_IN_XML.sub(lambda found: found[1] or "?", json.dumps(item.spec))
-        return {
-            f"figures/{item.name}.svg": vl_convert.vegalite_to_svg(spec).encode(),
-            f"figures/{item.name}.pdf": vl_convert.vegalite_to_pdf(spec),
-        }
+def _table_files(items: Sequence[Item]) -> dict[str, bytes]:
     return {
-        f"tables/{item.name}.csv": as_csv(item).encode(),
-        f"tables/{item.name}.tex": as_latex(item).encode(),
+        f"tables/{item.name}.{ending}": render(item).encode()
+        for item in items
+        if not isinstance(item, Figure)
+        for ending, render in (("csv", as_csv), ("tex", as_latex))
     }
+
+
+def _figure_files(items: Sequence[Item]) -> dict[str, bytes]:
+    specs = {item.name: item.spec for item in items if isinstance(item, Figure)}
+    return {f"figures/{name}": content for name, content in draw_figures(specs).items()}
 
 
 def _earlier_files(folder: Path) -> dict[str, str] | None:

@@ -71,5 +71,5 @@ def _template() -> Template:
 
 @cache
 def _vega_script() -> str:
-    # With no snippet it defines the global vegaEmbed. Its type stub wrongly asks for one.
-    return vl_convert.javascript_bundle()  # type: ignore[call-arg]
+    # Only without a snippet does this start the JavaScript engine, which can abort the process.
+    return vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;")
