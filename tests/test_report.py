@@ -303,3 +303,4 @@ def test_a_report_replaces_its_own_files_and_no_others(from_text, tmp_path):
     assert (figures / "fig4-task-sizes.svg").read_text() == "mine"
     from_text(overwrite=True)
     assert (figures / "fig4-task-sizes.svg").read_text() != "mine"
+    assert (figures / "fig4-task-sizes.edited-1.svg").read_text() == "mine"

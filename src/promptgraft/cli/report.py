@@ -24,7 +24,7 @@ def command(
     ] = None,
     metric: flags.Metric = "em",
     overwrite: Annotated[
-        bool, Option("--overwrite", help="Replace files there that no earlier report wrote.")
+        bool, Option("--overwrite", help="Move aside files in the way that you made or edited.")
     ] = False,
     as_json: flags.Json = False,
 ) -> None:

@@ -1,6 +1,5 @@
 """Write a report's files."""
 
-import hashlib
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,13 +7,13 @@ from typing import Any
 
 from promptgraft.analysis.comparison import compare
 from promptgraft.analysis.findings import analyse
-from promptgraft.outputs import check_writable, write_atomically
 from promptgraft.reporting.charts.figure import Figure
 from promptgraft.reporting.figure_files import DrawingError, draw_figures
 from promptgraft.reporting.outline import Item, outline
+from promptgraft.reporting.own_files import OwnFiles, digest
 from promptgraft.reporting.page import render_page
 from promptgraft.reporting.scores_csv import render_scores
-from promptgraft.reporting.summary import FORMAT, summarize
+from promptgraft.reporting.summary import summarize
 from promptgraft.reporting.tables.writing import as_csv, as_latex
 from promptgraft.studies.results import Study
 from promptgraft.studies.store import REPORT, SCORES, SUMMARY
@@ -22,7 +21,7 @@ from promptgraft.studies.table import Results, study_results
 
 
 def write_study_files(study: Study) -> None:
-    write_atomically(study.folder / SCORES, render_scores(study).encode())
+    OwnFiles(study.folder).replace({SCORES: render_scores(study).encode()}, (), overwrite=True)
     write_report(study_results(study), None, study.folder, separate_files=False, overwrite=True)
 
 
@@ -47,20 +46,13 @@ def write_report(
                 "has every figure. If `ulimit -v` is set, run `report` where it is not. "
                 f"({error})"
             )
-    digests = {name: _digest(content) for name, content in files.items()}
-    earlier = _earlier_files(folder)
-    if earlier is not None and earlier.get(REPORT) == digests[REPORT]:
-        digests = earlier | digests  # The same page, so its figures and tables still hold.
-    summary["files"] = digests
+    digests, own = {name: digest(content) for name, content in files.items()}, OwnFiles(folder)
+    exports = own.exports()
+    if own.listed.get(REPORT) == digests[REPORT]:
+        digests = exports | digests  # The same page, so its figures and tables still hold.
+    summary["files"] = dict(sorted(digests.items()))
     files[SUMMARY] = json.dumps(summary, indent=1, allow_nan=False).encode()
-
-    own = set() if earlier is None else {*earlier, SUMMARY}
-    for name in files:
-        check_writable(folder / name, overwrite or name in own)
-    for name in own - files.keys() - digests.keys():
-        (folder / name).unlink()
-    for name, content in files.items():
-        write_atomically(folder / name, content)
+    own.replace(files, exports.keys() - digests.keys(), overwrite)
     return summary
 
 
@@ -76,25 +68,3 @@ def _table_files(items: Sequence[Item]) -> dict[str, bytes]:
 def _figure_files(items: Sequence[Item]) -> dict[str, bytes]:
     specs = {item.name: item.spec for item in items if isinstance(item, Figure)}
     return {f"figures/{name}": content for name, content in draw_figures(specs).items()}
-
-
-def _earlier_files(folder: Path) -> dict[str, str] | None:
-    """The digests of the files that are still as an earlier report wrote them."""
-    try:
-        summary = json.loads((folder / SUMMARY).read_bytes())
-        listed = dict(summary["files"])
-    except (OSError, ValueError, KeyError, TypeError):
-        return None
-    if summary.get("format") != FORMAT:
-        return None
-    paths = [path for place in (REPORT, "figures/*", "tables/*") for path in folder.glob(place)]
-    return {
-        name: listed[name]
-        for path in paths
-        if (name := path.relative_to(folder).as_posix()) in listed
-        and listed[name] == _digest(path.read_bytes())
-    }
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]
