@@ -3,6 +3,7 @@
 import ipaddress
 import os
 import shutil
+import socket
 import subprocess
 import sys
 from collections import defaultdict
@@ -133,6 +134,15 @@ def test_local_workers_listen_on_loopback_and_a_killed_driver_resumes(study, tmp
     assert again.returncode == 0, again.stderr
     assert "Ran 21 trainings" not in again.stdout
     assert outcome(tmp_path / "out") == expected
+
+
+def test_a_head_that_is_not_there_is_named(study, tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_gcs_rpc_server_reconnect_timeout_s", "2")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{closed.getsockname()[1]}"
+        with pytest.raises(InputError, match=f"^No Ray head answers at {address}"):
+            run_study(study[0], tmp_path / "out", ray=address)
 
 
 def test_a_plain_run_needs_no_ray(study, tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """The Ray driver's answer to faults that are slow to cause on a real cluster."""
 
+import socket
 from types import SimpleNamespace
 
 import pytest
@@ -8,7 +9,7 @@ from tiny import FAST
 
 from promptgraft import InputError, TrainingError, read_study, run_study
 from promptgraft.studies import workers
-from promptgraft.studies.cluster import actor, pool
+from promptgraft.studies.cluster import actor, connection, pool
 from promptgraft.studies.jobs import Failure
 
 JOBS = 4  # One training and three scorings.
@@ -126,3 +127,32 @@ def test_a_worker_that_failed_a_job_is_replaced(run, tmp_path):
     with pytest.raises(TrainingError, match="1 job"):
         run(SimulatedRay(1, fault))
     assert read_study(tmp_path / "out").missing == 1
+
+
+@pytest.mark.parametrize("returns", [False, True])
+def test_ray_is_asked_nothing_while_its_head_is_away(run, tmp_path, monkeypatch, caplog, returns):
+    def fault(call):
+        if call.trains and call.number == 0:
+            listening.clear()
+            die()
+
+    def knock(*_):
+        if not listening and not (returns and "does not answer" in caplog.text):
+            raise ConnectionRefusedError
+        listening.append(True)
+        return socket.socket()
+
+    def blocking(real):
+        return lambda *given: real(*given) if listening else pytest.fail("Ray would block.")
+
+    ray, listening = SimulatedRay(2, fault), [True]
+    ray.nodes, ray.kill = blocking(ray.nodes), blocking(ray.kill)
+    monkeypatch.setattr(connection, "_head", lambda: "127.0.0.1:1")
+    monkeypatch.setattr(connection.socket, "create_connection", knock)
+    monkeypatch.setenv("RAY_gcs_rpc_server_reconnect_timeout_s", "2")
+    if returns:
+        assert run(ray).missing == 0
+    else:
+        with pytest.raises(TrainingError, match=r"The Ray head at \S+ has died"):
+            run(ray)
+        assert "scores are missing" in (tmp_path / "out/report.html").read_text()

@@ -1,14 +1,22 @@
-"""Join a Ray cluster, or start one on this machine."""
+"""Join a Ray cluster, or start one on this machine, and notice when its head dies."""
 
 import logging
 import os
+import socket
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any
 
-from promptgraft.errors import InputError
+from promptgraft.errors import InputError, TrainingError
+from promptgraft.progress import logger
+
+# Without a head, Ray's calls block, and after this setting's time it ends the process from C++,
+# with no exception and no clean-up. So we ask the head's port first, and give up in half the time.
+_RAY_PATIENCE = "RAY_gcs_rpc_server_reconnect_timeout_s", "60"
+_KNOCK_SECONDS = 5
 
 
 def check_ray() -> None:
@@ -43,12 +51,20 @@ def connected(address: str | None, cpus: int) -> Iterator[None]:
         "_node_ip_address": "127.0.0.1",
     }
     try:
+        if address and "://" not in address:  # A Ray Client address has its own errors.
+            head = ray._private.services.canonicalize_bootstrap_address(address)
+            if head and not _wait_for(head):
+                raise InputError(
+                    f"No Ray head answers at {head}. Check the address, or start the cluster."
+                )
         ray.init(
             address or "local",
             logging_level=logging.ERROR,
             log_to_driver=False,
             **(own if address is None else {}),
         )
+    except InputError:
+        raise
     except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         cause = str(error).strip().partition("\n")[0][:200]
         raise InputError(
@@ -59,3 +75,44 @@ def connected(address: str | None, cpus: int) -> Iterator[None]:
         yield
     finally:
         ray.shutdown()
+
+
+def head_answers() -> bool:
+    return not (head := _head()) or _answers(head)
+
+
+def check_head() -> None:
+    """Call it before asking anything of the cluster."""
+    if (head := _head()) and not _wait_for(head):
+        raise TrainingError(
+            f"The Ray head at {head} has died, or cannot be reached. Start the cluster, and run "
+            "the same command again: finished jobs and checkpoints are kept."
+        )
+
+
+def _head() -> str | None:
+    import ray
+
+    node = ray._private.worker.global_worker.node  # None through Ray Client.
+    return str(node.gcs_address) if node else None
+
+
+def _wait_for(head: str) -> bool:
+    seconds, start = float(os.environ.get(*_RAY_PATIENCE)) / 2, time.monotonic()
+    if _answers(head):
+        return True
+    logger.warning("The Ray head at %s does not answer. Waiting %.0f seconds.", head, seconds)
+    while time.monotonic() - start < seconds:
+        time.sleep(1)
+        if _answers(head):
+            return True
+    return False
+
+
+def _answers(head: str) -> bool:
+    host, _, port = head.rpartition(":")
+    try:
+        with socket.create_connection((host.strip("[]"), int(port)), _KNOCK_SECONDS):
+            return True
+    except OSError:
+        return False

@@ -13,6 +13,7 @@ from promptgraft.errors import InputError
 from promptgraft.outputs import write_atomically
 from promptgraft.progress import logger
 from promptgraft.studies.cluster.actor import Setup, Worker
+from promptgraft.studies.cluster.connection import check_head, head_answers
 from promptgraft.studies.job_list import JobList
 from promptgraft.studies.jobs import Failure, Job, Output
 from promptgraft.studies.placement import Placement
@@ -73,6 +74,8 @@ class RayPool:
         return [ended for call in ready if (ended := self._collect(call))]
 
     def close(self) -> None:
+        if not head_answers():
+            return
         for actor in [*self._idle, *(actor for actor, _ in self._calls.values())]:
             ray.kill(actor)
 
@@ -87,6 +90,7 @@ class RayPool:
         try:
             answer = ray.get(call)
         except ray.exceptions.RayError as error:
+            check_head()
             ray.kill(actor)
             return self._after_death(job, error)
         if isinstance(job, str):
@@ -104,6 +108,7 @@ class RayPool:
             self._send(actor, job, answer)
             return None
         if isinstance(answer, Failure) and not answer.diverged:
+            check_head()
             ray.kill(actor)  # After a CUDA error, a process fails every job that it is given.
             self._load_deaths = 0
         else:
@@ -136,6 +141,7 @@ class RayPool:
     def _hire(self) -> None:
         if time.monotonic() - self._hired_at < _POLL_SECONDS:
             return
+        check_head()
         self._hired_at, places = time.monotonic(), self._count_places()
         if places != self._places:
             self._places, self._load_deaths = places, 0
