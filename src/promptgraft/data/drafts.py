@@ -70,7 +70,7 @@ def read_sheet(records: Sequence[Record], name: str, options: ReadOptions) -> Sh
                 where=record.where,
                 id=_one_text(record, columns, "id"),
                 question=question,
-                context=_one_text(record, columns, "context"),
+                context=_one_text(record, columns, "context", "context" in options.columns),
                 candidate=_one_text(record, columns, "candidate"),
                 choices=choices,
                 choice_keys=choice_keys,
@@ -134,17 +134,17 @@ def _refuse_two_answer_columns(
         )
 
 
-def _one_text(record: Record, columns: Columns, role: str) -> str:
-    texts = set()
+def _one_text(record: Record, columns: Columns, role: str, joined: bool = False) -> str:
+    texts = {}
     for column in columns.get(role, ()):
         value = plain(record.fields.get(column))
         if role == "context" and isinstance(value, list | tuple):
             value = " ".join(as_text(part, record.where, role) for part in value)
-        texts.add(as_text(value, record.where, role))
-    texts.discard("")
-    if len(texts) > 1:
+        texts[as_text(value, record.where, role)] = None
+    texts.pop("", None)
+    if len(texts) > 1 and not joined:
         raise _rival_columns(record, columns, role)
-    return texts.pop() if texts else ""
+    return " ".join(texts)
 
 
 def _rival_columns(record: Record, columns: Columns, role: str) -> InputError:

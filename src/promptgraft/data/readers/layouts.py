@@ -43,6 +43,8 @@ def _questions_in(row: Row) -> list[Row] | None:
         return _squad_paragraph(row)
     if isinstance(row.get("qa"), list) and "plot" in row:  # DuoRC
         return [{**question, "context": row["plot"]} for question in row["qa"]]
+    if isinstance(question := row.get("question"), Mapping) and "stem" in question:  # AI2
+        return [{**row, "question": question["stem"], "choices": question["choices"]}]
     if isinstance(row.get("passage"), Mapping):
         return _multirc_passage(row["passage"])
     if row.keys() >= {"paragraph", "question", "answer", "idx", "label"}:  # MultiRC on the hub
@@ -55,12 +57,15 @@ def _questions_in(row: Row) -> list[Row] | None:
 
 
 def _squad_paragraph(paragraph: Row) -> list[Row]:
+    # ROPES has a background and a situation in place of a context.
+    names = ["context"] if "context" in paragraph else [n for n in paragraph if n != "qas"]
+    texts = {name: paragraph[name] for name in names or ["context"]}
     # MRQA rows can carry an `id` beside their `qid`; only the `qid` is always there.
     return [
         {
             "id": question.get("qid", question.get("id")),
             "question": question["question"],
-            "context": paragraph["context"],
+            **texts,
             "answers": question.get("answers"),
             "is_impossible": question.get("is_impossible"),
         }
