@@ -150,5 +150,5 @@ def test_limits_of_a_decoder_only_model(other_model):
     backbone = other_model("gpt2")
     with pytest.raises(InputError, match="has 256 positions"):
         train(colour_rows(20), model=backbone, settings=FAST | {"prompt_length": 250})
-    with pytest.raises(InputError, match="The fast engine runs T5"):
+    with pytest.raises(InputError, match=r"The fast engine cannot run .*gpt2 model"):
         load_model(backbone.identity.name, engine="fast")

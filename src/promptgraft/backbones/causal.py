@@ -1,14 +1,13 @@
-"""A decoder-only model run by `transformers`. The prompt comes first, then the input and answer."""
+"""A decoder-only model run by `transformers`. It is the Llama engine's plain twin."""
 
 import warnings
 from collections.abc import Sequence
-from itertools import takewhile
 
 import torch
 from transformers import GenerationConfig
 
 from promptgraft.backbones.plain import PlainModel, decoding_options
-from promptgraft.backbones.protocol import Decoding, Query
+from promptgraft.backbones.protocol import Decoding, Query, before_end
 from promptgraft.backbones.tokenizer import CausalText
 from promptgraft.data.encoding import Tokens
 
@@ -30,7 +29,7 @@ class CausalBackbone(PlainModel):
     ) -> torch.Tensor:
         pairs = [(q, answer) for q, group in zip(queries, answers, strict=True) for answer in group]
         # Padding comes last, where no model's positions or attention can depend on it.
-        embeddings, mask = self._embed([Query(q.prompt, q.tokens + a[:-1]) for q, a in pairs])
+        embeddings, mask = self._embed([q._replace(tokens=q.tokens + a[:-1]) for q, a in pairs])
         rows, places = zip(
             *(
                 (row, len(query.prompt) + len(query.tokens) - 1 + offset)
@@ -58,13 +57,13 @@ class CausalBackbone(PlainModel):
         with self._running(), warnings.catch_warnings():
             # In place of the model's own file, which may ask for sampling.
             self._model.generation_config = GenerationConfig(
-                eos_token_id=self.tokenizer.stop_tokens, pad_token_id=end
+                eos_token_id=[*self.tokenizer.stop_tokens, *decoding.stop_tokens], pad_token_id=end
             )
             warnings.filterwarnings("ignore", "Passing `no_repeat_ngram_size`")
             sequences = self._model.generate(
                 inputs_embeds=embeddings, attention_mask=mask, **decoding_options(decoding)
             )
-        return [tuple(takewhile(end.__ne__, row)) for row in sequences.tolist()]
+        return [before_end(row, end, *decoding.stop_tokens) for row in sequences.tolist()]
 
     def decoder_activations(self, queries: Sequence[Query]) -> torch.Tensor:
         answer = [[(self.tokenizer.end_token,)]]

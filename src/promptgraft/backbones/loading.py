@@ -16,11 +16,13 @@ from transformers.utils.hub import cached_file
 from promptgraft.backbones.causal import CausalBackbone
 from promptgraft.backbones.fitness import check_takes_embeddings, model_class, refusal
 from promptgraft.backbones.hardware import check_precision, choose_device
+from promptgraft.backbones.llama import weights as llama_weights
+from promptgraft.backbones.llama.engine import LlamaEngine
 from promptgraft.backbones.names import is_unpinned, split_revision
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.backbones.reference import ReferenceBackbone
+from promptgraft.backbones.t5 import weights as t5_weights
 from promptgraft.backbones.t5.engine import T5Engine
-from promptgraft.backbones.t5.weights import convert
 from promptgraft.backbones.tokenizer import CausalText, EncoderText
 from promptgraft.backbones.wholeness import check_own_head, check_whole
 from promptgraft.errors import InputError, suggest
@@ -76,14 +78,13 @@ def load_backbone(
     place = choose_device(device)
     announce(check_precision(precision, place))
     config = _load_config(name)
-    fast = engine != "transformers" and config.model_type in _T5_FAMILY
-    if engine == "fast" and not fast:
-        raise InputError(
-            f"The fast engine runs T5, and {name} is a {config.model_type} model. "
-            "Leave out --engine."
-        )
+    unknown = None if config.model_type in _T5_FAMILY else llama_weights.obstacle(config)
+    fast = engine != "transformers" and not unknown
+    if engine == "fast" and unknown:
+        raise InputError(f"The fast engine cannot run {name}: {unknown}. Leave out --engine.")
     if precision == "int8" and not fast:
-        raise InputError("Only the fast engine, on a T5 model, has int8. Use fp32 or bf16.")
+        reason = f", and it cannot run {name}: {unknown}" if unknown else ""
+        raise InputError(f"Only the fast engine has int8{reason}. Use fp32 or bf16.")
     tokenizer, auto = load_tokenizer(name), model_class(name, config)
     model, config_file = _load_whole(name, auto)
     if not fast:
@@ -97,8 +98,13 @@ def load_backbone(
     )
     configuration = hashlib.sha256(config_file.read_bytes()).hexdigest()
     facts = (tokenizer, identity, configuration, place, precision)
+    if fast and config.is_encoder_decoder:
+        return T5Engine(t5_weights.convert(model, place, precision), *facts)
     if fast:
-        return T5Engine(convert(model, place, precision), *facts)
+        assert isinstance(tokenizer, CausalText)
+        return LlamaEngine(llama_weights.convert(model, place, precision), tokenizer, *facts[1:])
+    if engine == "auto":
+        announce([f"{name} runs on transformers, and not on the fast engine: {unknown}."])
     return (ReferenceBackbone if config.is_encoder_decoder else CausalBackbone)(model, *facts)
 
 

@@ -9,9 +9,8 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from promptgraft.backbones.own_draws import OwnDraws
-from promptgraft.backbones.protocol import Decoding, Query, require_finite
+from promptgraft.backbones.protocol import Decoding, Query, require_finite, require_positions
 from promptgraft.data.encoding import Tokenizer, Tokens
-from promptgraft.errors import InputError
 from promptgraft.prompts.provenance import ModelIdentity
 
 _BATCH_TOKENS = 8192
@@ -21,6 +20,7 @@ _ACTIVATIONS = {"act", "act_fn", "activation_fn", "activation", "gelu_impl"}
 
 class PlainModel:
     engine = "transformers"
+    shares_prefix = False
     answer_start: Tokens = ()
 
     def __init__(
@@ -73,7 +73,9 @@ class PlainModel:
         rows = []
         for query in queries:
             text = self._embeddings_of(query.tokens)
-            rows.append(torch.cat([query.prompt.to(text), text]))
+            rows.append(
+                torch.cat([text[: query.place], query.prompt.to(text), text[query.place :]])
+            )
         self._check_length(max(map(len, rows)))
         return self._pad(rows, side)
 
@@ -86,11 +88,7 @@ class PlainModel:
 
     def _check_length(self, tokens: int) -> None:
         limit = getattr(self._model.config, "max_position_embeddings", None)
-        if limit and 0 < limit < tokens:
-            raise InputError(
-                f"{self.identity.name} has {limit:,} positions, and a row with its prompt needs "
-                f"{tokens:,}. Lower max_input_tokens, max_answer_tokens or the prompt's length."
-            )
+        require_positions(self.identity.name, limit, tokens)
 
     @torch.no_grad()
     def _pre_activations(

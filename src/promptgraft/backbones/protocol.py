@@ -1,13 +1,14 @@
 """What the rest of the product needs from a frozen model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import NamedTuple, Protocol
 
 import torch
 
 from promptgraft.data.encoding import Tokenizer, Tokens
-from promptgraft.errors import TrainingError
+from promptgraft.errors import InputError, TrainingError
 from promptgraft.prompts.provenance import ModelIdentity
 
 
@@ -16,6 +17,7 @@ class Query(NamedTuple):
 
     prompt: torch.Tensor  # [length, width] on the model's device; length 0 is the bare model
     tokens: Tokens
+    place: int = 0  # The prompt stands before `tokens[place]`.
 
 
 @dataclass(frozen=True)
@@ -24,12 +26,26 @@ class Decoding:
     beams: int = 1
     length_penalty: float = 1.0
     no_repeat_ngram: int = 0
+    # They end a decoder-only model's answer as its end token does, and are left out as that is.
+    stop_tokens: Tokens = ()
 
 
 def require_finite(scores: torch.Tensor) -> None:
     """Of [answers, candidates]. Left alone, NaN would pick the first one and pass for an answer."""
     if not scores.amax(-1).isfinite().all():
         raise TrainingError("The model's output is not finite. Use fp32, or another prompt.")
+
+
+def require_positions(model: str, limit: int | None, tokens: int) -> None:
+    if limit and 0 < limit < tokens:
+        raise InputError(
+            f"{model} has {limit:,} positions, and a row with its prompt needs "
+            f"{tokens:,}. Lower max_input_tokens, max_answer_tokens or the prompt's length."
+        )
+
+
+def before_end(tokens: Iterable[int], *ends: int) -> Tokens:
+    return tuple(takewhile(lambda token: token not in ends, tokens))
 
 
 class Backbone(Protocol):
@@ -40,6 +56,8 @@ class Backbone(Protocol):
     device: torch.device
     engine: str
     precision: str
+    # Whether a batch's equal beginnings, such as its prompt, are computed and held only once.
+    shares_prefix: bool
 
     @property
     def tokenizer(self) -> Tokenizer: ...

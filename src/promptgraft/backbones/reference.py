@@ -1,14 +1,13 @@
 """An encoder-decoder model run by `transformers`: the reference for faster code."""
 
 from collections.abc import Sequence
-from itertools import takewhile
 from typing import Any
 
 import torch
 from transformers import GenerationConfig
 
 from promptgraft.backbones.plain import PlainModel, decoding_options
-from promptgraft.backbones.protocol import Decoding, Query
+from promptgraft.backbones.protocol import Decoding, Query, before_end
 from promptgraft.data.encoding import Tokens
 
 
@@ -66,10 +65,7 @@ class ReferenceBackbone(PlainModel):
                 **decoding_options(decoding),
             )
         end = self.tokenizer.end_token
-        return [
-            tuple(takewhile(end.__ne__, row[len(self.answer_start) :]))
-            for row in sequences.tolist()
-        ]
+        return [before_end(row[len(self.answer_start) :], end) for row in sequences.tolist()]
 
     def decoder_activations(self, queries: Sequence[Query]) -> torch.Tensor:
         answer = [[(self.tokenizer.end_token,)]]

@@ -1,7 +1,7 @@
 """Greedy and beam decoding that give `transformers`' answers and drop finished rows."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -52,7 +52,12 @@ def _repeats(tokens: Tokens, size: int) -> list[int]:
     ]
 
 
-def greedy(stepper: Stepper, count: int, decoding: Decoding, end: int) -> list[Tokens]:
+def search(stepper: Stepper, count: int, decoding: Decoding, stops: Set[int]) -> list[Tokens]:
+    """Each input's answer, with the token of `stops` that ended it, if one did."""
+    return (_greedy if decoding.beams == 1 else _beam_search)(stepper, count, decoding, stops)
+
+
+def _greedy(stepper: Stepper, count: int, decoding: Decoding, stops: Set[int]) -> list[Tokens]:
     answers: list[Tokens] = [()] * count
     live = list(range(count))
     parents: list[int] = []
@@ -61,9 +66,9 @@ def greedy(stepper: Stepper, count: int, decoding: Decoding, end: int) -> list[T
         logits = stepper.logits(dict.fromkeys(live, 1), prefixes, parents)
         scores = _log_probabilities(logits, stepper.start, prefixes, decoding)
         tokens = scores.argmax(-1).tolist()
-        parents = [row for row, token in enumerate(tokens) if token != end]
-        for row in parents:
-            answers[live[row]] += (tokens[row],)
+        for index, token in zip(live, tokens, strict=True):
+            answers[index] += (token,)
+        parents = [row for row, token in enumerate(tokens) if token not in stops]
         live = [live[row] for row in parents]
         if not live:
             break
@@ -78,20 +83,19 @@ class _Search:
     finished: list[tuple[float, Tokens]] = field(default_factory=list)  # The best first.
 
     def advance(
-        self, candidates: list[tuple[float, int, int]], decoding: Decoding, end: int
+        self, candidates: list[tuple[float, int, int]], decoding: Decoding, stops: Set[int]
     ) -> list[int]:
         """Take the best (score, beam, token) continuations. Return the beams that live on."""
         length = len(self.running[0][1]) + 1
         running: list[tuple[float, Tokens]] = []
         parents = []
         for rank, (score, beam, token) in enumerate(candidates):
-            prefix = self.running[beam][1]
-            if token == end or length == decoding.max_new_tokens:
+            answer = (*self.running[beam][1], token)
+            if token in stops or length == decoding.max_new_tokens:
                 if rank < decoding.beams:
-                    answer = prefix if token == end else (*prefix, token)
                     self.finished.append((score / length**decoding.length_penalty, answer))
             elif len(running) < decoding.beams:
-                running.append((score, (*prefix, token)))
+                running.append((score, answer))
                 parents.append(beam)
         self.finished = sorted(self.finished, key=lambda entry: -entry[0])[: decoding.beams]
         self.running = (
@@ -111,30 +115,39 @@ class _Search:
         return bool(self.finished) and self.finished[0][0] >= max(now, longest)
 
 
-def beam_search(stepper: Stepper, count: int, decoding: Decoding, end: int) -> list[Tokens]:
-    searches = [_Search() for _ in range(count)]
+def _best_tokens(
+    scores: torch.Tensor, beams: int, stops: Set[int]
+) -> tuple[torch.Tensor, list[list[int]]]:
+    """Enough of each row's best that a full set of beams can run on, whichever of them stop."""
+    count = 2 * beams
+    while True:
+        best, tokens = scores.topk(min(count, scores.shape[1]))
+        words = tokens.tolist()
+        if count >= scores.shape[1] or all(len(set(row) - stops) >= beams for row in words):
+            return best.cpu(), words
+        count *= 4
+
+
+def _beam_search(stepper: Stepper, count: int, decoding: Decoding, stops: Set[int]) -> list[Tokens]:
+    inputs = [_Search() for _ in range(count)]
     parents: list[int] = []
-    while live := {index: search for index, search in enumerate(searches) if search.running}:
-        beams = [beam for search in live.values() for beam in search.running]
-        readers = {index: len(search.running) for index, search in live.items()}
+    while live := {index: one for index, one in enumerate(inputs) if one.running}:
+        beams = [beam for one in live.values() for beam in one.running]
+        readers = {index: len(one.running) for index, one in live.items()}
         prefixes = [tokens for _, tokens in beams]
         logits = stepper.logits(readers, prefixes, parents)
         scores = _log_probabilities(logits, stepper.start, prefixes, decoding)
-        # Twice the width, so that a full set runs on even if every beam's best token is the end.
-        best, tokens = scores.topk(min(2 * decoding.beams, scores.shape[1]))
+        best, words = _best_tokens(scores, decoding.beams, stops)
         sums = torch.tensor([score for score, _ in beams])[:, None]
-        totals, words = (best.cpu() + sums).tolist(), tokens.tolist()
+        totals = (best + sums).tolist()
         parents, first = [], 0
-        for index, search in live.items():
+        for index, one in live.items():
             candidates = [
                 (total, beam, word)
                 for beam in range(readers[index])
                 for total, word in zip(totals[first + beam], words[first + beam], strict=True)
             ]
             candidates.sort(key=lambda candidate: -candidate[0])
-            parents += [
-                first + beam
-                for beam in search.advance(candidates[: 2 * decoding.beams], decoding, end)
-            ]
+            parents += [first + beam for beam in one.advance(candidates, decoding, stops)]
             first += readers[index]
-    return [search.finished[0][1] for search in searches]
+    return [one.finished[0][1] for one in inputs]

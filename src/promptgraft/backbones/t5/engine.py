@@ -8,8 +8,8 @@ import torch
 
 from promptgraft.backbones.fast.layout import upload
 from promptgraft.backbones.fast.ops import NO_DROPOUT, Dropout
-from promptgraft.backbones.fast.search import beam_search, greedy
-from promptgraft.backbones.protocol import Decoding, Query
+from promptgraft.backbones.fast.search import search
+from promptgraft.backbones.protocol import Decoding, Query, before_end
 from promptgraft.backbones.t5.model import T5, Memory
 from promptgraft.backbones.t5.stepper import T5Stepper
 from promptgraft.data.encoding import Tokenizer, Tokens
@@ -29,6 +29,7 @@ class T5Engine:
     device: torch.device
     precision: str
     engine: str = "fast"
+    shares_prefix: bool = False
 
     @property
     def answer_start(self) -> Tokens:
@@ -62,8 +63,8 @@ class T5Engine:
     @torch.no_grad()
     def generate(self, queries: Sequence[Query], decoding: Decoding) -> list[Tokens]:
         stepper = T5Stepper(self.model, *self._encode(queries, NO_DROPOUT))
-        search = greedy if decoding.beams == 1 else beam_search
-        return search(stepper, len(queries), decoding, self.tokenizer.end_token)
+        end = self.tokenizer.end_token
+        return [before_end(found, end) for found in search(stepper, len(queries), decoding, {end})]
 
     @torch.no_grad()
     def decoder_activations(self, queries: Sequence[Query]) -> torch.Tensor:
@@ -81,18 +82,16 @@ class T5Engine:
         return torch.cat(states), lengths
 
     def _embed(self, queries: Sequence[Query]) -> torch.Tensor:
-        """Each query's prompt and then its text, packed: one gather, however many queries."""
+        """Each query's text with its prompt, packed: one gather, however many queries."""
         tokens = upload([token for query in queries for token in query.tokens], self.device)
         sources, rows = [self.model.embeddings[tokens].float()], []
         prompt_starts: dict[int, int] = {}
         text_start = 0
-        for prompt, text in queries:
+        for prompt, text, place in queries:
             if id(prompt) not in prompt_starts:
                 prompt_starts[id(prompt)] = sum(map(len, sources))
                 sources.append(prompt.to(self.device))
-            rows += [
-                prompt_starts[id(prompt)] + np.arange(len(prompt)),
-                text_start + np.arange(len(text)),
-            ]
+            own = text_start + np.arange(len(text))
+            rows += [own[:place], prompt_starts[id(prompt)] + np.arange(len(prompt)), own[place:]]
             text_start += len(text)
         return torch.cat(sources).index_select(0, upload(np.concatenate(rows), self.device))

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from promptgraft.backbones.fast.int8 import Int8Linear
-from promptgraft.backbones.fast.linear import FloatLinear, Linear, OneDnnLinear, fold
+from promptgraft.backbones.fast.builder import Builder
+from promptgraft.backbones.fast.linear import FloatLinear, fold
 from promptgraft.backbones.t5.feed_forward import FeedForward, SparseFeedForward
 from promptgraft.backbones.t5.model import T5, CrossAttention, Layer, PositionBias, SelfAttention
 
@@ -41,23 +41,7 @@ def convert(source: Any, device: torch.device, precision: str) -> T5:
 
 
 @dataclass(frozen=True)
-class _Builder:
-    """It copies every tensor: a view would keep the whole checkpoint file mapped in memory."""
-
-    config: Any
-    device: torch.device
-    precision: str
-
-    @property
-    def dtype(self) -> torch.dtype:
-        return torch.bfloat16 if self.precision == "bf16" else torch.float32
-
-    def linear(self, weight: torch.Tensor, norm: torch.Tensor | None = None) -> Linear:
-        if self.precision == "int8":
-            return Int8Linear(weight, norm)
-        kind = OneDnnLinear if OneDnnLinear.usable(self.device, self.dtype) else FloatLinear
-        return kind(weight, norm, self.device, self.dtype)
-
+class _Builder(Builder):
     def position_bias(self, stack: Any, causal: bool) -> PositionBias:
         table = stack.block[0].layer[0].SelfAttention.relative_attention_bias.weight
         distance = self.config.relative_attention_max_distance
