@@ -1,14 +1,15 @@
 """Prompts and studies that commit 2567cc3 wrote keep their answers. Never write them again."""
 
 import csv
-import json
 import shutil
+from collections import Counter
 
 import pytest
 import torch
 from version_1 import VERSION_1, answers_of, recorded, results_of, stored_model
 
 import promptgraft
+from promptgraft.progress import logger
 
 PROMPTS, STUDIES = recorded("prompts"), recorded("studies")
 
@@ -23,16 +24,9 @@ def folder(name, tmp_path):
     return shutil.copytree(VERSION_1 / "studies" / name, tmp_path / name)
 
 
-def run(name, out):
+def run(name, out, **options):
     file = VERSION_1 / "studies" / name / "study.toml"
-    return promptgraft.run_study(file, out, model=stored_model("t5"), progress=False)
-
-
-def standings(study):
-    return {
-        race.name: json.loads((study.folder / "jobs" / race.job / "standings.json").read_bytes())
-        for race in study.manifest.races
-    }
+    return promptgraft.run_study(file, out, model=stored_model("t5"), progress=False, **options)
 
 
 @pytest.mark.parametrize("prompt", PROMPTS)
@@ -65,23 +59,48 @@ def test_a_study_opens_whole(name, folder):
         assert not score.prompt or promptgraft.load_prompt(score.prompt).provenance.history
 
 
-def test_a_finished_study_is_not_done_again(name, folder):
+def unaffected(name, results):
+    """The default recipe's transfers trained at a wrong rate in that release."""
+    return {
+        part: {k: v for k, v in found.items() if name == "paper" or not k.startswith("transfer")}
+        for part, found in results.items()
+    }
+
+
+def test_a_finished_study_redoes_only_what_was_wrong(name, folder, caplog):
     jobs = set((folder / "jobs").iterdir())
-    study = run(name, folder)
-    assert study.jobs_run == 0
-    assert set((folder / "jobs").iterdir()) == jobs  # Races and signatures are not in that count.
-    assert results_of(study) == STUDIES[name]
+    study = run(name, folder, settings={"micro_batch_size": 3})
+    added = Counter(job.name.partition("-")[0] for job in set((folder / "jobs").iterdir()) - jobs)
+    assert added == {"default": {"train": 6, "score": 6, "race": 3}, "paper": {}}[name]
+    assert ("15 job(s) of an earlier release will be redone" in caplog.text) == bool(added)
+    assert unaffected(name, results_of(study)) == unaffected(name, STUDIES[name])
+    caplog.clear()
+    assert (run(name, folder).jobs_run, "redone" in caplog.text) == (0, False)
+
+
+def test_the_redoing_is_announced_before_anything_is_rewritten(tmp_path, monkeypatch):
+    folder = shutil.copytree(VERSION_1 / "studies/default", tmp_path / "study")
+    before = {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    file = VERSION_1 / "studies/default/study.toml"
+    plan = promptgraft.plan_study(file, folder, model=stored_model("t5"))
+    assert "6 training(s), 6 scoring(s), 3 race(s)" in plan.warnings[-1]
+    summary = promptgraft.report(folder, tmp_path / "report").summary
+    assert any("at other rates" in warning for warning in summary["warnings"])
+
+    def stop_there(_, text):
+        if "redone" in text:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(logger, "warning", stop_there)
+    with pytest.raises(KeyboardInterrupt):
+        run("default", folder)
+    assert {path: path.read_bytes() for path in before} == before
 
 
 def test_a_fresh_study_gives_the_released_scores(name, tmp_path):
     if name == "paper" and not torch.backends.mkl.is_available():
         pytest.skip("the stored scores rest on dropout masks that MKL's generator drew")
-    study = run(name, tmp_path)
-    found, released = results_of(study), STUDIES[name]
+    found = unaffected(name, results_of(run(name, tmp_path)))
+    released = unaffected(name, STUDIES[name])
     assert found["cells"] == released["cells"]
     assert found["losses"] == pytest.approx(released["losses"], abs=1e-3)
-    races = standings(promptgraft.read_study(VERSION_1 / "studies" / name))
-    assert standings(study).keys() == races.keys()
-    for target, ranking in standings(study).items():
-        for now, then in zip(ranking, races[target], strict=True):
-            assert {key: now[key] for key in then} == pytest.approx(then, abs=1e-3)

@@ -32,7 +32,13 @@ from promptgraft.tuning.race import Race
 from promptgraft.tuning.run import Run
 from promptgraft.tuning.settings import AnswerMode, DecodeSettings, Recipe, check_seed, named_recipe
 from promptgraft.tuning.spec import RunSpec
-from promptgraft.tuning.starts import PlainStart, layout_warnings, no_prompt, source_warnings
+from promptgraft.tuning.starts import (
+    PlainStart,
+    layout_warnings,
+    no_prompt,
+    rate_warnings,
+    source_warnings,
+)
 from promptgraft.tuning.task_data import encode_task, limit_for_training
 from promptgraft.tuning.trained import DIVERGED_FIX, Trained
 
@@ -105,6 +111,7 @@ def specs_from(
     warnings = []
     for source in filter(None, sources):
         warnings += source_warnings(source, backbone, recipe.training.inherit_optimizer)
+        warnings += rate_warnings(source, backbone, recipe.training, seed)
         warnings += layout_warnings(source, task.template)
     data = encode_task(task, backbone.tokenizer, recipe)
     specs = [RunSpec(PlainStart(s), data, recipe.training, recipe.decoding, seed) for s in sources]

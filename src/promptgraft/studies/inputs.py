@@ -5,6 +5,7 @@ import json
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import product
 
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.audit import about
@@ -22,7 +23,7 @@ from promptgraft.studies.manifest import TaskSummary
 from promptgraft.studies.study_file import StudyFile
 from promptgraft.tuning.race import plan_rounds
 from promptgraft.tuning.settings import Recipe, named_recipe
-from promptgraft.tuning.starts import source_warnings
+from promptgraft.tuning.starts import rate_warnings, source_warnings
 from promptgraft.tuning.task_data import TaskData, encode_task, limit_for_training, training_limits
 
 _KEY_FOR_FLAG = {
@@ -113,6 +114,9 @@ def prepare_inputs(
     recipes = {name: study.recipe_for(name) for name in tasks}
     inherit = any(recipes[name].training.inherit_optimizer for name in study.target_names)
     warnings = {name: source_warnings(one, backbone, inherit) for name, one in prompts.items()}
+    for (name, one), target in product(prompts.items(), study.target_names):
+        rates = rate_warnings(one, backbone, recipes[target].training, study.seeds[0])
+        warnings[name] = [*dict.fromkeys(warnings[name] + rates)]
     seen = {name: prompt.seen_rows for name, prompt in prompts.items()}
     for name, task in tasks.items():
         seen[name] = row_marks(task.splits["train"] + task.splits["valid"])

@@ -8,7 +8,7 @@ import safetensors
 import safetensors.numpy
 from pydantic import TypeAdapter
 
-from promptgraft.prompts.provenance import Provenance, Validation
+from promptgraft.prompts.provenance import Provenance
 from promptgraft.prompts.similarity import Signature
 from promptgraft.tuning.predictions import Prediction
 from promptgraft.tuning.standings import Standing
@@ -54,6 +54,6 @@ def read_standings(folder: Path) -> list[Standing]:
     return _STANDING_LIST.validate_json((folder / _STANDINGS).read_bytes())
 
 
-def read_history(folder: Path) -> tuple[Validation, ...]:
+def read_provenance(folder: Path) -> Provenance:
     with safetensors.safe_open(folder / PROMPT, framework="numpy") as file:
-        return Provenance.model_validate_json(file.metadata()["provenance"]).history
+        return Provenance.model_validate_json(file.metadata()["provenance"])

@@ -1,5 +1,6 @@
 """Turn a study's needs into jobs, and look them up in its folder. This only reads."""
 
+from collections import Counter
 from dataclasses import replace
 from functools import lru_cache, partial
 
@@ -10,7 +11,7 @@ from promptgraft.studies import jobs
 from promptgraft.studies.inputs import StudyInputs
 from promptgraft.studies.job_files import PROMPT
 from promptgraft.studies.jobs import Job, SpecFor
-from promptgraft.studies.keys import JobKeys, key_of
+from promptgraft.studies.keys import CORRECTIONS, JobKeys, key_of
 from promptgraft.studies.manifest import Cell
 from promptgraft.studies.needs import Need, prompts_used, study_needs
 from promptgraft.studies.store import Store
@@ -32,16 +33,28 @@ class JobList:
             if own.get("settings", {}).pop("micro_batch_size", 0) != 0
         }
 
-    def look_up(self) -> None:
-        """A job's key takes in its source's content, so it is known only once that is done."""
-        for need, waits_for in self.needs.items():
-            if all(map(self.done.get, waits_for)) and (name := self.stored(self.job(need))):
-                self.done[need] = name
+    def look_up(self) -> list[str]:
+        """Fill `done`, and return what to say of stored jobs that a correction has outdated.
 
-    def stored(self, job: Job) -> str | None:
-        return next(
-            filter(self.store.has, [job.key, self._earlier_names.get(job.key, job.key)]), None
-        )
+        A job's key takes in its source's content, so it is known only once that is done."""
+        outdated: dict[Need, str] = {}
+        for need, waits_for in self.needs.items():
+            if all(map(self.done.get, waits_for)):
+                job = self.job(need)
+                earlier = {key: value for key, value in job.inputs.items() if key != "correction"}
+                if name := self.stored(job.key):
+                    self.done[need] = name
+                elif self.stored(key_of(need.verb, earlier).name):
+                    outdated[need] = job.inputs["correction"]
+            elif cause := next(filter(None, map(outdated.get, waits_for)), None):
+                outdated[need] = cause
+        return [
+            _redo_notice([need for need in outdated if outdated[need] == cause], cause)
+            for cause in dict.fromkeys(outdated.values())
+        ]
+
+    def stored(self, key: str) -> str | None:
+        return next(filter(self.store.has, [key, self._earlier_names.get(key, key)]), None)
 
     def job(self, need: Need) -> Job:
         (verb, cell), study, keys = need, self.inputs.study, self._keys
@@ -76,3 +89,13 @@ class JobList:
         return given or self._read_prompt(
             self.store.job_folder(self.done[Need("train", cell)]) / PROMPT
         )
+
+
+def _redo_notice(needs: list[Need], correction: str) -> str:
+    counts = Counter(need.verb for need in needs)
+    names = {"train": "training(s)", "score": "scoring(s)", "race": "race(s)"}
+    return (
+        f"{len(needs):,} job(s) of an earlier release will be redone "
+        f"({', '.join(f'{count:,} {names[verb]}' for verb, count in counts.items())}), because "
+        f"{CORRECTIONS[correction]}. The others are reused, and no stored job is deleted."
+    )

@@ -13,10 +13,13 @@ from promptgraft.backbones.protocol import Backbone
 from promptgraft.prompts.prompt import Prompt, tensor_digest
 from promptgraft.tuning.settings import DecodeSettings
 from promptgraft.tuning.spec import RunSpec
+from promptgraft.tuning.starts import rate_share
 from promptgraft.tuning.task_data import TaskData
 
-# Raise this when a change to the code gives other results for the same inputs.
+# Raise this when a change to the code gives other results for the same inputs in every job.
 RESULTS_VERSION = 1
+# Where only some jobs change, only their keys name the correction. Each has its reason, for users.
+CORRECTIONS = {"twin rate": "a transfer now trains at the rate of its vanilla twin"}
 
 
 class Key(NamedTuple):
@@ -31,6 +34,7 @@ def key_of(verb: str, inputs: dict[str, Any]) -> Key:
 
 class JobKeys:
     def __init__(self, backbone: Backbone) -> None:
+        self._backbone = backbone
         self._rows = cache(_rows_digest)
         self._model = {
             "results_version": RESULTS_VERSION,
@@ -41,12 +45,12 @@ class JobKeys:
         }
 
     def training(self, spec: RunSpec) -> Key:
-        return key_of("train", self._run(spec) | {"source": spec.start.key(spec.training)})
+        return key_of("train", self._run([spec]) | {"source": spec.start.key(spec.training)})
 
     def race(self, specs: Sequence[RunSpec], budget: int | None) -> Key:
         """The first is the fresh prompt's."""
         field = [[*(p.name for p in s.start.sources), s.start.key(s.training)] for s in specs[1:]]
-        return key_of("race", self._run(specs[-1]) | {"sources": field, "budget": budget})
+        return key_of("race", self._run(specs) | {"sources": field, "budget": budget})
 
     def scoring(self, data: TaskData, decoding: DecodeSettings, prompt: torch.Tensor) -> Key:
         own = {"test": self._rows(data, "test", decoding), "settings": _answering(data, decoding)}
@@ -57,7 +61,11 @@ class JobKeys:
         own = {"prompt": tensor_digest(prompt.tensor), "start": start}
         return key_of("signature", self._model | own)
 
-    def _run(self, spec: RunSpec) -> dict[str, Any]:
+    def _run(self, specs: Sequence[RunSpec]) -> dict[str, Any]:
+        spec, sources = specs[-1], [source for one in specs for source in one.start.sources]
+        corrected = spec.training.relative_rate and any(
+            rate_share(source, self._backbone, spec.training, spec.seed) == 1 for source in sources
+        )
         idle = () if spec.start.sources and spec.training.known_weight else ("known_weight",)
         training = spec.training.model_dump(exclude={"random_baseline", *idle})
         return self._model | {
@@ -65,6 +73,7 @@ class JobKeys:
             "valid": self._rows(spec.data, "valid", spec.decoding),
             "settings": training | _answering(spec.data, spec.decoding),
             "seed": spec.seed,
+            **({"correction": "twin rate"} if corrected else {}),
         }
 
 

@@ -42,7 +42,7 @@ class Plan:
 
 def make_plan(jobs: JobList, stand_in_rows: Mapping[str, Mapping[str, int]]) -> Plan:
     """`stand_in_rows` gives the true sizes of the tasks whose rows are stand-ins."""
-    jobs.look_up()
+    outdated = jobs.look_up()
     inputs, study = jobs.inputs, jobs.inputs.study
     trainings, scorings, races = (
         [need for need in jobs.needs if need.verb == verb and need not in jobs.done]
@@ -95,7 +95,7 @@ def make_plan(jobs: JobList, stand_in_rows: Mapping[str, Mapping[str, int]]) -> 
         not_downloaded=list(stand_in_rows),
         model=jobs.backbone.identity.name,
         device=str(jobs.backbone.device),
-        warnings=inputs.all_warnings(),
+        warnings=[*inputs.all_warnings(), *outdated],
     )
 
 

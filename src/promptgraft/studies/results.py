@@ -71,12 +71,18 @@ def read_study(folder: str | os.PathLike[str]) -> Study:
 def _read_cell(store: Store, cell: StoredCell, folder: Path) -> CellScore:
     predictions = job_files.read_predictions(folder)
     trained = store.job_folder(cell.training) if cell.training else None
+    record = job_files.read_provenance(trained) if trained and cell.kind != "zero_shot" else None
+    warnings = job_files.read_warnings(folder)
+    if record and record.rate_share not in (None, 1):
+        warnings.append(
+            f"Its source is small, so it trained at {record.rate_share:.2g} of vanilla's rate."
+        )
     return CellScore(
         **asdict(score_predictions(predictions)),
         **{axis.name: getattr(cell, axis.name) for axis in fields(Cell)},
         prompt=trained / job_files.PROMPT if trained else None,
-        warnings=job_files.read_warnings(folder),
-        history=job_files.read_history(trained) if trained and cell.kind != "zero_shot" else (),
+        warnings=warnings,
+        history=record.history if record else (),
         row_scores={
             "em": np.array([prediction.em for prediction in predictions]),
             "f1": np.array([prediction.f1 for prediction in predictions]),

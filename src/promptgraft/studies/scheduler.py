@@ -4,7 +4,7 @@ import heapq
 import time
 from collections import defaultdict
 
-from promptgraft.progress import logger, progress_bar
+from promptgraft.progress import announce, logger, progress_bar
 from promptgraft.studies.job_list import JobList
 from promptgraft.studies.jobs import Failure, Job, Output
 from promptgraft.studies.manifest import Manifest, StoredCell, StoredJob
@@ -18,7 +18,7 @@ class Scheduler:
     """Making a scheduler looks up what is stored and rewrites the manifest. `run` does the rest."""
 
     def __init__(self, jobs: JobList) -> None:
-        jobs.look_up()
+        announce(jobs.look_up())
         for folder in jobs.store.damaged:
             logger.warning("%s is damaged, so its job is done again.", folder)
         self.jobs_run = 0  # Trainings and scorings.
@@ -64,7 +64,7 @@ class Scheduler:
 
     def _start(self, need: Need, workers: Workers) -> None:
         job = self._jobs.job(need)
-        if name := self._jobs.stored(job):
+        if name := self._jobs.stored(job.key):
             self._settle(need, name, None)
         elif job.key in self._running:
             self._running[job.key].append(need)

@@ -126,9 +126,25 @@ def study_results(study: Study, metric: Metric = "em") -> Results:
         races=read_jobs(manifest.races, job_files.read_standings),
         failed={(c.kind, c.source, c.target): c.failure for c in manifest.cells if c.failure},
         missing=study.missing,
-        warnings=study.warnings,
+        warnings=[*study.warnings, *_unequal_rates(study)],
         has_rows=True,
     )
+
+
+def _unequal_rates(study: Study) -> list[str]:
+    """Format version 1 scaled a transfer's rate by its source's size."""
+    manifest = study.manifest
+    changes = [
+        manifest.tasks[s.target].changed_settings for s in study.scores if s.kind == "transfer"
+    ]
+    if manifest.format_version > 1 or not any(
+        own.get("relative_rate", manifest.recipe == "default") for own in changes
+    ):
+        return []
+    return [
+        "An earlier release trained these transfers at other rates than their vanilla prompts, so "
+        "a gain has two causes. Run the study again to redo them."
+    ]
 
 
 def task_facts(task: TaskSummary) -> TaskFacts:

@@ -13,6 +13,7 @@ from promptgraft.tuning.spec import Parameter, RunSpec
 
 _COMMON_TOKENS = 5000  # SentencePiece numbers its pieces from the commonest.
 _FIRST_WORD = 3  # After the padding, end and unknown tokens.
+_SMALL_SOURCE = 0.5  # Of a fresh start's size. The fresh rate would wipe out a source below it.
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,9 @@ class PlainStart:
         source = self.source
         tensor = source.tensor if source else fresh_start(backbone, spec.training, spec.seed)
         adam = source.optimizer if source and spec.training.inherit_optimizer else None
-        return [Parameter(tensor, float(tensor.square().mean().sqrt()) or 1.0, adam)]
+        scale = _size(fresh_start(backbone, spec.training, spec.seed))
+        share = rate_share(source, backbone, spec.training, spec.seed) if source else 1.0
+        return [Parameter(tensor, scale if share == 1 else _size(tensor), adam)]
 
     def prompt(self, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
         return tensors[0]
@@ -50,6 +53,27 @@ def fresh_start(backbone: Backbone, training: TrainSettings, seed: int) -> torch
     last = min(_COMMON_TOKENS, len(table))
     tokens = torch.randint(_FIRST_WORD, last, (training.prompt_length,), generator=generator)
     return table[tokens.to(table.device)].to("cpu", torch.float32)
+
+
+def rate_share(source: Prompt, backbone: Backbone, training: TrainSettings, seed: int) -> float:
+    """A transfer's rate over its fresh twin's. Unless it is 1, a gain has two causes."""
+    share = _size(source.tensor) / _size(fresh_start(backbone, training, seed))
+    return share if training.relative_rate and share < _SMALL_SOURCE else 1.0
+
+
+def rate_warnings(
+    source: Prompt, backbone: Backbone, training: TrainSettings, seed: int
+) -> list[str]:
+    if (share := rate_share(source, backbone, training, seed)) == 1:
+        return []
+    return [
+        f"{source.name} is much smaller than a fresh start, whose rate would wipe it out. It "
+        f"trains at {share:.2g} of that rate, so its gain or loss also reflects the rate."
+    ]
+
+
+def _size(tensor: torch.Tensor) -> float:
+    return float(tensor.square().mean().sqrt()) or 1.0
 
 
 def random_baseline(backbone: Backbone, training: TrainSettings, seed: int) -> torch.Tensor:

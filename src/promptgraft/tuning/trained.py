@@ -14,6 +14,7 @@ from promptgraft.tuning.optimizer import Snapshot
 from promptgraft.tuning.predictions import Prediction
 from promptgraft.tuning.settings import Recipe
 from promptgraft.tuning.spec import RunSpec
+from promptgraft.tuning.starts import rate_share
 from promptgraft.tuning.task_data import TaskData
 
 DIVERGED_FIX = "Lower learning_rate, or train in fp32."
@@ -50,6 +51,10 @@ class Trained:
             kept_step=self.kept.step,
             warnings=tuple(warnings),
             diverged_at=self.diverged_at,
+            rate_share=min(
+                (rate_share(one, backbone, spec.training, spec.seed) for one in sources),
+                default=1.0,
+            ),
         )
         seen = row_marks(task.splits["train"] + task.splits["valid"])
         return Prompt(
