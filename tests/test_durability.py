@@ -232,6 +232,23 @@ def test_output_that_is_not_finite_is_never_scored(tiny_folder, other_model, kin
         predict(model, prompt, prepared, "test", recipe)
 
 
+@pytest.mark.parametrize("error", [MemoryError, KeyboardInterrupt])
+def test_a_prompt_is_saved_before_its_baselines_are_scored(
+    tiny, colours, tmp_path, monkeypatch, caplog, error
+):
+    expected = train(colours, tmp_path / "whole.safetensors", model=tiny, settings=FAST).prompt
+    assert load_prompt(expected.name).provenance.generating.baselines
+
+    def fail(*_):
+        raise error
+
+    monkeypatch.setattr("promptgraft.api.training.answer", fail)
+    with pytest.raises(error):
+        train(colours, tmp_path / "p.safetensors", model=tiny, settings=FAST)
+    assert load_prompt(tmp_path / "p.safetensors").tensor.equal(expected.tensor)
+    assert "The prompt is saved in" in caplog.text
+
+
 def test_a_lack_of_memory_is_a_message(cli, tiny_folder, colours, tmp_path, monkeypatch):
     monkeypatch.setattr(PromptOptimizer, "step", lambda _: torch.empty(2**50))
     result = cli("train", colours, "--model", tiny_folder, "--out", tmp_path / "p.safetensors")

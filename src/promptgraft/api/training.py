@@ -136,18 +136,24 @@ def finish_and_save(
             checkpoint.unlink(missing_ok=True)
         raise
     prompt = trained.as_prompt(backbone, recipe, warnings)
-    training = None if trained.failure else _scored(prompt, trained, backbone)
-    prompt = training.prompt if training else prompt
     # A run that failed before any validation has only its start, which is no result.
     saved = path if trained.kept.step else None
     if saved:
         write_prompt(prompt, saved)
     if checkpoint:
         checkpoint.unlink(missing_ok=True)
-    if training is None:
+    if trained.failure:
         kept = f"The prompt of step {trained.kept.step} is in {saved}. " if saved else ""
         raise TrainingError(f"{trained.failure} {kept}{DIVERGED_FIX}")
-    return replace(training, prompt=replace(prompt, name=str(saved))) if saved else training
+    if not saved:
+        return _scored(prompt, trained, backbone)
+    try:
+        training = _scored(replace(prompt, name=str(saved)), trained, backbone)
+    except BaseException:
+        announce([f"The prompt is saved in {saved}, but its baselines were not scored."])
+        raise
+    write_prompt(training.prompt, saved)  # Now with the scores for a model card.
+    return training
 
 
 def _scored(prompt: Prompt, trained: Trained, backbone: Backbone) -> Training:
