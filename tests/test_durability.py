@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -27,6 +28,7 @@ from promptgraft import (
     select,
     train,
 )
+from promptgraft.errors import memory_advice
 from promptgraft.studies import jobs
 from promptgraft.tuning.optimizer import PromptOptimizer
 from promptgraft.tuning.settings import RECIPES
@@ -253,6 +255,39 @@ def test_a_lack_of_memory_is_a_message(cli, tiny_folder, colours, tmp_path, monk
     monkeypatch.setattr(PromptOptimizer, "step", lambda _: torch.empty(2**50))
     result = cli("train", colours, "--model", tiny_folder, "--out", tmp_path / "p.safetensors")
     assert (result.code, "Out of memory. Lower" in result.err) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("error", "lack"),
+    [
+        (torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2 GiB"), True),
+        (RuntimeError("MPS backend out of memory (MPS allocated: 9 GB)"), True),
+        (RuntimeError("CUDA error: out of memory"), True),
+        (OSError(errno.ENOMEM, "Cannot allocate memory"), True),
+        (RuntimeError("CUDA error: an illegal memory access was encountered"), False),
+        (RuntimeError("more than one element refers to a single memory location"), False),
+        (OSError(errno.EIO, "Cannot write out of memory.csv"), False),
+    ],
+)
+def test_only_a_lack_of_memory_is_called_one(error, lack):
+    assert bool(memory_advice(error)) == lack
+
+
+def test_a_run_after_a_kill_names_the_job(run, monkeypatch, tmp_path, caplog):
+    def killed(self):  # What is on the disk at this moment is what a kill would leave.
+        shutil.copytree(tmp_path / "out", tmp_path / "left")
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(PromptOptimizer, "step", killed)
+        with pytest.raises(KeyboardInterrupt):
+            run()
+    run()
+    assert "was killed" not in caplog.text
+    shutil.rmtree(tmp_path / "out")
+    (tmp_path / "left").rename(tmp_path / "out")
+    run()
+    assert "killed while training colours from a fresh start, seed 0." in caplog.text
 
 
 def test_a_lack_of_memory_fails_one_job(run, monkeypatch, tmp_path):

@@ -46,11 +46,13 @@ class Scheduler:
                 while self.has_work:
                     while self._ready and workers.has_room():
                         self._start(self._missing[heapq.heappop(self._ready)], workers)
+                    self._jobs.store.note_running(describe(n[0]) for n in self._running.values())
                     for job, outcome in workers.wait() if self.has_work else ():
                         self._finish(job, outcome)
                     if time.monotonic() - self._written_at > _MANIFEST_SECONDS:
                         self._write_manifest()
         finally:
+            self._jobs.store.note_running(())
             self._write_manifest()
 
     def _queue(self, place: int, need: Need) -> None:

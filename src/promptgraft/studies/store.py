@@ -3,15 +3,16 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from promptgraft.errors import InputError
+from promptgraft.errors import MEMORY_FIX, InputError
 from promptgraft.outputs import check_writable, write_atomically
+from promptgraft.progress import logger
 from promptgraft.studies.job_files import RECORD
 from promptgraft.studies.manifest import FORMAT_VERSION, Manifest
 
@@ -21,6 +22,7 @@ REPORT = "report.html"
 SUMMARY = "summary.json"
 _JOBS = "jobs"
 _CHECKPOINTS = "checkpoints"
+_RUNNING = ".running"  # Gone after any end but a kill.
 
 
 class Store:
@@ -59,7 +61,21 @@ class Store:
             for place in (self.folder, self.folder / _CHECKPOINTS):
                 for leftover in place.glob(f".{'[0-9a-f]' * 32}.partial"):
                     leftover.unlink()
-            yield
+            running = self.folder / _RUNNING
+            if running.is_file() and (jobs := running.read_text("utf-8", "replace")):
+                logger.warning(
+                    "The last run was killed while %s. If the system did that for lack of "
+                    "memory: %s",
+                    *(jobs, MEMORY_FIX),
+                )
+            try:
+                yield
+            finally:
+                running.unlink(missing_ok=True)
+
+    def note_running(self, jobs: Iterable[str]) -> None:
+        with suppress(OSError):  # A full disk shows when a result is stored, with its own advice.
+            (self.folder / _RUNNING).write_text("; ".join(jobs), "utf-8")
 
     def write_manifest(self, manifest: Manifest) -> None:
         sealed = _seal(json.loads(manifest.model_dump_json()))
