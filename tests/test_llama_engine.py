@@ -12,7 +12,7 @@ from torch.nn.functional import cross_entropy
 from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from promptgraft import InputError, load_model
+from promptgraft import InputError, load_model, train
 from promptgraft.backbones.llama import attention, engine, model, stepper
 from promptgraft.backbones.llama.weights import convert
 from promptgraft.backbones.protocol import Decoding, Query

@@ -189,7 +189,7 @@ def test_a_folder_with_other_results_is_not_overwritten(run, tmp_path):
 
 
 def test_a_folder_in_use_is_refused(run, tmp_path):
-    with Store(tmp_path / "out").open(), pytest.raises(InputError, match="Another process"):
+    with Store(tmp_path / "out").open(), pytest.raises(InputError, match="Another command"):
         run()
 
 

@@ -2,16 +2,20 @@
 
 import csv
 import errno
+import hashlib
 import io
 import os
 import re
 import uuid
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from promptgraft.errors import InputError
 
+_FULL_DISK = (errno.ENOSPC, errno.EDQUOT)
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
 
 
@@ -26,6 +30,42 @@ def check_writable(path: Path, overwrite: bool) -> None:
         raise InputError(f"Cannot write {path}: {folder} is not a writable folder. Name another.")
 
 
+@contextmanager
+def claim(path: Path | None, *, is_folder: bool = False) -> Iterator[None]:
+    """Keep other commands from this output. Claim it before checking whether it exists, or
+    another command could finish in between."""
+    if path is None:
+        yield
+        return
+    real = path.resolve()
+    if is_folder and real.is_file():
+        raise InputError(f"{path} is a file. Name a folder.")
+    folder = real if is_folder else real.parent
+    name = "" if is_folder else f".{hashlib.sha256(os.fsencode(real.name)).hexdigest()[:16]}"
+    made = [place for place in (folder, *folder.parents) if not place.exists()]
+    lock = FileLock(folder / f"{name}.lock")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"Another command is writing {path}. Wait, or name another.") from None
+    except OSError as error:
+        if error.errno in _FULL_DISK:
+            raise
+        raise InputError(
+            f"Cannot write {path}: {folder} is not a writable folder. Name another."
+        ) from None
+    try:
+        yield
+    finally:
+        # While it is held: filelock then tells a rival that opened it just now to open it anew.
+        with suppress(OSError):
+            os.unlink(lock.lock_file)
+        lock.release()
+        with suppress(OSError):
+            for place in made:
+                place.rmdir()  # Only if nothing was written.
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
@@ -36,7 +76,7 @@ def write_atomically(path: Path, content: bytes) -> None:
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        full = error.errno in _FULL_DISK
         fix = " Free some space, and run the same command: finished work is kept." * full
         raise OSError(error.errno, f"Cannot write {path}: {error.strerror}.{fix}") from None
     finally:

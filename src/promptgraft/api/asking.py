@@ -1,11 +1,12 @@
 """Answer questions that have no labels."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from promptgraft.api.boundary import public
 from promptgraft.api.models import (
     Model,
     answer_tokens,
@@ -41,6 +42,7 @@ class Answer:
     answer: str
 
 
+@public()
 def ask(
     question: str,
     prompt: Prompt | PathLike | None = None,
@@ -57,6 +59,8 @@ def ask(
     engine: str = "auto",
 ) -> str:
     """Answer with a prompt, laid out and decoded as in its training, or with the bare model."""
+    if not isinstance(choices, Iterable):
+        raise InputError("Give the choices as a list of texts.")
     example = Example(
         id="",
         question=as_text(question, "ask", "question"),
@@ -76,6 +80,7 @@ def ask(
     return _answer([example], loaded, backbone, resolved, template)[0]
 
 
+@public(file="out")
 def ask_all(
     questions: Data,
     prompt: Prompt | PathLike | None = None,

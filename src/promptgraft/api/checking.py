@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from promptgraft.api.models import Model
+from promptgraft.api.boundary import public
+from promptgraft.api.models import Model, loaded_model
 from promptgraft.api.tasks import Data, as_task
 from promptgraft.backbones.loading import DEFAULT_MODEL, load_tokenizer
 from promptgraft.data.audit import SplitAudit
@@ -49,6 +50,7 @@ class Check:
     warnings: list[str]
 
 
+@public()
 def check(
     task: Task | Data,
     *,
@@ -76,7 +78,7 @@ def check(
     tokenizer = (
         load_tokenizer(os.fspath(model))
         if isinstance(model, str | os.PathLike)
-        else model.tokenizer
+        else loaded_model(model).tokenizer
     )
     data = encode_task(task, tokenizer, resolved)
     audit = data.audit(resolved.decoding)

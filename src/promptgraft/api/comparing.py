@@ -1,6 +1,5 @@
 """Compare single prompts: how alike they are, and what one forgot of another."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -9,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from promptgraft.analysis.forgetting import change
+from promptgraft.api.boundary import public
 from promptgraft.api.evaluating import Evaluation, Result, evaluate
-from promptgraft.api.models import Model, as_backbone, as_prompt
+from promptgraft.api.models import Model, as_backbone, as_prompt, several
 from promptgraft.api.tasks import Data, PathLike
 from promptgraft.data.example import Task
 from promptgraft.data.metrics import Metric, check_metric
@@ -64,6 +64,7 @@ class Forgetting:
     evaluation: Evaluation  # The scores of before, after and vanilla, and the baselines.
 
 
+@public()
 def similarity(
     prompts: Sequence[Prompt | PathLike],
     *,
@@ -74,7 +75,7 @@ def similarity(
     engine: str = "auto",
 ) -> Similarity:
     """Every measure for each pair of prompts. Only `neurons` needs the model."""
-    if isinstance(prompts, Prompt | str | os.PathLike) or len(prompts) < 2:
+    if len(prompts := several(prompts)) < 2:
         raise InputError("Give two prompts or more.")
     loaded = [as_prompt(prompt) for prompt in prompts]
     check_same_backbone(loaded)
@@ -95,6 +96,7 @@ def similarity(
     return Similarity(found, warnings)
 
 
+@public()
 def forgetting(
     task: Task | Data,
     before: Prompt | PathLike,

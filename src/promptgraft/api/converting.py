@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
+from promptgraft.api.boundary import public
 from promptgraft.api.evaluating import evaluate
 from promptgraft.api.models import (
     Model,
@@ -20,7 +21,7 @@ from promptgraft.data.baselines import baseline_warnings
 from promptgraft.data.example import Example, Task
 from promptgraft.data.template import judges_options
 from promptgraft.errors import InputError
-from promptgraft.outputs import check_writable, write_atomically
+from promptgraft.outputs import check_writable, claim, write_atomically
 from promptgraft.progress import announce
 from promptgraft.prompts.adapters import adapter_files
 from promptgraft.prompts.files import ADAPTER_RECORD, SUFFIX, prompt_destination, write_prompt
@@ -33,6 +34,7 @@ from promptgraft.tuning.task_data import make_encoder
 _CARD = "README.md"
 
 
+@public()
 def convert(
     prompt: Prompt | PathLike,
     out: PathLike,
@@ -56,25 +58,32 @@ def convert(
         raise InputError("--task gives the scores of a model card. Add --to peft, or leave it out.")
     if to == "promptgraft" and not Path(out).suffix:
         raise InputError(f"{out}: for an adapter's folder add --to peft, and for a file {SUFFIX}.")
-    path = (
-        prompt_destination(Path(out), overwrite) if to == "promptgraft" else Path(out).expanduser()
-    )
-    for name in (ADAPTER_CONFIG, ADAPTER_WEIGHTS, ADAPTER_RECORD, _CARD) if to == "peft" else ():
-        check_writable(path / name, overwrite)
-    loaded = as_prompt(prompt)
-    if to == "promptgraft" and model is None:
-        write_prompt(loaded, path)
-        return path
+    path = Path(out).expanduser()
+    with claim(path, is_folder=to == "peft"):
+        if to == "promptgraft":
+            prompt_destination(path, overwrite)
+            loaded = as_prompt(prompt)
+            write_prompt(loaded if model is None else _for_model(loaded, model, device)[0], path)
+            return path
+        for name in (ADAPTER_CONFIG, ADAPTER_WEIGHTS, ADAPTER_RECORD, _CARD):
+            check_writable(path / name, overwrite)
+        loaded, backbone = _for_model(as_prompt(prompt), model, device)
+        files = _adapter(loaded, backbone, None if task is None else as_task(task), limit, progress)
+        for name, content in files.items():
+            write_atomically(path / name, content)
+    return path
 
+
+def _for_model(loaded: Prompt, model: Model | None, device: str) -> tuple[Prompt, Backbone]:
     backbone = as_backbone(model, [loaded], device, "fp32", "auto")
     announce(check_backbone(loaded, backbone.identity))
-    loaded = replace(
-        loaded, model_name=backbone.identity.name, model_revision=backbone.identity.revision
-    )
-    if to == "promptgraft":
-        write_prompt(loaded, path)
-        return path
-    scored = None if task is None else as_task(task)
+    name, revision = backbone.identity.name, backbone.identity.revision
+    return replace(loaded, model_name=name, model_revision=revision), backbone
+
+
+def _adapter(
+    loaded: Prompt, backbone: Backbone, scored: Task | None, limit: int | None, progress: bool
+) -> dict[str, bytes]:
     scores = (
         _test_scores(loaded, scored, backbone, limit, progress)
         if scored
@@ -84,9 +93,7 @@ def convert(
         announce(["The card has no scores, since the prompt records none. Pass --task."])
     card = _card(loaded, backbone, scores, scored)
     files = adapter_files(loaded, backbone.identity, card.encoder_decoder)
-    for name, content in {**files, _CARD: render_card(card).encode()}.items():
-        write_atomically(path / name, content)
-    return path
+    return {**files, _CARD: render_card(card).encode()}
 
 
 def _recorded_scores(prompt: Prompt) -> CardScores | None:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from promptgraft.api.boundary import public
 from promptgraft.api.models import Model
 from promptgraft.api.studies import run_study
 from promptgraft.api.tasks import PathLike
@@ -27,6 +28,7 @@ max_answer_tokens = 8
 """
 
 
+@public()
 def demo(
     out: PathLike = "demo-study",
     *,

@@ -1,18 +1,20 @@
 """Score prompts, or the bare model, beside the baselines."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from promptgraft.api.boundary import public
 from promptgraft.api.models import (
     Model,
     answering_recipe,
     as_backbone,
     as_prompt,
     own_template,
+    several,
     training_warnings,
 )
 from promptgraft.api.tasks import Data, PathLike, as_task
@@ -62,6 +64,7 @@ class Evaluation:
     warnings: list[str]
 
 
+@public(file="predictions")
 def evaluate(
     task: Task | Data,
     prompts: Prompt | PathLike | Sequence[Prompt | PathLike] = (),
@@ -86,8 +89,7 @@ def evaluate(
     path = None if predictions is None else Path(predictions).expanduser()
     if path is not None:
         check_writable(path, overwrite)
-    given = prompts if isinstance(prompts, Iterable) and not isinstance(prompts, str) else [prompts]
-    loaded = [as_prompt(prompt) for prompt in given]
+    loaded = [as_prompt(prompt) for prompt in several(prompts)]
     first = next((prompt for prompt in loaded if prompt.provenance), None)
     resolved = answering_recipe(first, recipe, settings)
     task = _with_own_labels(as_task(task), loaded)

@@ -1,9 +1,13 @@
 """Load models and prompts, and work out what a prompt asks of the run that uses it."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+import torch
+
+from promptgraft.api.boundary import public
 from promptgraft.api.tasks import PathLike
 from promptgraft.backbones.loading import DEFAULT_MODEL, load_backbone
 from promptgraft.backbones.names import recorded_revision
@@ -13,7 +17,7 @@ from promptgraft.data.example import Example
 from promptgraft.data.template import judges_options, shows_field
 from promptgraft.errors import InputError
 from promptgraft.prompts.files import find_prompt
-from promptgraft.prompts.prompt import Prompt
+from promptgraft.prompts.prompt import Prompt, check_shape
 from promptgraft.prompts.provenance import ModelIdentity
 from promptgraft.tuning.settings import DecodeSettings, Recipe, TokenLimits, named_recipe
 
@@ -22,6 +26,7 @@ Model = PathLike | Backbone
 _ANSWER_TOKENS = 64
 
 
+@public()
 def load_model(
     name: PathLike = DEFAULT_MODEL,
     *,
@@ -34,6 +39,7 @@ def load_model(
     return load_backbone(os.fspath(name), device, precision, engine)
 
 
+@public()
 def load_prompt(path: PathLike) -> Prompt:
     """Read a promptgraft `.safetensors` file, a PEFT adapter (a folder or a hub id), a `.npy`
     array, or a `.pkl` checkpoint of Jung et al."""
@@ -46,7 +52,18 @@ def as_prompt(prompt: Prompt | PathLike) -> Prompt:
             f"A {type(prompt).__name__} is not a prompt. Give a path, or a Prompt such as a "
             "training's .prompt."
         )
-    return prompt if isinstance(prompt, Prompt) else load_prompt(prompt)
+    if not isinstance(prompt, Prompt):
+        return load_prompt(prompt)
+    # One that the caller built may hold an array, another type of number, or a parameter.
+    tensor = torch.as_tensor(prompt.tensor).detach().to("cpu", torch.float32, copy=True)
+    check_shape(prompt.name, tensor)
+    return replace(prompt, tensor=tensor)
+
+
+def several(prompts: Prompt | PathLike | Iterable[Prompt | PathLike]) -> list[Prompt | PathLike]:
+    return (
+        [*prompts] if isinstance(prompts, Iterable) and not isinstance(prompts, str) else [prompts]
+    )
 
 
 def as_backbone(
@@ -66,6 +83,10 @@ def as_backbone(
         if earlier:
             records.insert(0, (earlier.name, earlier.revision))
         return load_backbone(name, device, precision, engine, recorded_revision(name, records))
+    return loaded_model(model)
+
+
+def loaded_model(model: Backbone) -> Backbone:
     if not hasattr(model, "identity"):
         raise InputError(
             f"A {type(model).__name__} cannot be the model. Give a hub id, a folder, or what "

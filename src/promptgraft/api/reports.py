@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from promptgraft.api.boundary import public
 from promptgraft.api.tasks import PathLike
 from promptgraft.data.metrics import Metric, check_metric
-from promptgraft.errors import InputError
 from promptgraft.reporting.files import write_report
 from promptgraft.studies.results import read_study
 from promptgraft.studies.score_files import read_scores, with_task_facts
@@ -20,6 +20,7 @@ class Report:
     summary: dict[str, Any]  # As in summary.json.
 
 
+@public(folder="out")
 def report(
     results: PathLike,
     out: PathLike,
@@ -40,8 +41,6 @@ def report(
     if second and first.name == second.name:
         first, second = replace(first, name=str(results)), replace(second, name=str(compare))
     folder = Path(out).expanduser()
-    if folder.is_file():
-        raise InputError(f"{folder} is a file. Name a folder with --out.")
     summary = write_report(first, second, folder, separate_files=True, overwrite=overwrite)
     return Report(folder / REPORT, summary)
 

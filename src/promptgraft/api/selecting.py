@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from promptgraft.api.boundary import public
 from promptgraft.api.models import Model, as_backbone
 from promptgraft.api.sources import Sources, gather_sources
 from promptgraft.api.tasks import Data, PathLike, as_task
@@ -35,6 +36,7 @@ class Selection:
     training: Training  # The winner's, to the end.
 
 
+@public(file="out")
 def select(
     task: Task | Data,
     sources: Sources,

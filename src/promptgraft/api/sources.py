@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from promptgraft.api.models import as_prompt
+from promptgraft.api.models import as_prompt, several
 from promptgraft.api.tasks import PathLike
 from promptgraft.errors import InputError
 from promptgraft.prompts.files import is_prompt, read_prompt
@@ -21,8 +21,8 @@ def gather_sources(given: Sources) -> tuple[list[Prompt], dict[str, str], list[s
     files: dict[str, str] = {}
     found: list[Prompt] = []
     warnings: list[str] = []
-    for one in [given] if isinstance(given, Prompt | str | os.PathLike) else given:
-        folder = None if isinstance(one, Prompt) else Path(one).expanduser()
+    for one in several(given):
+        folder = Path(one).expanduser() if isinstance(one, str | os.PathLike) else None
         if folder is None or not folder.is_dir() or is_prompt(folder):
             found.append(as_prompt(one))
             continue

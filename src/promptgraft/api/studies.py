@@ -6,6 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from promptgraft.api.boundary import public
 from promptgraft.api.models import Model, as_backbone
 from promptgraft.api.tasks import PathLike
 from promptgraft.errors import TrainingError
@@ -23,6 +24,7 @@ from promptgraft.studies.workers import open_workers
 from promptgraft.tuning.checkpoints import DEFAULT_SECONDS
 
 
+@public()
 def run_study(
     file: PathLike,
     out: PathLike,
@@ -76,6 +78,7 @@ def run_study(
     return replace(study, jobs_run=scheduler.jobs_run)
 
 
+@public()
 def plan_study(
     file: PathLike,
     out: PathLike | None = None,

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from promptgraft.api.boundary import public
 from promptgraft.data.catalog import CATALOG
 from promptgraft.data.example import AnswerFormat, Evidence, Task
 from promptgraft.data.loading import read_task
@@ -34,6 +35,7 @@ def list_tasks() -> list[ListedTask]:
     ]
 
 
+@public()
 def load_task(
     data: Data,
     *,

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from promptgraft.api.boundary import public
 from promptgraft.api.models import Model, as_backbone, as_prompt
 from promptgraft.api.tasks import Data, PathLike, as_task
 from promptgraft.backbones.protocol import Backbone
@@ -57,6 +58,7 @@ class Training:
     warnings: list[str]
 
 
+@public(file="out")
 def train(
     task: Task | Data,
     out: PathLike | None = None,

@@ -20,8 +20,8 @@ from promptgraft.prompts.foreign import (
     read_array,
     read_checkpoint,
 )
-from promptgraft.prompts.prompt import AdamState, Prompt
-from promptgraft.prompts.provenance import MAX_PROMPT_LENGTH, Provenance
+from promptgraft.prompts.prompt import AdamState, Prompt, check_shape
+from promptgraft.prompts.provenance import Provenance
 
 FORMAT_VERSION = 2
 SUFFIX = ".safetensors"
@@ -105,17 +105,8 @@ def read_prompt(path: Path) -> Prompt:
             "folder."
         )
     prompt = _read_adapter(path) if path.is_dir() else _READERS[path.suffix.lower()](path)
+    check_shape(str(path), prompt.tensor)
     shape = prompt.tensor.shape
-    if len(shape) != 2 or 0 in shape or not prompt.tensor.isfinite().all():
-        raise InputError(
-            f"{path}: a prompt is a matrix of finite numbers, and this tensor of shape "
-            f"{list(shape)} is not. Give another file."
-        )
-    if shape[0] > MAX_PROMPT_LENGTH:
-        raise InputError(
-            f"{path} has {shape[0]:,} rows, and a prompt has at most {MAX_PROMPT_LENGTH:,}. "
-            "Give a matrix of tokens by width."
-        )
     state = prompt.optimizer
     if state is not None and not shape == state.exp_avg.shape == state.exp_avg_sq.shape:
         raise InputError(f"{path}: its optimizer state does not fit its prompt. Give another file.")

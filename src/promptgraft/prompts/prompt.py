@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from promptgraft.errors import InputError
-from promptgraft.prompts.provenance import ModelIdentity, Provenance
+from promptgraft.prompts.provenance import MAX_PROMPT_LENGTH, ModelIdentity, Provenance
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +48,20 @@ def tensor_digest(*tensors: torch.Tensor) -> str:
     for tensor in tensors:
         digest.update(tensor.detach().to("cpu", torch.float32).contiguous().numpy().data)
     return digest.hexdigest()
+
+
+def check_shape(name: str, tensor: torch.Tensor) -> None:
+    shape = tensor.shape
+    if len(shape) != 2 or 0 in shape or not tensor.isfinite().all():
+        raise InputError(
+            f"{name}: a prompt is a matrix of finite numbers, and this tensor of shape "
+            f"{list(shape)} is not. Give another."
+        )
+    if shape[0] > MAX_PROMPT_LENGTH:
+        raise InputError(
+            f"{name} has {shape[0]:,} rows, and a prompt has at most {MAX_PROMPT_LENGTH:,}. "
+            "Give a matrix of tokens by width."
+        )
 
 
 def check_same_backbone(prompts: Sequence[Prompt]) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from promptgraft.data.metrics import Score
+from promptgraft.errors import InputError
 from promptgraft.prompts.provenance import Validation
 from promptgraft.studies import job_files
 from promptgraft.studies.manifest import Cell, Manifest, StoredCell
@@ -45,6 +46,8 @@ class Study:
 
 def read_study(folder: str | os.PathLike[str]) -> Study:
     """Read the results in a study's folder, finished or not. A damaged one counts as missing."""
+    if not isinstance(folder, str | os.PathLike):
+        raise InputError(f"folder is {folder!r:.80}. Give a path.")
     store = Store(Path(folder).expanduser())
     manifest = store.read_manifest()
     scores = [

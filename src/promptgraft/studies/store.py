@@ -8,10 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from promptgraft.errors import MEMORY_FIX, InputError
-from promptgraft.outputs import check_writable, write_atomically
+from promptgraft.outputs import check_writable, claim, write_atomically
 from promptgraft.progress import logger
 from promptgraft.studies.job_files import RECORD
 from promptgraft.studies.manifest import FORMAT_VERSION, Manifest
@@ -47,15 +45,7 @@ class Store:
     @contextmanager
     def open(self) -> Iterator[None]:
         """Hold the folder for writing."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.folder / ".lock").acquire(timeout=0)
-        except Timeout:
-            raise InputError(
-                f"Another process is running a study in {self.folder}. Wait, or name "
-                "another folder."
-            ) from None
-        with lock:
+        with claim(self.folder, is_folder=True):
             for leftover in (self.folder / _JOBS).glob(".*.partial"):
                 shutil.rmtree(leftover)
             for place in (self.folder, self.folder / _CHECKPOINTS):
