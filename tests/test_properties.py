@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from tiny import FAST, colour_rows
 
-from promptgraft import InputError, Prompt, check, load_prompt, load_task, train
+from promptgraft import InputError, Prompt, ask, check, load_prompt, load_task, train
 from promptgraft.data.metrics import bootstrap_interval, exact_match, f1
 from promptgraft.prompts.files import prompt_bytes, write_prompt
 from promptgraft.prompts.prompt import AdamState
@@ -176,8 +176,12 @@ def test_data_up_to_a_limit_is_read_and_past_it_refused(tmp_path, line, message)
 
 
 def test_limits_on_a_question_and_on_a_prompt(tiny, tmp_path):
-    with pytest.raises(InputError, match=r"Row 1 .*16,384"):
-        check([{"question": "red " * 17_000, "answer": "so"}], model=tiny)
+    with pytest.raises(InputError, match=r"Row 1 .*4,096. Shorten"):
+        check([{"question": "red " * 5000, "answer": "so"}], model=tiny)
+    long = {"context": "red " * 5000, "model": tiny}
+    with pytest.raises(InputError, match=r"The question .*4,096. Lower max_input_tokens"):
+        ask("Colour?", **long, settings={"max_input_tokens": 16_000})
+    ask("Colour?", context="red", model=tiny, settings={"max_input_tokens": 16_000})
     with pytest.raises(InputError, match=r"prompt_length.*2048"):
         train(colour_rows(12), model=tiny, settings={"prompt_length": 2049})
     np.save(tmp_path / "table.npy", np.ones((2049, 2)))

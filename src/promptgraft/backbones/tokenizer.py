@@ -14,6 +14,7 @@ class EncoderText:
 
     template = "question: {question}[ answer: {candidate}][ choice: {choices}][ context: {context}]"
     answer_lead = ""
+    longest_input = 4096  # T5's position bias alone is heads x tokens x tokens.
 
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
@@ -58,6 +59,7 @@ class CausalText(EncoderText):
         "[Context: {context}\n]Question: {question}[\nProposed answer: {candidate}]"
         "[\nChoices:{choices}]\nAnswer:"
     )
+    longest_input = 16_384
 
     def __init__(self, tokenizer: Any) -> None:
         super().__init__(tokenizer)

@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import NamedTuple, Protocol
 
 from promptgraft.data.example import Example
-from promptgraft.data.limits import MAX_INPUT_TOKENS
 from promptgraft.data.template import fill_template, split_verdicts
 from promptgraft.errors import InputError
 
@@ -32,6 +31,7 @@ class Tokenizer(Protocol):
     input_start: Tokens  # The special tokens before an input, and those after it.
     input_end: Tokens
     answer_lead: str  # The text between the input and the answer.
+    longest_input: int  # In tokens. Past it, attention takes gigabytes.
 
     def tokenize(self, texts: Sequence[str]) -> list[Tokenized]:
         """Without special tokens."""
@@ -107,9 +107,8 @@ class Encoder:
         """Each input, with the characters in it that are the context."""
         layout, judged = split_verdicts(self.template)
         if judged and not example.choices:
-            which = f"Row {example.id}" if example.id else "The question"
             raise InputError(
-                f"{which} has no choices, which a template with {{option}} needs. "
+                f"{_name(example)} has no choices, which a template with {{option}} needs. "
                 "Give it some, or answer it apart from the rows that have them."
             )
         marker = self.tokenizer.choice_marker
@@ -146,10 +145,11 @@ class Encoder:
 
     def _row(self, example: Example, cuts: list[tuple[Tokens, int]], answer: Tokens) -> Encoded:
         inputs, shown = zip(*cuts, strict=True)
-        if (longest := max(map(len, inputs))) > max(MAX_INPUT_TOKENS, self.max_input_tokens):
+        if (longest := max(map(len, inputs))) > (limit := self.tokenizer.longest_input):
+            fix = "Lower max_input_tokens" if max(shown) else "Shorten its question or its choices"
             raise InputError(
-                f"Row {example.id} has {longest:,} tokens without its context, and the "
-                f"limit is {MAX_INPUT_TOKENS:,}. Shorten its question or its choices."
+                f"{_name(example)} has {longest:,} tokens, and the limit for this kind of model "
+                f"is {limit:,}. {fix}."
             )
         if self.verdicts:
             right, wrong = self.verdicts
@@ -180,3 +180,7 @@ class Encoder:
     @cached_property
     def _special(self) -> re.Pattern[str]:
         return re.compile("|".join(map(re.escape, self.tokenizer.special_tokens)))
+
+
+def _name(example: Example) -> str:
+    return f"Row {example.id}" if example.id else "The question"

@@ -3,4 +3,3 @@
 MAX_FIELD_CHARACTERS = 2_000_000
 MAX_NESTING = 32  # Of the lists and objects inside an answer.
 MAX_CHOICES = 1_000
-MAX_INPUT_TOKENS = 16_384  # Of a question with its choices, which are never cut.
