@@ -6,7 +6,7 @@ import numpy as np
 
 from promptgraft.prompts.provenance import Validation
 from promptgraft.prompts.similarity import Signature
-from promptgraft.studies.table import Results, Run, TaskFacts
+from promptgraft.studies.table import Results, SeedResult, TaskFacts
 from promptgraft.tuning.predictions import Prediction
 
 FORMATS = ["extractive", "categorical", "freeform", "multi-choice"]
@@ -18,7 +18,7 @@ def run_of(hits, history=(), warnings=()):
     hits = np.asarray(hits, dtype=float)
     rows = {"em": hits, "f1": (1 + 3 * hits) / 4}
     scores = {metric: 100 * float(values.mean()) for metric, values in rows.items()}
-    return Run(scores, warnings, rows, history, partial(_predictions, rows))
+    return SeedResult(scores, warnings, rows, history, partial(_predictions, rows))
 
 
 def _predictions(rows):

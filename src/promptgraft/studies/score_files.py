@@ -18,7 +18,7 @@ from promptgraft.data.records import as_text
 from promptgraft.data.splits import SPLITS
 from promptgraft.errors import InputError
 from promptgraft.studies.manifest import Kind
-from promptgraft.studies.table import Place, Results, Run, TaskFacts
+from promptgraft.studies.table import Place, Results, SeedResult, TaskFacts
 from promptgraft.validation import validate
 
 # A spreadsheet may have saved 35,8 for a score and 60,094 for a size.
@@ -76,7 +76,7 @@ def read_scores(path: Path, metric: Metric) -> Results:
     scored = [(where, row) for where, row in rows if getattr(row, metric) is not None]
     if not scored:
         raise InputError(f"{path} has no {metric!r} scores. Add that column, or change --metric.")
-    runs: dict[Place, dict[int, Run]] = {}
+    runs: dict[Place, dict[int, SeedResult]] = {}
     tasks: dict[str, TaskFacts] = {}
     for where, row in scored:
         cell = runs.setdefault((row.kind, row.source, row.target), {})
@@ -86,7 +86,7 @@ def read_scores(path: Path, metric: Metric) -> Results:
                 "tell them apart in a `seed` column."
             )
         scores = row.model_dump(include={"em", "f1"}, exclude_none=True)
-        cell[row.seed] = Run(scores, [row.warnings] if row.warnings else [])
+        cell[row.seed] = SeedResult(scores, [row.warnings] if row.warnings else [])
         known = tasks.setdefault(row.target, own := _facts(row))
         if (known.mode, known.rows) != (own.mode, own.rows):
             raise InputError(
@@ -96,7 +96,7 @@ def read_scores(path: Path, metric: Metric) -> Results:
     for _, row in scored:
         if metric == "em" and row.no_prompt_em is not None:
             runs.setdefault(
-                ("no_prompt", None, row.target), {row.seed: Run({"em": row.no_prompt_em})}
+                ("no_prompt", None, row.target), {row.seed: SeedResult({"em": row.no_prompt_em})}
             )
     named = {source: None for _, source, _ in runs if source}
     results = Results(

@@ -25,7 +25,7 @@ Place = tuple[Kind, str | None, str]  # The kind, the source and the target.
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class SeedResult:
     """One seed's result. A scores file gives only the scores and the warnings."""
 
     scores: Mapping[str, float]  # "em" and "f1", from 0 to 100.
@@ -53,7 +53,7 @@ class Results:
     sources: list[str]
     targets: list[str]
     tasks: Mapping[str, TaskFacts]  # A source that is a given prompt has no entry.
-    runs: Mapping[Place, Mapping[int, Run]]  # By seed.
+    runs: Mapping[Place, Mapping[int, SeedResult]]  # By seed.
     seeds: list[int]
     metric: Metric = "em"
     setup: Mapping[str, str] = field(default_factory=dict)
@@ -68,7 +68,7 @@ class Results:
     def pairs(self) -> list[tuple[str, str]]:
         return [(s, t) for t in self.targets for s in self.sources if s != t]
 
-    def at(self, kind: Kind, source: str | None, target: str) -> Mapping[int, Run]:
+    def at(self, kind: Kind, source: str | None, target: str) -> Mapping[int, SeedResult]:
         return self.runs.get((kind, source, target), {})
 
     def score(self, kind: Kind, source: str | None, target: str) -> float | None:
@@ -76,7 +76,7 @@ class Results:
         runs = self.at(kind, source, target).values()
         return float(np.mean([run.scores[self.metric] for run in runs])) if runs else None
 
-    def row_scores(self, *cells: Mapping[int, Run]) -> list[np.ndarray] | None:
+    def row_scores(self, *cells: Mapping[int, SeedResult]) -> list[np.ndarray] | None:
         """Each cell's [seeds, rows], over the seeds that all of them have finished."""
         seeds = common_seeds(cells)
         if not (seeds and self.has_rows):
@@ -87,15 +87,15 @@ class Results:
         return self.tasks.get(name) or TaskFacts()
 
 
-def common_seeds(cells: Sequence[Mapping[int, Run]]) -> list[int]:
+def common_seeds(cells: Sequence[Mapping[int, SeedResult]]) -> list[int]:
     return [seed for seed in cells[0] if all(seed in cell for cell in cells)]
 
 
 def study_results(study: Study, metric: Metric = "em") -> Results:
     manifest, store = study.manifest, Store(study.folder)
-    runs: dict[Place, dict[int, Run]] = {}
+    runs: dict[Place, dict[int, SeedResult]] = {}
     for cell in study.scores:
-        runs.setdefault((cell.kind, cell.source, cell.target), {})[cell.seed] = Run(
+        runs.setdefault((cell.kind, cell.source, cell.target), {})[cell.seed] = SeedResult(
             scores={"em": cell.em, "f1": cell.f1},
             warnings=cell.warnings,
             rows=cell.row_scores,
