@@ -7,6 +7,7 @@ are treated as G rows, so keys are never repeated.
 
 import math
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,6 +43,7 @@ class _Tile(NamedTuple):
     rows: slice
     keys: torch.Tensor
     mask: torch.Tensor
+    runs: list[tuple[slice, slice]]  # Each unbroken run of keys: its nodes, and its columns.
 
     def weigh(self, q: torch.Tensor, kv: torch.Tensor) -> tuple[torch.Tensor, ...]:
         """The attention weights, [H, rows, keys], then the keys and the values, [H, keys, K]."""
@@ -59,17 +61,20 @@ class LoopedTiles:
             # Cut at the shallowest node, so that a tile seldom holds two long branches' keys.
             window = tree.depths[start + _CPU_TILE : start + 2 * _CPU_TILE]
             stop = start + _CPU_TILE + int(window.argmin()) if len(window) else len(tree)
-            keys = torch.from_numpy(tree.seen_by(start, stop))
+            seen = tree.seen_by(start, stop)
+            edges = [0, *(np.flatnonzero(np.diff(seen) > 1) + 1), len(seen)]
+            runs = [(slice(seen[a], seen[b - 1] + 1), slice(a, b)) for a, b in pairwise(edges)]
+            keys = torch.from_numpy(seen)
             mask = _mask(torch.arange(start * group, stop * group) // group, keys, ends[keys])
             rows = slice((start - first) * group, (stop - first) * group)
-            self._tiles.append(_Tile(rows, keys, mask))
+            self._tiles.append(_Tile(rows, keys, mask, runs))
             start = stop
 
     def __call__(self, q: torch.Tensor, kv: torch.Tensor) -> torch.Tensor:
         mixed: torch.Tensor = _Looped.apply(  # type: ignore[no-untyped-call]
             q.transpose(0, 1).flatten(1, 2), kv, self._tiles
         )
-        return mixed.unflatten(1, (len(q), -1)).transpose(0, 1)
+        return torch.unflatten(mixed, 1, (len(q), -1)).transpose(0, 1)
 
 
 class _Looped(torch.autograd.Function):
@@ -87,18 +92,20 @@ class _Looped(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, None]:
         q, kv = ctx.saved_tensors
-        of_q, of_kv = [], torch.zeros_like(kv)
+        of_q, of_kv = [], kv.new_zeros(2, len(q), len(kv), q.shape[2])
         for tile in ctx.tiles:
             (weights, k, v), of_mixed = tile.weigh(q, kv), grad[:, tile.rows]
             of_scores = torch._softmax_backward_data(
                 torch.bmm(of_mixed, v.mT), weights, -1, weights.dtype
             )
             of_q.append(torch.bmm(of_scores, k))
-            both = q.new_empty(2, *k.shape)
-            torch.bmm(of_scores.mT, q[:, tile.rows], out=both[0])
-            torch.bmm(weights.mT, of_mixed, out=both[1])
-            of_kv.index_add_(0, tile.keys, both.permute(2, 0, 1, 3))
-        return torch.cat(of_q, 1), of_kv, None
+            for whole, left, right in (
+                (of_kv[0], of_scores, q[:, tile.rows]),
+                (of_kv[1], weights, of_mixed),
+            ):
+                for nodes, columns in tile.runs:  # Far quicker than `index_add_`.
+                    whole[:, nodes].baddbmm_(left[:, :, columns].mT, right)
+        return torch.cat(of_q, 1), of_kv.permute(2, 0, 1, 3), None
 
 
 class PaddedTiles:
@@ -127,4 +134,4 @@ class PaddedTiles:
         seen = kv.index_select(0, self._keys.flatten()).to(dtype).unflatten(0, (tiles, -1))
         k, v = seen.permute(2, 0, 3, 1, 4).unbind()  # [tiles, H, keys, K]
         mixed = functional.scaled_dot_product_attention(rows, k, v, self._mask, scale=1.0)
-        return mixed.unflatten(2, (_GPU_TILE, -1)).transpose(1, 2).flatten(0, 1)[: len(q)]
+        return torch.unflatten(mixed, 2, (_GPU_TILE, -1)).transpose(1, 2).flatten(0, 1)[: len(q)]

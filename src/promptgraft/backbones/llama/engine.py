@@ -110,7 +110,8 @@ class LlamaEngine:
         """A prompt's vectors count as tokens of their own, numbered after the vocabulary."""
         table = self.model.embeddings
         numbers: dict[int, Tokens] = {}
-        prompts, sequences = [], []
+        prompts: list[torch.Tensor] = []
+        sequences = []
         for prompt, tokens, place in queries:
             if id(prompt) not in numbers:
                 first = len(table) + sum(map(len, prompts))

@@ -63,7 +63,7 @@ class _Builder(Builder):
 
         def paired(rows: torch.Tensor) -> torch.Tensor:
             """In each head, row i turns with row i + K / 2. Make those two neighbours."""
-            return rows.unflatten(0, (-1, 2, width // 2)).transpose(1, 2).flatten(0, 2)
+            return torch.unflatten(rows, 0, (-1, 2, width // 2)).transpose(1, 2).flatten(0, 2)
 
         def fuse(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
             # The scores' scale goes into the queries, and after their norm if they have one.
