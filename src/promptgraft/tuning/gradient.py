@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 
 import numpy as np
 import torch
 
 from promptgraft.backbones.protocol import Backbone, Query
 from promptgraft.data.encoding import Encoded
+from promptgraft.tuning.families import common_length, families
 from promptgraft.tuning.losses import token_losses
 
 # From some rows and their tokens' losses, a term to add to the sum of those losses.
@@ -29,9 +31,8 @@ def accumulate_gradient(
     # Every micro-batch divides by the whole batch's tokens. Averaging their means instead would
     # give a short answer's tokens more weight than a long one's.
     tokens = sum(row.target_tokens for row in batch)
-    rows = sorted(batch, key=lambda row: row.input_tokens(0))  # Like lengths need less padding.
     total = torch.zeros((), device=backbone.device)
-    for part in _micro_batches(rows, len(prompt), micro_batch_size, backbone.training_tokens):
+    for part in _micro_batches(backbone, batch, len(prompt), micro_batch_size):
         pairs = [pair for row in part for pair in row.pairs]
         answers = [[pair.target] for pair in pairs]
         logits = backbone.answer_logits(
@@ -45,13 +46,44 @@ def accumulate_gradient(
 
 
 def _micro_batches(
-    rows: list[Encoded], prompt_length: int, size: int | None, budget: int | None
+    backbone: Backbone, batch: Sequence[Encoded], prompt_length: int, size: int | None
 ) -> list[list[Encoded]]:
-    """Of `size` rows each, or else the fewest even parts of about `budget` tokens."""
+    """Of `size` rows each, or else the fewest even parts that are near the backbone's budget."""
+    budget = backbone.training_tokens
+    if backbone.shares_prefix:
+        groups = _sharing(batch, budget or math.inf)
+    else:  # Like lengths need less padding.
+        rows = sorted(batch, key=lambda row: row.input_tokens(0))
+        groups = [([row], row.input_tokens(prompt_length)) for row in rows]
     if size or not budget:
-        size = size or len(rows)
+        rows, size = [row for own, _ in groups for row in own], size or len(batch)
         return [rows[first : first + size] for first in range(0, len(rows), size)]
-    lengths = np.array([row.input_tokens(prompt_length) for row in rows])
+    lengths = np.array([tokens for _, tokens in groups])
     middles = lengths.cumsum() - lengths / 2
     parts = middles * math.ceil(lengths.sum() / budget) // lengths.sum()
-    return [[rows[row] for row in np.flatnonzero(parts == part)] for part in np.unique(parts)]
+    return [
+        [row for group in np.flatnonzero(parts == part) for row in groups[group][0]]
+        for part in np.unique(parts)
+    ]
+
+
+def _sharing(batch: Sequence[Encoded], budget: float) -> list[tuple[list[Encoded], int]]:
+    """Rows to keep together, with the tokens that they add to the prompt and the shared text."""
+    groups = []
+    for family in families([row.pairs[0].input for row in batch]):
+        rows = [batch[index] for index in family.members]
+        added = [
+            first + row.target_tokens + _further_tokens(row)
+            for row, first in zip(rows, family.added, strict=True)
+        ]
+        if sum(added) <= budget:
+            groups.append((rows, sum(added)))
+        else:
+            groups += [([row], tokens) for row, tokens in zip(rows, added, strict=True)]
+    return groups
+
+
+def _further_tokens(row: Encoded) -> int:
+    """What the inputs of a row's other options add to its first."""
+    inputs = [pair.input for pair in row.pairs]
+    return sum(len(b) - common_length(a, b) for a, b in pairwise(inputs))

@@ -1,6 +1,8 @@
 """How unlikely a model finds given answers, and the batches that scoring runs in."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import TypeVar
 
 import torch
@@ -9,6 +11,7 @@ from torch.nn.functional import cross_entropy
 from promptgraft.backbones.protocol import Backbone, Query
 from promptgraft.data.encoding import Encoded, Tokens
 from promptgraft.progress import progress_bar
+from promptgraft.tuning.families import families
 
 _Result = TypeVar("_Result")
 
@@ -63,15 +66,17 @@ def in_batches(
     """Each input's result, from batches of like length. The longest run first, so that a lack of
     memory shows at once; the batches then shrink."""
     prompt = prompt.to(backbone.device)
-    order = sorted(range(len(inputs)), key=lambda index: -len(inputs[index]))
+    groups = _groups(backbone, len(prompt), inputs)
+    order = [index for members, _ in groups for index in members]
+    lengths = [tokens for members, tokens in groups for _ in members]
+    ends = [0, *accumulate(len(members) for members, _ in groups)]
     results: dict[int, _Result] = {}
     most = len(inputs)
     with progress_bar("scoring", len(inputs)) as advance:
         while (done := len(results)) < len(order):
-            longest = len(prompt) + len(inputs[order[done]])
-            batch = order[
-                done : done + max(1, min(most, backbone.batch_rows(longest, answers, logit_rows)))
-            ]
+            stop = done + max(1, min(most, backbone.batch_rows(lengths[done], answers, logit_rows)))
+            whole = ends[bisect_right(ends, stop) - 1]  # A group is cut only if it cannot fit.
+            batch = order[done : whole if whole > done else stop]
             try:
                 found = work(batch, [Query(prompt, inputs[index]) for index in batch])
             except torch.OutOfMemoryError:
@@ -81,3 +86,13 @@ def in_batches(
             results.update(zip(batch, found, strict=True))
             advance(len(batch))
     return [results[index] for index in range(len(inputs))]
+
+
+def _groups(
+    backbone: Backbone, prompt_length: int, inputs: Sequence[Tokens]
+) -> list[tuple[list[int], int]]:
+    """Inputs to keep together, with the most tokens that one adds to a batch. Longest first."""
+    if backbone.shares_prefix and inputs:
+        return [(family.members, family.longest) for family in families(inputs)]
+    order = sorted(range(len(inputs)), key=lambda index: -len(inputs[index]))
+    return [([index], prompt_length + len(inputs[index])) for index in order]
