@@ -8,7 +8,8 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForSeq2SeqLM
 
 from benchmarks.workloads import RECIPE, Workload
-from promptgraft.data.encoding import Encoded, Tokens
+from promptgraft.data.encoding import Encoded
+from promptgraft.data.tokens import Tokens
 
 Step = Callable[[Sequence[Encoded]], float]
 

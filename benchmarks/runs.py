@@ -20,7 +20,7 @@ from promptgraft.outputs import write_atomically
 from promptgraft.studies.keys import RESULTS_VERSION
 from promptgraft.tuning.answering import answer
 from promptgraft.tuning.checkpoints import DEFAULT_SECONDS, file_checkpoints
-from promptgraft.tuning.losses import mean_loss
+from promptgraft.tuning.objective import mean_loss
 from promptgraft.tuning.optimizer import PromptOptimizer
 from promptgraft.tuning.run import Run
 from promptgraft.tuning.settings import RECIPES, Recipe
@@ -113,15 +113,23 @@ class Setting:
         return {"loss": loss, "em": 100 * sum(hits) / len(hits), "hits": hits}
 
     def remembered(self, what: object, run: Callable[[], Result]) -> Result:
-        path = self._path(what)
-        if not path.exists():
-            write_atomically(path, json.dumps(run()).encode())
-        result: Result = json.loads(path.read_text())
-        return result
+        return remembered(self.task, [self.model, self.valid_rows, what], run)
 
     def _path(self, what: object) -> Path:
-        key = json.dumps([self.model, self.task, self.valid_rows, what], sort_keys=True)
-        return _FOLDER / f"{self.task}-{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
+        return _path(self.task, [self.model, self.valid_rows, what])
+
+
+def remembered(name: str, what: object, run: Callable[[], Result]) -> Result:
+    path = _path(name, what)
+    if not path.exists():
+        write_atomically(path, json.dumps(run()).encode())
+    result: Result = json.loads(path.read_text())
+    return result
+
+
+def _path(name: str, what: object) -> Path:
+    key = json.dumps(what, sort_keys=True)
+    return _FOLDER / f"{name}-{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
 
 
 def paired_interval(

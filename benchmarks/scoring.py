@@ -39,7 +39,7 @@ def _plain(backbone: Backbone, prompt: torch.Tensor, rows: Sequence[Encoded]) ->
 
 
 def _own(backbone: Backbone, prompt: torch.Tensor, rows: Sequence[Encoded]) -> list[str]:
-    answerer = Answerer(prompt, make_encoder(backbone.tokenizer, None, RECIPE), RECIPE.decoding, ())
+    answerer = Answerer(prompt, make_encoder(backbone.tokenizer, None, RECIPE), RECIPE.decoding)
     return [one.prediction for one in answer(answerer, [row.example for row in rows], backbone)]
 
 

@@ -104,7 +104,7 @@ def test_ranking_picks_the_likeliest_option(tiny):
 
     plain = [min(some, key=lambda o: loss(row, o)) for row, some in zip(rows, options, strict=True)]
     examples = [replace(r.example, choices=tuple(o)) for r, o in zip(rows, options, strict=True)]
-    answerer = Answerer(prompt, encoder, RECIPES["default"].decoding, ())
+    answerer = Answerer(prompt, encoder, RECIPES["default"].decoding)
     assert [found.prediction for found in answer(answerer, examples, tiny)] == plain
 
 

@@ -33,7 +33,7 @@ def scored(model, inputs):
         batches.append([query.tokens for query in queries])
         return batch
 
-    assert in_batches(model, torch.zeros(100, 1), inputs, 1, 1, work) == [*range(len(inputs))]
+    assert in_batches(model, torch.zeros(100, 1), 0, inputs, 1, 1, work) == [*range(len(inputs))]
     return batches
 
 

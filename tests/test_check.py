@@ -27,7 +27,7 @@ SMALL = "google-t5/t5-small"
 )
 def test_the_papers_input_text(tiny, fields, text):
     (example,) = load_task([{"question": " Q ", "answer": "x", **fields}]).unsplit
-    assert make_encoder(tiny.tokenizer, None, RECIPES["paper"]).input_texts(example)[0][0] == text
+    assert make_encoder(tiny.tokenizer, None, RECIPES["paper"]).wording.texts(example)[0][0] == text
 
 
 def test_the_paper_recipe_cuts_as_the_tokenizer_would(t5_small):

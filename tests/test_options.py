@@ -24,7 +24,7 @@ from promptgraft import (
 from promptgraft.backbones.protocol import Query
 from promptgraft.tuning.gradient import accumulate_gradient
 from promptgraft.tuning.guard import known_rows_loss
-from promptgraft.tuning.losses import mean_loss
+from promptgraft.tuning.objective import mean_loss
 from promptgraft.tuning.settings import RECIPES
 from promptgraft.tuning.task_data import encode_task
 

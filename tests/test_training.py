@@ -18,7 +18,7 @@ from promptgraft.backbones.t5 import engine
 from promptgraft.tuning import gradient
 from promptgraft.tuning import run as runs
 from promptgraft.tuning.gradient import accumulate_gradient
-from promptgraft.tuning.losses import mean_loss
+from promptgraft.tuning.objective import mean_loss
 from promptgraft.tuning.optimizer import PromptOptimizer
 from promptgraft.tuning.settings import RECIPES
 from promptgraft.tuning.task_data import encode_task

@@ -13,7 +13,7 @@ from promptgraft.api.models import (
     answering_recipe,
     as_backbone,
     as_prompt,
-    own_template,
+    laid_out_for,
     training_warnings,
 )
 from promptgraft.api.tasks import Data, PathLike
@@ -23,14 +23,15 @@ from promptgraft.data.example import Example
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.questions import read_questions
 from promptgraft.data.records import as_text
-from promptgraft.data.template import template_fields
+from promptgraft.data.template import shows_field
 from promptgraft.errors import InputError
 from promptgraft.outputs import check_writable, csv_text, looks_like_formula, write_atomically
 from promptgraft.progress import announce, show_progress
 from promptgraft.prompts.prompt import Prompt, check_backbone
 from promptgraft.tuning.answering import Answerer, answer
+from promptgraft.tuning.layout_choice import default_layout, layout_warnings
 from promptgraft.tuning.settings import Recipe
-from promptgraft.tuning.starts import layout_warnings, no_prompt
+from promptgraft.tuning.starts import no_prompt
 from promptgraft.tuning.task_data import make_encoder
 from promptgraft.validation import validate
 
@@ -75,7 +76,7 @@ def ask(
         raise InputError("Give two choices or more, each with some text, or give none.")
     validate(ReadOptions, {"template": template}, "ask")
     loaded = None if prompt is None else as_prompt(prompt)
-    resolved = answering_recipe(loaded, recipe, settings)
+    template, resolved = _layout_and_recipe(loaded, [example], template, recipe, settings)
     backbone = as_backbone(model, [loaded] if loaded else [], device, precision, engine)
     return _answer([example], loaded, backbone, resolved, template)[0]
 
@@ -112,7 +113,7 @@ def ask_all(
     )
     announce(warnings)
     loaded = None if prompt is None else as_prompt(prompt)
-    resolved = answering_recipe(loaded, recipe, settings)
+    template, resolved = _layout_and_recipe(loaded, examples, template, recipe, settings)
     backbone = as_backbone(model, [loaded] if loaded else [], device, precision, engine)
     with show_progress(progress):
         texts = iter(
@@ -139,6 +140,19 @@ def _write_csv(answers: Sequence[Answer], path: Path) -> None:
         )
 
 
+def _layout_and_recipe(
+    prompt: Prompt | None,
+    examples: Sequence[Example],
+    template: str | None,
+    name: str | None,
+    settings: Mapping[str, Any] | None,
+) -> tuple[str | None, Recipe]:
+    recipe = answering_recipe(prompt, name, settings)
+    return (
+        laid_out_for(prompt, examples, template, recipe, settings) if prompt else (template, recipe)
+    )
+
+
 def _answer(
     examples: Sequence[Example],
     prompt: Prompt | None,
@@ -150,13 +164,15 @@ def _answer(
         announce(check_backbone(prompt, backbone.identity) + training_warnings(prompt, examples))
     tensor = prompt.tensor if prompt else no_prompt(backbone)
     labels = prompt.provenance.task.labels if prompt and prompt.provenance else ()
-    encoder = make_encoder(backbone.tokenizer, template or own_template(prompt, examples), recipe)
+    if not (prompt or template):
+        template = default_layout(backbone.tokenizer, [], recipe, None).template
+    encoder = make_encoder(backbone.tokenizer, template, recipe, labels)
     rows = encoder.encode(examples)
     announce(template_warnings(encoder.template, examples))
-    announce(layout_warnings(prompt, encoder.template) if prompt else [])
+    announce(layout_warnings(prompt, encoder) if prompt else [])
     cut = [row.context_shown for row in rows if row.context_shown < len(row.example.context)]
-    if cut and "context" in template_fields(encoder.template):
+    if cut and shows_field(encoder.template, "context"):
         which = "the context" if len(rows) == 1 else f"{len(cut):,} context(s)"
         announce([f"Only the first {max(cut):,} characters of {which} fit max_input_tokens."])
-    answerer = Answerer(tensor, encoder, recipe.decoding, labels, answer_tokens(prompt, recipe))
+    answerer = Answerer(tensor, encoder, recipe.decoding, answer_tokens(prompt, recipe))
     return [one.prediction for one in answer(answerer, examples, backbone)]

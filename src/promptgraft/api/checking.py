@@ -2,19 +2,22 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from promptgraft.api.boundary import public
-from promptgraft.api.models import Model, loaded_model
+from promptgraft.api.models import Model, as_backbone, loaded_model
 from promptgraft.api.tasks import Data, as_task
 from promptgraft.backbones.loading import DEFAULT_MODEL, load_tokenizer
 from promptgraft.data.audit import SplitAudit
 from promptgraft.data.baselines import trivial_baselines
-from promptgraft.data.encoding import Pair, Tokenizer
-from promptgraft.data.example import AnswerFormat, Evidence, Example, Task
+from promptgraft.data.encoding import Encoded, Pair
+from promptgraft.data.example import AnswerFormat, Evidence, Task
 from promptgraft.data.metrics import Score
 from promptgraft.data.splits import SPLITS, limit_task, split_rows
+from promptgraft.data.tokens import Tokenizer
+from promptgraft.tuning.layout_choice import Choice, default_layout
 from promptgraft.tuning.settings import named_recipe
 from promptgraft.tuning.task_data import encode_task
 
@@ -31,6 +34,8 @@ class Preview:
     answers: tuple[str, ...]
     input: str  # The model's own tokens turned back into text, so cuts and <unk> show.
     target: str
+    text: str  # Before it is cut and tokenized.
+    before_prompt: str  # The beginning of `input` that stands before the prompt.
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,8 @@ class Check:
     baselines: dict[str, Score]
     preview: list[Preview]
     warnings: list[str]
+    layout: str  # A layout's name, or a custom text.
+    layout_reason: str
 
 
 @public()
@@ -60,7 +67,8 @@ def check(
     split: str | None = None,
     limit: int | None = None,
 ) -> Check:
-    """Audit a task with a model's tokenizer. The model's weights are not loaded."""
+    """Audit a task with a model's tokenizer. The weights are loaded only if they must choose
+    the layout."""
     resolved = named_recipe(recipe).override(settings)
     task = limit_task(as_task(task), dict.fromkeys(SPLITS, limit))
     if split is not None:
@@ -80,7 +88,11 @@ def check(
         if isinstance(model, str | os.PathLike)
         else loaded_model(model).tokenizer
     )
-    data = encode_task(task, tokenizer, resolved)
+    choice = Choice(task.template, "as given")
+    if not task.template:
+        weights = partial(as_backbone, model, [], "auto", "fp32", "auto")
+        choice = default_layout(tokenizer, [task], resolved, weights)
+    data = encode_task(replace(task, template=choice.template), tokenizer, resolved)
     audit = data.audit(resolved.decoding)
     return Check(
         task=task.name,
@@ -95,15 +107,20 @@ def check(
         baseline_split=split,
         baselines=trivial_baselines(task, scored),
         preview=[
-            _preview(row.example, pair, tokenizer)
+            _preview(row, pair, text, tokenizer)
             for row in data.encoder.encode(shown[:_PREVIEW_ROWS])
-            for pair in row.pairs
+            for pair, (text, _) in zip(
+                row.pairs, data.encoder.wording.texts(row.example), strict=True
+            )
         ],
         warnings=audit.warnings,
+        layout=data.encoder.template,
+        layout_reason=choice.reason,
     )
 
 
-def _preview(example: Example, pair: Pair, tokenizer: Tokenizer) -> Preview:
+def _preview(row: Encoded, pair: Pair, text: str, tokenizer: Tokenizer) -> Preview:
+    example = row.example
     return Preview(
         id=example.id,
         question=example.question,
@@ -113,4 +130,6 @@ def _preview(example: Example, pair: Pair, tokenizer: Tokenizer) -> Preview:
         answers=example.answers,
         input=tokenizer.decode(pair.input, special=True),
         target=tokenizer.decode(pair.target, special=True),
+        text=text,
+        before_prompt=tokenizer.decode(pair.input[: row.place], special=True),
     )

@@ -4,6 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
+import torch
+
 from promptgraft.api.boundary import public
 from promptgraft.api.evaluating import evaluate
 from promptgraft.api.models import (
@@ -12,12 +14,13 @@ from promptgraft.api.models import (
     answering_recipe,
     as_backbone,
     as_prompt,
-    own_template,
+    laid_out_for,
 )
 from promptgraft.api.tasks import Data, PathLike, as_task
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.audit import ALARM
 from promptgraft.data.baselines import baseline_warnings
+from promptgraft.data.encoding import Encoder
 from promptgraft.data.example import Example, Task
 from promptgraft.data.template import judges_options
 from promptgraft.errors import InputError
@@ -28,7 +31,7 @@ from promptgraft.prompts.files import ADAPTER_RECORD, SUFFIX, prompt_destination
 from promptgraft.prompts.foreign import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from promptgraft.prompts.prompt import Prompt, check_backbone
 from promptgraft.reporting.card import Card, CardScores, render_card
-from promptgraft.tuning.settings import DecodeSettings
+from promptgraft.tuning.settings import DecodeSettings, Recipe
 from promptgraft.tuning.task_data import make_encoder
 
 _CARD = "README.md"
@@ -92,7 +95,8 @@ def _adapter(
     if scores is None:
         announce(["The card has no scores, since the prompt records none. Pass --task."])
     card = _card(loaded, backbone, scores, scored)
-    files = adapter_files(loaded, backbone.identity, card.encoder_decoder)
+    opening = backbone.token_embeddings()[[*card.opening]].to("cpu", torch.float32)
+    files = adapter_files(loaded, opening, backbone.identity, card.encoder_decoder)
     return {**files, _CARD: render_card(card).encode()}
 
 
@@ -117,9 +121,10 @@ def _recorded_scores(prompt: Prompt) -> CardScores | None:
 def _test_scores(
     prompt: Prompt, task: Task, backbone: Backbone, limit: int | None, progress: bool
 ) -> CardScores:
+    encoder, recipe = _encoder(prompt, backbone, task)
     settings = {
-        "rank_closed_sets": judges_options(_template(prompt, task)),  # As the card's code does.
-        "max_answer_tokens": answer_tokens(prompt, answering_recipe(prompt, None, None)),
+        "rank_closed_sets": encoder.wording.ranks,  # As the card's code does.
+        "max_answer_tokens": answer_tokens(prompt, recipe),
     }
     found = evaluate(
         task, prompt, model=backbone, settings=settings, limit=limit, progress=progress
@@ -152,20 +157,30 @@ def _sample(prompt: Prompt, scored: Task | None) -> Example:
     )
 
 
-def _template(prompt: Prompt, scored: Task | None) -> str | None:
-    """The one that the card's scores come from."""
-    if scored:
-        return scored.template or own_template(prompt, [_sample(prompt, scored)])
-    return prompt.provenance.task.template if prompt.provenance else None
+def _encoder(prompt: Prompt, backbone: Backbone, scored: Task | None) -> tuple[Encoder, Recipe]:
+    """That of the card's code and scores. It generates its answers wherever it can."""
+    sample, recipe = _sample(prompt, scored), answering_recipe(prompt, None, None)
+    template, recipe = laid_out_for(prompt, [sample], scored and scored.template, recipe, None)
+    own = prompt.provenance.task.labels if prompt.provenance else ()
+    labels = scored.labels if scored else own
+    ranking = recipe.override(
+        {"rank_closed_sets": recipe.decoding.rank_closed_sets or judges_options(template)}
+    )
+    wording = make_encoder(backbone.tokenizer, template, ranking, labels).wording
+    recipe = recipe.override({"rank_closed_sets": wording.needs_ranking(sample)})
+    return make_encoder(backbone.tokenizer, template, recipe, labels), recipe
 
 
 def _card(
     prompt: Prompt, backbone: Backbone, scores: CardScores | None, scored: Task | None
 ) -> Card:
-    recipe, sample = answering_recipe(prompt, None, None), _sample(prompt, scored)
-    template = _template(prompt, scored)
-    recipe = recipe.override({"rank_closed_sets": judges_options(template)})
-    encoder = make_encoder(backbone.tokenizer, template, recipe)
+    (encoder, recipe), sample = _encoder(prompt, backbone, scored), _sample(prompt, scored)
+    wording, (row,) = encoder.wording, encoder.encode([sample])
+    options, form = wording.options(sample), wording.form(sample)
+    if row.contest and row.contest.rule == "calibrated":
+        raise InputError(
+            "A model card has no code for rank_by=calibrated. Train with another rank_by."
+        )
     encoder_decoder = bool(backbone.answer_start)
     if not encoder_decoder and (recipe.decoding.no_repeat_ngram or recipe.decoding.beams > 1):
         announce(
@@ -180,22 +195,29 @@ def _card(
         encoder_decoder=encoder_decoder,
         length=len(prompt.tensor),
         record=prompt.provenance,
-        input_text=encoder.input_texts(sample)[0][0],
-        verdicts=encoder.verdicts,
+        input_text=wording.texts(sample)[0][0],
+        opening=row.pairs[0].input[: row.place],
+        adds_tokens=not wording.chat,
+        contest=row.contest,
+        answer_lead=backbone.tokenizer.answer_lead,
+        end_token=encoder.end_token,
+        meanings={w: o for w, o in zip(form.words(options), options, strict=True) if w != o},
         answer_start=backbone.answer_start,
         max_input_tokens=recipe.limits.max_input_tokens,
-        generation=_generation(backbone, recipe.decoding, answer_tokens(prompt, recipe)),
+        generation=_generation(backbone, encoder, recipe.decoding, answer_tokens(prompt, recipe)),
         tidy_spaces=recipe.decoding.tidy_spaces,
         scores=scores,
     )
 
 
-def _generation(backbone: Backbone, decoding: DecodeSettings, length: int) -> dict[str, Any]:
+def _generation(
+    backbone: Backbone, encoder: Encoder, decoding: DecodeSettings, length: int
+) -> dict[str, Any]:
     """Whole, because a model's own file may ask for sampling or a minimum length."""
     end, lead = backbone.tokenizer.end_token, backbone.answer_start
     options: dict[str, Any] = {
         "max_new_tokens": length - 1 + len(lead[1:]),
-        "eos_token_id": end,
+        "eos_token_id": end if end == encoder.end_token else [end, encoder.end_token],
         "pad_token_id": end,
     }
     options |= dict(zip(("decoder_start_token_id", "forced_bos_token_id"), lead, strict=False))

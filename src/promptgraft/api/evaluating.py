@@ -7,17 +7,19 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from promptgraft.api.bare_model import in_its_own_layout
 from promptgraft.api.boundary import public
 from promptgraft.api.models import (
     Model,
     answering_recipe,
     as_backbone,
     as_prompt,
-    own_template,
+    laid_out_for,
     several,
     training_warnings,
 )
 from promptgraft.api.tasks import Data, PathLike, as_task
+from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.answer_format import adopt_labels
 from promptgraft.data.baselines import (
     NO_PROMPT,
@@ -34,9 +36,10 @@ from promptgraft.outputs import check_writable, write_atomically
 from promptgraft.progress import show_progress
 from promptgraft.prompts.prompt import Prompt, check_backbone
 from promptgraft.tuning.answering import answer
+from promptgraft.tuning.layout_choice import default_layout, layout_warnings
 from promptgraft.tuning.predictions import Prediction, score_predictions
-from promptgraft.tuning.settings import AnswerMode
-from promptgraft.tuning.starts import layout_warnings, no_prompt
+from promptgraft.tuning.settings import AnswerMode, Recipe
+from promptgraft.tuning.starts import no_prompt
 from promptgraft.tuning.task_data import TaskData, encode_task
 
 
@@ -44,6 +47,7 @@ from promptgraft.tuning.task_data import TaskData, encode_task
 class Result(Score):
     prompt: str | None  # None for the bare model.
     warnings: list[str]
+    layout: str  # A layout's name, or a custom text.
     predictions: list[Prediction] = field(repr=False)
 
 
@@ -62,6 +66,7 @@ class Evaluation:
     baselines: dict[str, Score]
     results: list[Result]
     warnings: list[str]
+    layout: str  # That of the baseline "no prompt".
 
 
 @public(file="predictions")
@@ -97,28 +102,36 @@ def evaluate(
     backbone = as_backbone(model, loaded, device, precision, engine)
     cautions = [check_backbone(prompt, backbone.identity) for prompt in loaded]
 
-    @cache  # Most prompts share a template, and so one copy of the tokens.
-    def laid_out(template: str | None) -> TaskData:
+    @cache  # Most prompts share a layout, and so one copy of the tokens.
+    def laid_out(template: str | None, recipe: Recipe) -> TaskData:
         view = replace(task, splits={"scored": examples}, template=template)
-        return encode_task(view, backbone.tokenizer, resolved)
+        return encode_task(view, backbone.tokenizer, recipe)
 
-    def data_for(prompt: Prompt | None) -> TaskData:
-        template = task.template or own_template(prompt, examples)
+    def data_for(prompt: Prompt) -> TaskData:
+        template, own = laid_out_for(prompt, examples, task.template, resolved, settings)
         try:
-            return laid_out(template)
+            return laid_out(template, own)
         except InputError as error:
-            if prompt is None or template == task.template:
+            if template == task.template:
                 raise
             raise InputError(f"With the template of {prompt.name}: {error}") from None
 
-    shared, views = data_for(first), [data_for(prompt) for prompt in loaded]
-    decoding = resolved.decoding
-    warnings = shared.audit(decoding).warnings + warnings
+    views, decoding = [data_for(prompt) for prompt in loaded], resolved.decoding
     trivial = trivial_baselines(task, examples)
     with show_progress(progress):
+        if loaded:
+            shared = data_for(first or loaded[0])
+        else:
+            shared = laid_out(
+                task.template or _bare_layout(task, split, backbone, resolved, warnings), resolved
+            )
+        warnings = shared.audit(decoding).warnings + warnings
         bare = answer(shared.answerer(no_prompt(backbone), decoding), examples, backbone)
-        baselines = {NO_PROMPT: score_predictions(bare), **trivial}
-        results = [] if loaded else [_result(None, bare, examples, trivial, [])]
+        baselines = {NO_PROMPT: score_predictions(bare)}
+        if loaded and not task.template:
+            baselines |= in_its_own_layout(shared, examples, backbone, resolved)
+        baselines |= trivial
+        results = [] if loaded else [_result(None, shared, bare, trivial, [])]
         for prompt, own, caution in zip(loaded, views, cautions, strict=True):
             caution += training_warnings(prompt, examples)
             if (
@@ -126,13 +139,13 @@ def evaluate(
                 != resolved
             ):
                 caution.append("Validated with other answer settings than this comparison uses.")
-            caution += layout_warnings(prompt, own.encoder.template)
+            caution += layout_warnings(prompt, own.encoder)
             if own.encoder.template != shared.encoder.template:
                 caution.append(
                     f"Scored with its own template, unlike the baseline: {own.encoder.template}"
                 )
             answers = answer(own.answerer(prompt.tensor, decoding), examples, backbone)
-            results.append(_result(prompt.name, answers, examples, baselines, caution))
+            results.append(_result(prompt.name, own, answers, baselines, caution))
     if path is not None:
         _write_predictions(results, path)
     return Evaluation(
@@ -147,7 +160,23 @@ def evaluate(
         baselines=baselines,
         results=results,
         warnings=warnings,
+        layout=shared.encoder.template,
     )
+
+
+def _bare_layout(
+    task: Task, split: str, backbone: Backbone, recipe: Recipe, warnings: list[str]
+) -> str | None:
+    choice = default_layout(backbone.tokenizer, [task], recipe, lambda: backbone)
+    if split in ("all", "train") and choice.template not in (
+        None,
+        backbone.tokenizer.likely.layouts[0],
+    ):
+        warnings.append(
+            f"The layout {choice.template} was chosen on some of these rows, which flatters it a "
+            "little. Name one with --template to avoid that."
+        )
+    return choice.template
 
 
 def _with_own_labels(task: Task, prompts: Sequence[Prompt]) -> Task:
@@ -186,18 +215,24 @@ def _choose_rows(
 
 def _result(
     name: str | None,
+    data: TaskData,
     predictions: list[Prediction],
-    examples: Sequence[Example],
     baselines: dict[str, Score],
     warnings: list[str],
 ) -> Result:
     score = score_predictions(predictions)
     warnings = [
         *warnings,
-        *constant_answer_warnings(examples, [p.prediction for p in predictions]),
+        *constant_answer_warnings(data.task.splits["scored"], [p.prediction for p in predictions]),
         *baseline_warnings(score, baselines),
     ]
-    return Result(**asdict(score), prompt=name, warnings=warnings, predictions=predictions)
+    return Result(
+        **asdict(score),
+        prompt=name,
+        warnings=warnings,
+        layout=data.encoder.template,
+        predictions=predictions,
+    )
 
 
 def _write_predictions(results: Sequence[Result], path: Path) -> None:

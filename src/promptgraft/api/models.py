@@ -14,16 +14,18 @@ from promptgraft.backbones.names import recorded_revision
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.audit import ALARM
 from promptgraft.data.example import Example
-from promptgraft.data.template import judges_options, shows_field
+from promptgraft.data.layouts import LAYOUTS
 from promptgraft.errors import InputError
 from promptgraft.prompts.files import find_prompt
 from promptgraft.prompts.prompt import Prompt, check_shape
 from promptgraft.prompts.provenance import ModelIdentity
-from promptgraft.tuning.settings import DecodeSettings, Recipe, TokenLimits, named_recipe
+from promptgraft.tuning.layout_choice import fitting_template, own_setting, own_template
+from promptgraft.tuning.settings import RECIPES, DecodeSettings, InputSettings, Recipe, named_recipe
 
 Model = PathLike | Backbone
 
 _ANSWER_TOKENS = 64
+_WITH_LAYOUT = {"prompt_place", "rank_by"}
 
 
 @public()
@@ -100,13 +102,26 @@ def answering_recipe(
 ) -> Recipe:
     """With no recipe named, answer as the prompt did when it was validated."""
     recipe = named_recipe("default" if name is None else name)
-    if name is None and prompt is not None and prompt.provenance is not None:
-        stored, own = (
-            prompt.provenance.settings,
-            DecodeSettings.model_fields | TokenLimits.model_fields,
-        )
-        recipe = recipe.override({key: stored[key] for key in stored.keys() & own})
+    if name is None and prompt is not None and (record := prompt.provenance) is not None:
+        stored = RECIPES.get(record.recipe, recipe).flat() | record.settings
+        own = (DecodeSettings.model_fields | InputSettings.model_fields).keys() - _WITH_LAYOUT
+        recipe = recipe.override({key: stored[key] for key in own})
     return recipe.override(settings)
+
+
+def laid_out_for(
+    prompt: Prompt,
+    examples: Sequence[Example],
+    template: str | None,
+    recipe: Recipe,
+    settings: Mapping[str, Any] | None,
+) -> tuple[str | None, Recipe]:
+    """Under any recipe a prompt keeps its own input, apart from what the caller names."""
+    template = template or fitting_template(prompt, examples)
+    kept = {name: own_setting(prompt, name) for name in _WITH_LAYOUT}
+    if template in LAYOUTS and template != own_template(prompt):
+        kept["rank_by"] = recipe.decoding.rank_by
+    return template, recipe.override(kept | dict(settings or {}))
 
 
 def answer_tokens(prompt: Prompt | None, recipe: Recipe) -> int:
@@ -114,17 +129,6 @@ def answer_tokens(prompt: Prompt | None, recipe: Recipe) -> int:
     trained_on = prompt.provenance.task if prompt and prompt.provenance else None
     fitted = trained_on.answer_tokens if trained_on else _ANSWER_TOKENS
     return recipe.limits.max_answer_tokens or fitted
-
-
-def own_template(prompt: Prompt | None, examples: Sequence[Example]) -> str | None:
-    """The template that a prompt was trained with, unless it does not fit these options."""
-    template = prompt.provenance.task.template if prompt and prompt.provenance else None
-    for field in ("choices", "candidate"):
-        if not shows_field(template or "", field) and any(getattr(e, field) for e in examples):
-            return None
-    if judges_options(template) and not any(e.choices for e in examples):
-        return None
-    return template
 
 
 def training_warnings(prompt: Prompt, examples: Sequence[Example]) -> list[str]:

@@ -1,7 +1,7 @@
 """Choose a source by racing, and train it to the end."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ from promptgraft.api.boundary import public
 from promptgraft.api.models import Model, as_backbone
 from promptgraft.api.sources import Sources, gather_sources
 from promptgraft.api.tasks import Data, PathLike, as_task
-from promptgraft.api.training import Training, finish_and_save, specs_from
+from promptgraft.api.training import Training, finish_and_save, set_up
 from promptgraft.data.example import Task
 from promptgraft.data.seen_rows import was_seen
 from promptgraft.data.splits import SPLITS
@@ -69,22 +69,19 @@ def select(
     total = resolved.training.total_steps(len(task.splits["train"]))
     plan_rounds(len(field), total, budget)  # A budget that is too small shows before the download.
     backbone = as_backbone(model, field, device, precision, engine)
-    specs, audit = specs_from([None, *field], task, backbone, resolved, seed)
-    warnings = [*audit, *warnings, *_head_starts(task, field)]
+    setup = set_up([None, *field], task, backbone, resolved, settings, seed)
+    warnings = [*setup.warnings, *warnings, *_head_starts(task, field)]
     if resolved.training.known_weight:
         warnings.append(
             "known_weight will hold the sources back and not the fresh prompt, so a race without "
             "it may rank them otherwise."
         )
     announce(warnings)
-    race, key = (
-        Race(specs, backbone, resolved.execution, budget),
-        JobKeys(backbone).race(specs, budget),
-    )
+    setup = replace(setup, warnings=warnings)
+    race = Race(setup.specs, backbone, resolved.execution, budget)
+    key = JobKeys(backbone).race(setup.specs, budget)
     with show_progress(progress):
-        training = finish_and_save(
-            race, key, backbone, resolved, warnings, path, checkpoint_seconds
-        )
+        training = finish_and_save(race, key, backbone, setup, path, checkpoint_seconds)
     ranking = race.standings()
     return Selection(
         winner=(winner := ranking[0].source),

@@ -10,10 +10,11 @@ from promptgraft.api.boundary import public
 from promptgraft.api.models import Model, as_backbone
 from promptgraft.api.tasks import PathLike
 from promptgraft.errors import TrainingError
-from promptgraft.progress import announce, show_progress
+from promptgraft.progress import announce, logger, show_progress
 from promptgraft.reporting.files import write_study_files
 from promptgraft.studies.inputs import catalog_rows, prepare_inputs, read_inputs
 from promptgraft.studies.job_list import JobList
+from promptgraft.studies.manifest import Manifest
 from promptgraft.studies.placement import Placement
 from promptgraft.studies.plan import Plan, make_plan
 from promptgraft.studies.results import Study, read_study
@@ -22,6 +23,7 @@ from promptgraft.studies.store import REPORT, Store
 from promptgraft.studies.study_file import StudyFile, read_study_file
 from promptgraft.studies.workers import open_workers
 from promptgraft.tuning.checkpoints import DEFAULT_SECONDS
+from promptgraft.tuning.settings import VERSION_1
 
 
 @public()
@@ -136,9 +138,24 @@ def _read(
 def _job_list(
     wanted: StudyFile, store: Store, model: Model | None, device: str, stand_ins: Collection[str]
 ) -> JobList:
+    manifest = store.find_manifest()
+    if store.began_in_version() == 1:
+        wanted = _with_first_defaults(wanted, manifest)
     tasks, prompts = read_inputs(wanted, stand_ins)
-    earlier = manifest.model if (manifest := store.find_manifest()) else None
-    backbone = as_backbone(
-        model or wanted.model, [*prompts.values()], device, wanted.precision, wanted.engine, earlier
-    )
-    return JobList(prepare_inputs(wanted, tasks, prompts, backbone, stand_ins), backbone, store)
+    how = (device, wanted.precision, wanted.engine, manifest.model if manifest else None)
+    backbone = as_backbone(model or wanted.model, [*prompts.values()], *how)
+    inputs = prepare_inputs(wanted, tasks, prompts, backbone, stand_ins, manifest)
+    return JobList(inputs, backbone, store)
+
+
+def _with_first_defaults(wanted: StudyFile, manifest: Manifest | None) -> StudyFile:
+    """Today's would redo every job of a study that began in format version 1."""
+    if wanted.recipe != "paper":
+        logger.info(
+            "This study began in an earlier release, and keeps that release's defaults so that "
+            "its jobs are reused. A new --out folder gets today's."
+        )
+    same = manifest and (wanted.engine, wanted.precision) == ("auto", manifest.precision)
+    # Then, "auto" ran every decoder-only model on transformers.
+    engine = "transformers" if manifest and same and manifest.engine != "fast" else wanted.engine
+    return wanted.model_copy(update={"settings": VERSION_1 | wanted.settings, "engine": engine})

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from promptgraft.api.bare_model import in_its_own_layout
 from promptgraft.api.boundary import public
 from promptgraft.api.models import Model, as_backbone, as_prompt
 from promptgraft.api.tasks import Data, PathLike, as_task
@@ -28,19 +29,19 @@ from promptgraft.prompts.provenance import Generating, Validation
 from promptgraft.studies.keys import JobKeys, Key
 from promptgraft.tuning.answering import answer
 from promptgraft.tuning.checkpoints import DEFAULT_SECONDS, check_interval, file_checkpoints
+from promptgraft.tuning.layout_choice import commonest_layout, default_layout, layout_warnings
 from promptgraft.tuning.predictions import score_predictions
 from promptgraft.tuning.race import Race
 from promptgraft.tuning.run import Run
-from promptgraft.tuning.settings import AnswerMode, DecodeSettings, Recipe, check_seed, named_recipe
+from promptgraft.tuning.settings import AnswerMode, Recipe, check_seed, named_recipe
 from promptgraft.tuning.spec import RunSpec
 from promptgraft.tuning.starts import (
     PlainStart,
-    layout_warnings,
     no_prompt,
     rate_warnings,
     source_warnings,
 )
-from promptgraft.tuning.task_data import encode_task, limit_for_training
+from promptgraft.tuning.task_data import TaskData, encode_task, limit_for_training
 from promptgraft.tuning.trained import DIVERGED_FIX, Trained
 
 
@@ -56,6 +57,7 @@ class Training:
     validation: Score
     baselines: dict[str, Score]
     warnings: list[str]
+    layout: str  # A layout's name, or a custom text.
 
 
 @public(file="out")
@@ -99,33 +101,57 @@ def train(
             "or leave the setting out."
         )
     backbone = as_backbone(model, [start] if start else [], device, precision, engine)
-    (spec,), warnings = specs_from([start], task, backbone, resolved, seed)
-    announce(warnings)
-    run, key = Run(spec, backbone, resolved.execution), JobKeys(backbone).training(spec)
     with show_progress(progress):
-        return finish_and_save(run, key, backbone, resolved, warnings, path, checkpoint_seconds)
+        setup = set_up([start], task, backbone, resolved, settings, seed)
+        announce(setup.warnings)
+        (spec,) = setup.specs
+        run, key = Run(spec, backbone, resolved.execution), JobKeys(backbone).training(spec)
+        return finish_and_save(run, key, backbone, setup, path, checkpoint_seconds)
 
 
-def specs_from(
-    sources: Sequence[Prompt | None], task: Task, backbone: Backbone, recipe: Recipe, seed: int
-) -> tuple[list[RunSpec], list[str]]:
-    """A run from each source, where None is a fresh start, and the warnings to give first."""
-    warnings = []
-    for source in filter(None, sources):
+@dataclass(frozen=True)
+class Setup:
+    specs: list[RunSpec]
+    recipe: Recipe
+    warnings: list[str]  # To give before the first step.
+    inherits_layout: bool
+
+
+def set_up(
+    starts: Sequence[Prompt | None],
+    task: Task,
+    backbone: Backbone,
+    recipe: Recipe,
+    settings: Mapping[str, Any] | None,
+    seed: int,
+) -> Setup:
+    """A run from each source, where None is a fresh start. All of them get one layout."""
+    sources, template, warnings = [source for source in starts if source], task.template, []
+    for source in sources:
         warnings += source_warnings(source, backbone, recipe.training.inherit_optimizer)
         warnings += rate_warnings(source, backbone, recipe.training, seed)
-        warnings += layout_warnings(source, task.template)
-    data = encode_task(task, backbone.tokenizer, recipe)
-    specs = [RunSpec(PlainStart(s), data, recipe.training, recipe.decoding, seed) for s in sources]
-    return specs, data.audit(recipe.decoding).warnings + warnings
+    inherits = bool(sources) and recipe.limits.choose_layout
+    if inherits:
+        own, place = commonest_layout(sources, task.splits["train"])
+        if template is None or template == (own or backbone.tokenizer.fixed_layout):
+            template, recipe = (
+                template or own,
+                recipe.override({"prompt_place": place, **(settings or {})}),
+            )
+    elif template is None:
+        template = default_layout(backbone.tokenizer, [task], recipe, lambda: backbone).template
+    data = encode_task(replace(task, template=template), backbone.tokenizer, recipe)
+    warnings += [text for source in sources for text in layout_warnings(source, data.encoder)]
+    specs = [RunSpec(PlainStart(s), data, recipe.training, recipe.decoding, seed) for s in starts]
+    warnings = data.audit(recipe.decoding).warnings + warnings
+    return Setup(specs, recipe, warnings, inherits and task.template is None)
 
 
 def finish_and_save(
     work: Run | Race,
     key: Key,
     backbone: Backbone,
-    recipe: Recipe,
-    warnings: Sequence[str],
+    setup: Setup,
     path: Path | None,
     checkpoint_seconds: float,
 ) -> Training:
@@ -137,7 +163,7 @@ def finish_and_save(
         if checkpoint:  # It would lead to the same end.
             checkpoint.unlink(missing_ok=True)
         raise
-    prompt = trained.as_prompt(backbone, recipe, warnings)
+    prompt = trained.as_prompt(backbone, setup.recipe, setup.warnings)
     # A run that failed before any validation has only its start, which is no result.
     saved = path if trained.kept.step else None
     if saved:
@@ -148,9 +174,9 @@ def finish_and_save(
         kept = f"The prompt of step {trained.kept.step} is in {saved}. " if saved else ""
         raise TrainingError(f"{trained.failure} {kept}{DIVERGED_FIX}")
     if not saved:
-        return _scored(prompt, trained, backbone)
+        return _scored(prompt, trained, backbone, setup)
     try:
-        training = _scored(replace(prompt, name=str(saved)), trained, backbone)
+        training = _scored(replace(prompt, name=str(saved)), trained, backbone, setup)
     except BaseException:
         announce([f"The prompt is saved in {saved}, but its baselines were not scored."])
         raise
@@ -158,22 +184,26 @@ def finish_and_save(
     return training
 
 
-def _scored(prompt: Prompt, trained: Trained, backbone: Backbone) -> Training:
-    data, decoding, record = trained.spec.data, trained.spec.decoding, prompt.provenance
+def _scored(prompt: Prompt, trained: Trained, backbone: Backbone, setup: Setup) -> Training:
+    data, recipe, record = trained.spec.data, setup.recipe, prompt.provenance
     assert record is not None
-    valid, mode = data.task.splits["valid"], decoding.mode(data.task.closed)
+    valid, mode = data.task.splits["valid"], recipe.decoding.mode(data.task.closed)
     trivial = trivial_baselines(data.task, valid)
 
-    def score_of(tensor: torch.Tensor, decoding: DecodeSettings) -> Score:
-        return score_predictions(answer(data.answerer(tensor, decoding), valid, backbone))
+    def score_of(tensor: torch.Tensor, own: TaskData) -> Score:
+        return score_predictions(answer(own.answerer(tensor, recipe.decoding), valid, backbone))
 
     score = score_predictions(trained.predictions)
-    baselines = {NO_PROMPT: score_of(no_prompt(backbone), decoding), **trivial}
+    baselines = {NO_PROMPT: score_of(no_prompt(backbone), data)}
+    if setup.inherits_layout:
+        baselines |= in_its_own_layout(data, valid, backbone, recipe)
+    baselines |= trivial
     generating = Generating(score=score, baselines=baselines)
-    # An export must say how its card's code scores, and that generates unless options are judged.
-    if mode == "rank" and not data.encoder.verdicts:
-        writing = decoding.model_copy(update={"rank_closed_sets": False})
-        own, bare = (score_of(tensor, writing) for tensor in (prompt.tensor, no_prompt(backbone)))
+    # An export must say how its card's code scores, and that generates wherever it can.
+    if mode == "rank" and not data.encoder.wording.needs_ranking(valid[0]):
+        writing = recipe.override({"rank_closed_sets": False})
+        view = encode_task(replace(data.task, splits={}), backbone.tokenizer, writing)
+        own, bare = (score_of(tensor, view) for tensor in (prompt.tensor, no_prompt(backbone)))
         generating = Generating(score=own, baselines={NO_PROMPT: bare, **trivial})
 
     warnings = [*record.warnings, *record.caveats]
@@ -192,4 +222,5 @@ def _scored(prompt: Prompt, trained: Trained, backbone: Backbone) -> Training:
         validation=score,
         baselines=baselines,
         warnings=warnings,
+        layout=data.encoder.template,
     )

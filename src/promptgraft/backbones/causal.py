@@ -9,7 +9,7 @@ from transformers import GenerationConfig
 from promptgraft.backbones.plain import PlainModel, decoding_options
 from promptgraft.backbones.protocol import Decoding, Query, before_end
 from promptgraft.backbones.tokenizer import CausalText
-from promptgraft.data.encoding import Tokens
+from promptgraft.data.tokens import Tokens
 
 _CPU_TRAINING_TOKENS = 1024
 

@@ -52,7 +52,8 @@ def load_tokenizer(name: str) -> EncoderText:
         raise InputError(f"{name} has no tokenizer files. Save the model's tokenizer there too.")
     if not tokenizer.is_fast or tokenizer.eos_token_id is None:
         raise refusal(name, config, "its tokenizer has no end token, or gives no offsets")
-    return EncoderText(tokenizer) if config.is_encoder_decoder else CausalText(tokenizer)
+    hub_id = None if Path(name).is_dir() else split_revision(name)[0]
+    return (EncoderText if config.is_encoder_decoder else CausalText)(tokenizer, config, hub_id)
 
 
 def _load_config(name: str) -> Any:

@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from promptgraft.backbones.own_draws import OwnDraws
 from promptgraft.backbones.protocol import Decoding, Query, require_finite, require_positions
-from promptgraft.data.encoding import Tokenizer, Tokens
+from promptgraft.data.tokens import Tokenizer, Tokens
 from promptgraft.prompts.provenance import ModelIdentity
 
 _BATCH_TOKENS = 8192

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 import torch
 
-from promptgraft.data.encoding import Tokenizer, Tokens
+from promptgraft.data.tokens import Tokenizer, Tokens
 from promptgraft.errors import InputError, TrainingError
 from promptgraft.prompts.provenance import ModelIdentity
 

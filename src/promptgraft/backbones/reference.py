@@ -8,7 +8,7 @@ from transformers import GenerationConfig
 
 from promptgraft.backbones.plain import PlainModel, decoding_options
 from promptgraft.backbones.protocol import Decoding, Query, before_end
-from promptgraft.data.encoding import Tokens
+from promptgraft.data.tokens import Tokens
 
 
 class ReferenceBackbone(PlainModel):

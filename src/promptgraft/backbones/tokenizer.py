@@ -1,25 +1,37 @@
-"""A `transformers` tokenizer, with the input text that suits its kind of model."""
+"""A `transformers` tokenizer, with what its kind of model needs around a text."""
 
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from promptgraft.data.encoding import Tokenized, Tokens
+from promptgraft.backbones.chat import chat_frame
+from promptgraft.backbones.known_layouts import likely_layouts
+from promptgraft.data.tokens import ChatFrame, Tokenized, Tokens
 
 _SENTINEL = "<extra_id_0>"
+_MARKER = re.compile(r"<.+>|\[.+\]")
 
 
 class EncoderText:
-    """For an encoder-decoder model. On T5 it is the paper's input text."""
+    """For an encoder-decoder model."""
 
-    template = "question: {question}[ answer: {candidate}][ choice: {choices}][ context: {context}]"
+    fixed_layout = "paper"
     answer_lead = ""
     longest_input = 4096  # T5's position bias alone is heads x tokens x tokens.
 
-    def __init__(self, tokenizer: Any) -> None:
+    def __init__(self, tokenizer: Any, config: Any, hub_id: str | None) -> None:
         self._tokenizer = tokenizer
-        self.special_tokens: Sequence[str] = tokenizer.all_special_tokens
+        # A chat's markers and the likes of <think> are often not listed as special.
+        markers = [token for token in tokenizer.get_added_vocab() if _MARKER.fullmatch(token)]
+        self.special_tokens: Sequence[str] = [
+            *dict.fromkeys(tokenizer.all_special_tokens + markers)
+        ]
         self.end_token: int = tokenizer.eos_token_id
+        self.chat: ChatFrame | str = (
+            "it is an encoder-decoder model" if config.is_encoder_decoder else chat_frame(tokenizer)
+        )
+        self.likely = likely_layouts(hub_id, config, self.chat, self.end_token)
         self.choice_marker = _SENTINEL if _SENTINEL in self.special_tokens else "|"
         # What the tokenizer itself puts around a text, such as BART's <s> and </s>.
         framed = tokenizer("a", return_special_tokens_mask=True)
@@ -55,14 +67,11 @@ class CausalText(EncoderText):
     that ends an answer too: otherwise the no-prompt baseline would score near zero.
     """
 
-    template = (
-        "[Context: {context}\n]Question: {question}[\nProposed answer: {candidate}]"
-        "[\nChoices:{choices}]\nAnswer:"
-    )
+    fixed_layout = "completion"
     longest_input = 16_384
 
-    def __init__(self, tokenizer: Any) -> None:
-        super().__init__(tokenizer)
+    def __init__(self, tokenizer: Any, config: Any, hub_id: str | None) -> None:
+        super().__init__(tokenizer, config, hub_id)
         self.choice_marker, self.input_end = "\n-", ()
         # An answer must have the tokens that it would have after the cue. Some tokenizers add
         # the space between them by themselves.

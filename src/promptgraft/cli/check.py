@@ -45,9 +45,13 @@ def _show(result: "promptgraft.Check") -> None:
     for role, columns in result.columns.items():
         if columns:
             say(f"  {role}: {', '.join(columns)}")
-    say("\nThe first examples, as the model sees them", "bold")
+    say(f"  layout: {result.layout} ({result.layout_reason})")
+    say("\nThe first examples, as the model sees them, with the prompt's place marked", "bold")
     for example in result.preview:
-        shown = example.input.replace("\n", "\n" + " " * 12)
+        opening = example.before_prompt
+        shown = f"{opening}[PROMPT]{example.input.removeprefix(opening)}".replace(
+            "\n", "\n" + " " * 12
+        )
         say(f"\n  input:    {shown}\n  target:   {example.target}")
         if len(example.answers) > 1:
             say(f"  accepted: {' | '.join(example.answers)}")

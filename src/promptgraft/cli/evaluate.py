@@ -59,7 +59,7 @@ def command(
 def print_evaluation(evaluation: "promptgraft.Evaluation") -> None:
     print_scores(
         f"{evaluation.task}: {evaluation.n:,} rows of split '{evaluation.split}' on "
-        f"{evaluation.model}, answer mode: {evaluation.mode}",
+        f"{evaluation.model}, answer mode: {evaluation.mode}, layout: {evaluation.layout}",
         [(result.prompt, result) for result in evaluation.results if result.prompt],
         evaluation.baselines,
     )

@@ -49,7 +49,8 @@ Template = Annotated[
     _flag(
         "--template",
         "Data",
-        "The input text, as in 'Q: {question} Text: {context}'. "
+        "A layout (paper, t5, lettered, completion, chat), or the input text itself, as in "
+        "'Q: {question} Text: {context}'. "
         "With {option} and a last '-> True/False', each choice is judged by itself.",
     ),
 ]

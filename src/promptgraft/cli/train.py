@@ -57,7 +57,7 @@ def training_json(result: "promptgraft.Training") -> dict[str, object]:
 
 
 def print_training(result: "promptgraft.Training") -> None:
-    title = f"{result.n:,} validation rows, answer mode: {result.mode}"
+    title = f"{result.n:,} validation rows, answer mode: {result.mode}, layout: {result.layout}"
     scores = [(f"prompt of step {result.kept_step}", result.validation)]
     print_scores(title, scores, result.baselines)
     say(

@@ -9,10 +9,11 @@ from itertools import combinations
 from statistics import fmean
 
 from promptgraft.data.baselines import commonest_position
-from promptgraft.data.encoding import Encoded, Encoder, Tokens
+from promptgraft.data.encoding import Encoded, Encoder
 from promptgraft.data.example import Example, Task
 from promptgraft.data.metrics import exact_match, holds_answer, normalize
 from promptgraft.data.template import shows_field
+from promptgraft.data.tokens import Tokens
 
 ALARM = "CHECK THE LABELS: "  # Starts the warnings that are shown in a red box.
 

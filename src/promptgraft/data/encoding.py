@@ -1,43 +1,19 @@
 """Examples to token ids. Only the context is ever cut from an input."""
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Literal, NamedTuple
 
 from promptgraft.data.example import Example
-from promptgraft.data.template import fill_template, split_verdicts
+from promptgraft.data.layouts import RankRule
+from promptgraft.data.template import split_verdicts
+from promptgraft.data.tokens import Tokenized, Tokenizer, Tokens
+from promptgraft.data.wording import Wording, row_name
 from promptgraft.errors import InputError
 
 ANSWER_TOKEN_CAP = 256  # Where answers are cut when their length is left to the data.
 _CHUNK = 512  # Rows tokenized at once: their offsets take far more memory than their ids.
-
-Tokens = tuple[int, ...]
-
-
-class Tokenized(NamedTuple):
-    ids: list[int]
-    spans: list[tuple[int, int]]  # Each token's characters.
-
-
-class Tokenizer(Protocol):
-    """What a backbone hands to this layer."""
-
-    template: str
-    choice_marker: str
-    special_tokens: Sequence[str]
-    end_token: int  # Ends an answer.
-    input_start: Tokens  # The special tokens before an input, and those after it.
-    input_end: Tokens
-    answer_lead: str  # The text between the input and the answer.
-    longest_input: int  # In tokens. Past it, attention takes gigabytes.
-
-    def tokenize(self, texts: Sequence[str]) -> list[Tokenized]:
-        """Without special tokens."""
-
-    def decode(self, tokens: Sequence[int], *, special: bool = False, tidy: bool = False) -> str:
-        """`special` keeps special tokens. `tidy` removes spaces before punctuation."""
 
 
 class Pair(NamedTuple):
@@ -45,12 +21,24 @@ class Pair(NamedTuple):
     target: Tokens
 
 
+class Contest(NamedTuple):
+    """How a row's options are ranked: every one of `answers` is scored after every input."""
+
+    options: tuple[str, ...]
+    # Under "verdicts", one for each option. Under "calibrated", the row's and then a blank one.
+    inputs: tuple[Tokens, ...]
+    answers: tuple[Tokens, ...]  # One for each option, or the verdicts "right" and "wrong".
+    rule: RankRule | Literal["verdicts"]
+
+
 @dataclass(frozen=True, slots=True)
 class Encoded:
     example: Example
-    pairs: tuple[Pair, ...]  # One, or under a template with {option}, one for each choice.
+    pairs: tuple[Pair, ...]  # What training teaches: one, or a verdict for each option.
     context_shown: int  # Characters of the context that survive every cut.
     target_cut: bool
+    place: int  # The prompt stands before this token of an input.
+    contest: Contest | None  # None where the answer is generated.
 
     @property
     def input(self) -> Tokens:
@@ -76,58 +64,51 @@ class Encoded:
 
 @dataclass(frozen=True)
 class Encoder:
-    tokenizer: Tokenizer
-    template: str
+    wording: Wording
+    rank_by: RankRule
     max_input_tokens: int
     max_answer_tokens: int | None
+    prompt_place: Literal["inside", "first"]
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self.wording.tokenizer
+
+    @property
+    def template(self) -> str:
+        return self.wording.template
 
     @cached_property
-    def verdicts(self) -> tuple[Tokens, ...]:
-        """The targets for a right and for a wrong option. Empty unless options are judged."""
-        words = split_verdicts(self.template)[1]
-        tokens = tuple(self.answer_tokens(words)) if words else ()
-        for word, own in zip(words, tokens, strict=True):
-            if self.tokenizer.decode(own).split() != word.split():
-                raise InputError(f"The model cannot spell the verdict {word!r}. Give another.")
-        return tokens
+    def place(self) -> int:
+        if self.prompt_place == "first":
+            return 0
+        if chat := self.wording.chat:  # A last space belongs to the word after it.
+            return len(self.tokenizer.tokenize([chat.opening.rstrip(" ")])[0].ids)
+        return len(self.tokenizer.input_start)
+
+    @cached_property
+    def end_token(self) -> int:
+        of_turn = self.wording.chat.end_token if self.wording.chat else None
+        return self.tokenizer.end_token if of_turn is None else of_turn
 
     def encode(self, examples: Sequence[Example]) -> list[Encoded]:
         encoded = []
+        spell = lru_cache(maxsize=8)(self._spell)  # Rows with the same options share their tokens.
         for start in range(0, len(examples), _CHUNK):
             chunk = examples[start : start + _CHUNK]
-            filled = [self.input_texts(example) for example in chunk]
+            filled = [self.wording.texts(example) for example in chunk]
             inputs = iter(self.tokenizer.tokenize([text for own in filled for text, _ in own]))
-            answers = self.answer_tokens([e.answers[0] if e.answers else "" for e in chunk])
+            answers = self.answer_tokens([self._target(example) for example in chunk])
             for example, own, answer in zip(chunk, filled, answers, strict=True):
                 cuts = [self._cut_context(next(inputs), context) for _, context in own]
-                encoded.append(self._row(example, cuts, answer))
+                encoded.append(self._row(example, cuts, answer, spell))
         return encoded
-
-    def input_texts(self, example: Example) -> list[tuple[str, range]]:
-        """Each input, with the characters in it that are the context."""
-        layout, judged = split_verdicts(self.template)
-        if judged and not example.choices:
-            raise InputError(
-                f"{_name(example)} has no choices, which a template with {{option}} needs. "
-                "Give it some, or answer it apart from the rows that have them."
-            )
-        marker = self.tokenizer.choice_marker
-        values = {
-            "question": self._as_text(example.question),
-            "context": self._as_text(example.context),
-            "candidate": self._as_text(example.candidate),
-            "choices": " ".join(f"{marker} {self._as_text(choice)}" for choice in example.choices),
-        }
-        return [
-            fill_template(layout, {**values, "option": self._as_text(option)})
-            for option in (example.choices if judged else [""])
-        ]
 
     def answer_tokens(self, answers: Sequence[str]) -> list[Tokens]:
         """Whole answers, each on one line and with its end token."""
-        lines = [" ".join(self._as_text(answer).split()) for answer in answers]
+        lines = [" ".join(self.wording.as_text(answer).split()) for answer in answers]
         tokenized = self.tokenizer.tokenize([self.tokenizer.answer_lead + line for line in lines])
-        return [(*answer.ids, self.tokenizer.end_token) for answer in tokenized]
+        return [(*answer.ids, self.end_token) for answer in tokenized]
 
     def cut_answer(self, tokens: Tokens) -> Tokens:
         limit = self.max_answer_tokens or ANSWER_TOKEN_CAP
@@ -143,24 +124,56 @@ class Encoder:
         longest = max(len(pair.target) for row in rows for pair in row.pairs)
         return max(32, 1 << (longest - 1).bit_length())
 
-    def _row(self, example: Example, cuts: list[tuple[Tokens, int]], answer: Tokens) -> Encoded:
+    def _target(self, example: Example) -> str:
+        answer, options = next(iter(example.answers), ""), self.wording.options(example)
+        if answer not in options:
+            return answer
+        return self.wording.form(example).words(options)[options.index(answer)]
+
+    def _spell(self, words: tuple[str, ...], whole: bool) -> tuple[Tokens, ...]:
+        return tuple(own if whole else self.cut_answer(own) for own in self.answer_tokens(words))
+
+    def _check_spelling(self, verdicts: Sequence[str], tokens: Sequence[Tokens]) -> None:
+        for word, own in zip(verdicts, tokens, strict=True):
+            if self.tokenizer.decode(own).split() != word.split():
+                raise InputError(f"The model cannot spell the verdict {word!r}. Give another.")
+
+    def _row(
+        self,
+        example: Example,
+        cuts: list[tuple[Tokens, int]],
+        answer: Tokens,
+        spell: Callable[[tuple[str, ...], bool], tuple[Tokens, ...]],
+    ) -> Encoded:
         inputs, shown = zip(*cuts, strict=True)
         if (longest := max(map(len, inputs))) > (limit := self.tokenizer.longest_input):
             fix = "Lower max_input_tokens" if max(shown) else "Shorten its question or its choices"
             raise InputError(
-                f"{_name(example)} has {longest:,} tokens, and the limit for this kind of model "
+                f"{row_name(example)} has {longest:,} tokens, and the limit for this kind of model "
                 f"is {limit:,}. {fix}."
             )
-        if self.verdicts:
-            right, wrong = self.verdicts
-            targets = [right if choice in example.answers else wrong for choice in example.choices]
-        else:
-            targets = [self.cut_answer(answer)]
-        target_cut = not self.verdicts and targets != [answer]
-        return Encoded(example, tuple(map(Pair, inputs, targets)), min(shown), target_cut)
+        form, options = self.wording.form(example), self.wording.options(example)
+        by_sign = bool(form.letters or form.truth)  # Cut short, two letters would be the same.
+        targets, contest = [answer if by_sign else self.cut_answer(answer)], None
+        if verdicts := split_verdicts(form.template)[1]:
+            contest = Contest(options, inputs, spell(verdicts, True), "verdicts")
+            self._check_spelling(verdicts, contest.answers)
+            targets = [contest.answers[option not in example.answers] for option in options]
+        elif options and self.wording.ranks:
+            rule = "total" if by_sign else self.rank_by  # Signs are all of one length.
+            blank = [self._blank_input(example)] if rule == "calibrated" else []
+            contest = Contest(options, (*inputs, *blank), spell(form.words(options), by_sign), rule)
+        target_cut = not verdicts and targets != [answer]
+        pairs = tuple(map(Pair, inputs, targets))
+        return Encoded(example, pairs, min(shown), target_cut, self.place, contest)
+
+    def _blank_input(self, example: Example) -> Tokens:
+        ((text, _),) = self.wording.texts(replace(example, question="", context="", candidate=""))
+        return self._cut_context(self.tokenizer.tokenize([text])[0], range(0))[0]
 
     def _cut_context(self, tokens: Tokenized, context: range) -> tuple[Tokens, int]:
-        start, end = self.tokenizer.input_start, self.tokenizer.input_end
+        start = () if self.wording.chat else self.tokenizer.input_start  # A template has its own.
+        end = self.tokenizer.input_end
         excess = len(start) + len(tokens.ids) + len(end) - self.max_input_tokens
         inside = (
             [i for i, (_, stop) in enumerate(tokens.spans) if stop - 1 in context]
@@ -172,15 +185,3 @@ class Encoder:
         first_dropped = inside[max(0, len(inside) - excess)]
         shown = max(0, tokens.spans[first_dropped][0] - context.start)
         return (*start, *tokens.ids[:first_dropped], *tokens.ids[inside[-1] + 1 :], *end), shown
-
-    def _as_text(self, text: str) -> str:
-        """Break up a `</s>` in users' text, which would otherwise become the real end token."""
-        return self._special.sub(lambda token: f"{token[0][0]} {token[0][1:]}", text)
-
-    @cached_property
-    def _special(self) -> re.Pattern[str]:
-        return re.compile("|".join(map(re.escape, self.tokenizer.special_tokens)))
-
-
-def _name(example: Example) -> str:
-    return f"Row {example.id}" if example.id else "The question"

@@ -10,6 +10,7 @@ two verdicts, as in `-> right/wrong`, and those are no part of the input.
 import re
 from collections.abc import Mapping
 
+from promptgraft.data.layouts import LAYOUTS
 from promptgraft.errors import InputError, suggest
 
 FIELDS = ("question", "context", "choices", "candidate", "option")
@@ -28,7 +29,9 @@ def judges_options(template: str | None) -> bool:
 
 
 def shows_field(template: str, field: str) -> bool:
-    return field in template_fields(template) or (field == "choices" and judges_options(template))
+    if template in LAYOUTS or (field == "choices" and judges_options(template)):
+        return True
+    return field in template_fields(template)
 
 
 def split_verdicts(template: str) -> tuple[str, tuple[str, ...]]:
@@ -46,7 +49,13 @@ def split_verdicts(template: str) -> tuple[str, tuple[str, ...]]:
 
 
 def check_template(template: str) -> None:
-    used = template_fields(template)
+    if template in LAYOUTS:
+        return
+    if not (used := template_fields(template)):
+        raise InputError(
+            f"{template[:60]!r} is no layout's name, and has no {{question}} as a custom text "
+            f"must. {suggest(template, LAYOUTS)}"
+        )
     for name in used:
         if name not in FIELDS:
             raise InputError(f"unknown field {{{name}}}. {suggest(name, FIELDS)}")

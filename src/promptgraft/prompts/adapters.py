@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 
 import safetensors.torch
+import torch
 
 from promptgraft.data.audit import ALARM
 from promptgraft.prompts.files import ADAPTER_RECORD, prompt_bytes
@@ -12,19 +13,24 @@ from promptgraft.prompts.prompt import Prompt
 from promptgraft.prompts.provenance import ModelIdentity
 
 
-def adapter_files(prompt: Prompt, model: ModelIdentity, encoder_decoder: bool) -> dict[str, bytes]:
+def adapter_files(
+    prompt: Prompt, opening: torch.Tensor, model: ModelIdentity, encoder_decoder: bool
+) -> dict[str, bytes]:
+    """PEFT puts its tokens before everything. So they begin with `opening`, the embeddings of the
+    text that stands before the prompt, and the input leaves that text out."""
+    tokens = torch.cat([opening, prompt.tensor])
     config = {
         "peft_type": "PROMPT_TUNING",
         "task_type": "SEQ_2_SEQ_LM" if encoder_decoder else "CAUSAL_LM",
         "base_model_name_or_path": model.name,
         "revision": model.revision,
-        "num_virtual_tokens": len(prompt.tensor),
+        "num_virtual_tokens": len(tokens),
         "token_dim": prompt.tensor.shape[1],
         "num_transformer_submodules": 1,  # Or PEFT expects twice the rows for an encoder-decoder.
         "prompt_tuning_init": "RANDOM",
         "inference_mode": True,
     }
-    weights = {ADAPTER_KEY: prompt.tensor.contiguous()}
+    weights = {ADAPTER_KEY: tokens}
     # An adapter gets published, and the audit's warnings can quote an answer or a path.
     record = prompt.provenance and prompt.provenance.model_copy(
         update={"warnings": tuple(w for w in prompt.provenance.warnings if w.startswith(ALARM))}

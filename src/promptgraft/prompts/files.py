@@ -117,7 +117,9 @@ def _read_adapter(folder: Path) -> Prompt:
     """With the record that an export left there, unless the adapter was trained further since."""
     prompt = read_adapter(folder)
     own = _read_own(folder / ADAPTER_RECORD) if (folder / ADAPTER_RECORD).exists() else None
-    return replace(own, name=prompt.name) if own and own.tensor.equal(prompt.tensor) else prompt
+    # An export's first rows may be the text that stands before the prompt.
+    same = own and own.tensor.equal(prompt.tensor[-len(own.tensor) :])
+    return replace(own, name=prompt.name) if own and same else prompt
 
 
 def _read_own(path: Path) -> Prompt:

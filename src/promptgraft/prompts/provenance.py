@@ -22,7 +22,7 @@ class TaskRecord(BaseModel, frozen=True):
     answer_format: AnswerFormat
     evidence: Evidence | None
     labels: tuple[str, ...]
-    template: str | None  # None for the backbone's own.
+    template: str | None  # A layout's name or a custom text. None is `paper` or `completion`.
     has_contexts: bool
     has_choices: bool
     has_candidates: bool

@@ -7,8 +7,9 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from promptgraft.data.encoding import Tokens
+from promptgraft.data.encoding import Contest
 from promptgraft.data.metrics import Score
+from promptgraft.data.tokens import Tokens
 from promptgraft.prompts.provenance import Provenance
 
 
@@ -31,7 +32,12 @@ class Card:
     length: int
     record: Provenance | None
     input_text: str  # With a placeholder for each field.
-    verdicts: Sequence[Tokens]  # For a right and a wrong option, if each is judged by itself.
+    opening: Tokens  # The tokens before the prompt. The adapter holds them, so the input must not.
+    adds_tokens: bool  # Whether the tokenizer adds its special tokens. A chat's text has its own.
+    contest: Contest | None  # If the code ranks options.
+    answer_lead: str
+    end_token: int
+    meanings: Mapping[str, str]  # What a generated letter, yes or no stands for.
     answer_start: Tokens
     max_input_tokens: int
     generation: Mapping[str, Any]  # The arguments of `generate`.

@@ -19,8 +19,9 @@ from promptgraft.data.stand_ins import stand_in
 from promptgraft.errors import InputError
 from promptgraft.prompts.files import find_prompt
 from promptgraft.prompts.prompt import Prompt
-from promptgraft.studies.manifest import TaskSummary
+from promptgraft.studies.manifest import Manifest, StudyLayout, TaskSummary
 from promptgraft.studies.study_file import StudyFile
+from promptgraft.studies.study_layout import in_layout, source_layout_warnings, study_layout
 from promptgraft.tuning.race import plan_rounds
 from promptgraft.tuning.settings import Recipe, named_recipe
 from promptgraft.tuning.starts import rate_warnings, source_warnings
@@ -43,6 +44,7 @@ class StudyInputs:
     recipes: dict[str, Recipe]
     prompts: dict[str, Prompt]
     warnings: dict[str, list[str]]  # For each task and prompt.
+    layout: StudyLayout | None
 
     def all_warnings(self) -> list[str]:
         return [about(name, text) for name, texts in self.warnings.items() for text in texts]
@@ -59,6 +61,7 @@ class StudyInputs:
             mode=recipe.decoding.mode(task.closed),
             changed_settings={k: value for k, value in recipe.flat().items() if value != named[k]},
             baselines=trivial_baselines(task, test) if name in self.study.target_names else {},
+            layout=self.tasks[name].encoder.template,
         )
 
 
@@ -110,6 +113,7 @@ def prepare_inputs(
     prompts: dict[str, Prompt],
     backbone: Backbone,
     stand_ins: Collection[str] = (),
+    earlier: Manifest | None = None,
 ) -> StudyInputs:
     recipes = {name: study.recipe_for(name) for name in tasks}
     inherit = any(recipes[name].training.inherit_optimizer for name in study.target_names)
@@ -120,18 +124,21 @@ def prepare_inputs(
     seen = {name: prompt.seen_rows for name, prompt in prompts.items()}
     for name, task in tasks.items():
         seen[name] = row_marks(task.splits["train"] + task.splits["valid"])
-    data = {}
+    data, layout = {}, study_layout(study, tasks, prompts, backbone, earlier)
     for name, task in tasks.items():
+        task, recipes[name] = in_layout(study, name, task, layout)
         if name in study.target_names:
             task = _without_seen_test_rows(task, {n: seen[n] for n in (name, *study.source_names)})
         with _errors_of(name):
             data[name] = encode_task(task, backbone.tokenizer, recipes[name])
         audit = None if name in stand_ins else data[name].audit(recipes[name].decoding)
         warnings[name] = audit.warnings if audit else []
+    for name in study.target_names:
+        warnings[name] += source_layout_warnings(study, name, data, prompts)
     for name in study.target_names if study.race else ():  # A budget that is too small shows now.
         steps = recipes[name].training.total_steps(len(data[name].rows["train"]))
         plan_rounds(len(set(study.source_names) - {name}), steps, study.race_budget)
-    return StudyInputs(study, data, recipes, prompts, warnings)
+    return StudyInputs(study, data, recipes, prompts, warnings, layout)
 
 
 def _without_seen_test_rows(task: Task, seen: dict[str, frozenset[int]]) -> Task:

@@ -11,7 +11,7 @@ import torch
 
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.prompts.prompt import Prompt, tensor_digest
-from promptgraft.tuning.settings import DecodeSettings
+from promptgraft.tuning.settings import VERSION_1, DecodeSettings
 from promptgraft.tuning.spec import RunSpec
 from promptgraft.tuning.starts import rate_share
 from promptgraft.tuning.task_data import TaskData
@@ -67,11 +67,14 @@ class JobKeys:
             rate_share(source, self._backbone, spec.training, spec.seed) == 1 for source in sources
         )
         idle = () if spec.start.sources and spec.training.known_weight else ("known_weight",)
-        training = spec.training.model_dump(exclude={"random_baseline", *idle})
+        training = spec.training.model_dump(exclude={"random_baseline", *idle}) | {
+            "shuffle_options": spec.shuffles_options,
+            "compare_options": spec.compares_options,
+        }
         return self._model | {
             "train": self._rows(spec.data, "train", spec.decoding),
             "valid": self._rows(spec.data, "valid", spec.decoding),
-            "settings": training | _answering(spec.data, spec.decoding),
+            "settings": _since_version_1(training) | _answering(spec.data, spec.decoding),
             "seed": spec.seed,
             **({"correction": "twin rate"} if corrected else {}),
         }
@@ -79,7 +82,18 @@ class JobKeys:
 
 def _answering(data: TaskData, decoding: DecodeSettings) -> dict[str, Any]:
     limits = ("max_input_tokens", "max_answer_tokens")
-    return decoding.model_dump() | {name: getattr(data.encoder, name) for name in limits}
+    encoder = data.encoder
+    resolved = {
+        "prompt_place": encoder.prompt_place if encoder.place else "first",
+        "rank_by": encoder.rank_by if encoder.wording.ranks else "total",
+    }
+    own = decoding.model_dump() | {name: getattr(encoder, name) for name in limits}
+    return _since_version_1(own | resolved)
+
+
+def _since_version_1(settings: dict[str, Any]) -> dict[str, Any]:
+    """Without the later settings that change nothing here, so that its jobs keep their keys."""
+    return {key: value for key, value in settings.items() if (key, value) not in VERSION_1.items()}
 
 
 def _rows_digest(data: TaskData, split: str, decoding: DecodeSettings) -> str:

@@ -46,6 +46,14 @@ class TaskSummary(BaseModel, frozen=True):
     mode: AnswerMode
     changed_settings: dict[str, Any]  # Where its settings depart from the named recipe.
     baselines: dict[str, Score]  # The trivial ones, on the test rows. Empty for a mere source.
+    layout: str | None = None  # Format version 1 does not say.
+
+
+class StudyLayout(BaseModel, frozen=True):
+    """For the tasks that name none."""
+
+    template: str | None
+    prompt_place: str
 
 
 class Manifest(BaseModel, frozen=True):
@@ -65,3 +73,5 @@ class Manifest(BaseModel, frozen=True):
     signatures: list[StoredJob]  # The finished ones, by the name of the vanilla or given prompt.
     races: list[StoredJob]  # The finished ones, by target.
     failures: list[str]
+    began_in_version: int = 1  # A study keeps the defaults of the format version that it began in.
+    layout: StudyLayout | None = None  # Kept, so that a new task or source does not redo the rest.

@@ -41,6 +41,7 @@ class TaskFacts:
     evidence: Evidence | None = None
     rows: Mapping[str, int] = field(default_factory=dict)
     mode: str | None = None
+    layout: str | None = None
     test_digest: str | None = None
     # For each metric, the name and the score of the best baseline that needs no model.
     trivial: Mapping[str, tuple[str, float]] = field(default_factory=dict)
@@ -157,6 +158,7 @@ def task_facts(task: TaskSummary) -> TaskFacts:
         evidence=task.evidence,
         rows=task.rows,
         mode=task.mode,
+        layout=task.layout,
         test_digest=task.test_digest,
         trivial={metric: best(metric) for metric in METRICS} if task.baselines else {},
         changed_settings=task.changed_settings,

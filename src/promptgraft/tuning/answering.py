@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import torch
 
 from promptgraft.backbones.protocol import Backbone, Decoding, require_finite
-from promptgraft.data.encoding import Encoded, Encoder
+from promptgraft.data.encoding import Contest, Encoded, Encoder
 from promptgraft.data.example import Example
 from promptgraft.data.metrics import exact_match, f1
-from promptgraft.tuning.losses import answer_losses, in_batches
+from promptgraft.tuning.losses import Request, in_batches, request_losses
 from promptgraft.tuning.predictions import Prediction
+from promptgraft.tuning.ranking import best_option, option_costs
 from promptgraft.tuning.settings import DecodeSettings
 
 
@@ -21,22 +22,15 @@ class Answerer:
     prompt: torch.Tensor  # [length, width]. Length 0 is the bare model.
     encoder: Encoder
     decoding: DecodeSettings
-    labels: tuple[str, ...]  # The options of a question that has none of its own.
     answer_tokens: int | None = None  # The longest answer. None fits it to the right answers.
-
-    def options(self, example: Example) -> tuple[str, ...]:
-        """Empty where the answer is generated."""
-        return (example.choices or self.labels) if self.decoding.rank_closed_sets else ()
 
 
 def answer(answerer: Answerer, examples: Sequence[Example], backbone: Backbone) -> list[Prediction]:
     rows = answerer.encoder.encode(examples)
-    closed = [row for row in rows if answerer.options(row.example)]
-    free = [row for row in rows if not answerer.options(row.example)]
-    choose = _judge_options if answerer.encoder.verdicts else _rank_options
-    ranked = iter(choose(answerer, closed, backbone) if closed else ())
+    contests, free = [r.contest for r in rows if r.contest], [r for r in rows if not r.contest]
+    ranked = iter(_rank(answerer, contests, backbone) if contests else ())
     written = iter(_generate(answerer, free, backbone) if free else ())
-    texts = [next(ranked if answerer.options(example) else written) for example in examples]
+    texts = [next(ranked if row.contest else written) for row in rows]
     return [
         Prediction(e.id, e.question, t, e.answers, exact_match(t, e.answers), f1(t, e.answers))
         for e, t in zip(examples, texts, strict=True)
@@ -44,38 +38,27 @@ def answer(answerer: Answerer, examples: Sequence[Example], backbone: Backbone) 
 
 
 def _generate(answerer: Answerer, rows: Sequence[Encoded], backbone: Backbone) -> list[str]:
-    own, length = answerer.decoding, answerer.answer_tokens or answerer.encoder.answer_length(rows)
+    own, encoder, wording = answerer.decoding, answerer.encoder, answerer.encoder.wording
     # The paper counts the decoder's start token in its 20, which leaves 19 new ones.
-    decoding = Decoding(length - 1, own.beams, own.length_penalty, own.no_repeat_ngram)
+    length = (answerer.answer_tokens or encoder.answer_length(rows)) - 1
+    stops = (encoder.end_token,) if wording.chat else ()
+    decoding = Decoding(length, own.beams, own.length_penalty, own.no_repeat_ngram, stops)
     answers = in_batches(
-        *(backbone, answerer.prompt, [row.input for row in rows], own.beams, own.beams),
-        lambda _, queries: backbone.generate(queries, decoding),
+        *(backbone, answerer.prompt, encoder.place, [row.input for row in rows]),
+        *(own.beams, own.beams, lambda _, queries: backbone.generate(queries, decoding)),
     )
-    return [backbone.tokenizer.decode(tokens, tidy=own.tidy_spaces) for tokens in answers]
-
-
-def _rank_options(answerer: Answerer, rows: Sequence[Encoded], backbone: Backbone) -> list[str]:
-    """Each row's likeliest option, by the probability of its whole text and end token."""
-    encoder, options = answerer.encoder, [answerer.options(row.example) for row in rows]
-    texts = list({text for group in options for text in group})
-    tokens = dict(zip(texts, map(encoder.cut_answer, encoder.answer_tokens(texts)), strict=True))
-    groups = [[tokens[text] for text in group] for group in options]
-    losses = answer_losses(backbone, answerer.prompt, [row.input for row in rows], groups)
-    require_finite(torch.tensor([[sum(totals)] for totals in losses]))
-    # Options with the same tokens tie. Rounding must not pick among them.
+    texts = (backbone.tokenizer.decode(tokens, tidy=own.tidy_spaces) for tokens in answers)
     return [
-        names[group.index(group[totals.index(min(totals))])]
-        for names, group, totals in zip(options, groups, losses, strict=True)
+        wording.form(row.example).option_in(text, wording.options(row.example))
+        for row, text in zip(rows, texts, strict=True)
     ]
 
 
-def _judge_options(answerer: Answerer, rows: Sequence[Encoded], backbone: Backbone) -> list[str]:
-    """Each row's option whose own input gives the best odds of "right" against "wrong"."""
-    # Each distinct input runs once, so options with the same tokens tie exactly.
-    inputs = list(dict.fromkeys(pair.input for row in rows for pair in row.pairs))
-    verdicts = [answerer.encoder.verdicts] * len(inputs)
-    losses = answer_losses(backbone, answerer.prompt, inputs, verdicts)
-    odds = {tokens: wrong - right for tokens, (right, wrong) in zip(inputs, losses, strict=True)}
-    require_finite(torch.tensor(list(odds.values()))[:, None])
-    own = ([odds[pair.input] for pair in row.pairs] for row in rows)
-    return [row.example.choices[o.index(max(o))] for row, o in zip(rows, own, strict=True)]
+def _rank(answerer: Answerer, contests: Sequence[Contest], backbone: Backbone) -> list[str]:
+    requests = [[Request(tokens, one.answers) for tokens in one.inputs] for one in contests]
+    losses = request_losses(backbone, answerer.prompt, answerer.encoder.place, requests)
+    require_finite(torch.stack([own.sum() for own in losses])[:, None])
+    return [
+        contest.options[best_option(contest, option_costs(contest, own))]
+        for contest, own in zip(contests, losses, strict=True)
+    ]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from promptgraft.data.encoding import Tokens
+from promptgraft.data.tokens import Tokens
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from itertools import pairwise
+from itertools import pairwise, repeat
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from promptgraft.backbones.protocol import Backbone, Query
 from promptgraft.data.encoding import Encoded
 from promptgraft.tuning.families import common_length, families
 from promptgraft.tuning.losses import token_losses
+from promptgraft.tuning.objective import requests_of, split_losses
 
 # From some rows and their tokens' losses, a term to add to the sum of those losses.
 Penalty = Callable[[Sequence[Encoded], torch.Tensor], torch.Tensor]
@@ -23,6 +24,7 @@ def accumulate_gradient(
     micro_batch_size: int | None,
     dropout: torch.Generator | None,
     penalty: Penalty | None = None,
+    compare: bool = False,
 ) -> torch.Tensor:
     """Add the gradient of the batch's mean token loss to `prompt.grad`, and return that loss.
 
@@ -33,13 +35,16 @@ def accumulate_gradient(
     tokens = sum(row.target_tokens for row in batch)
     total = torch.zeros((), device=backbone.device)
     for part in _micro_batches(backbone, batch, len(prompt), micro_batch_size):
-        pairs = [pair for row in part for pair in row.pairs]
-        answers = [[pair.target] for pair in pairs]
-        logits = backbone.answer_logits(
-            [Query(prompt, pair.input) for pair in pairs], answers, dropout
-        )
-        losses = token_losses(logits, answers)
+        requests = [requests_of(row, compare) for row in part]
+        queries = [Query(prompt, one.input, part[0].place) for own in requests for one in own]
+        answers = [one.answers for own in requests for one in own]
+        losses = token_losses(backbone.answer_logits(queries, answers, dropout), answers)
         loss = losses.sum() / tokens
+        if compare:
+            of_rows = losses.split([sum(one.tokens for one in own) for own in requests])
+            taught, compared = zip(*map(split_losses, part, repeat(True), of_rows), strict=True)
+            losses = torch.cat(taught)
+            loss = (losses.sum() + torch.stack(compared).sum()) / tokens
         torch.autograd.backward(loss + penalty(part, losses) / tokens if penalty else loss)
         total += loss.detach()
     return total

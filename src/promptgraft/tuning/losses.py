@@ -3,17 +3,26 @@
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from itertools import accumulate
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch.nn.functional import cross_entropy
 
 from promptgraft.backbones.protocol import Backbone, Query
-from promptgraft.data.encoding import Encoded, Tokens
+from promptgraft.data.tokens import Tokens
 from promptgraft.progress import progress_bar
 from promptgraft.tuning.families import families
 
 _Result = TypeVar("_Result")
+
+
+class Request(NamedTuple):
+    input: Tokens
+    answers: tuple[Tokens, ...]
+
+    @property
+    def tokens(self) -> int:
+        return sum(map(len, self.answers))
 
 
 def token_losses(logits: torch.Tensor, answers: Sequence[Sequence[Tokens]]) -> torch.Tensor:
@@ -22,42 +31,31 @@ def token_losses(logits: torch.Tensor, answers: Sequence[Sequence[Tokens]]) -> t
     return cross_entropy(logits, targets.to(logits.device, non_blocking=True), reduction="none")
 
 
-def mean_loss(backbone: Backbone, prompt: torch.Tensor, rows: Sequence[Encoded]) -> float:
-    return sum(row_losses(backbone, prompt, rows)) / sum(row.target_tokens for row in rows)
-
-
-def row_losses(backbone: Backbone, prompt: torch.Tensor, rows: Sequence[Encoded]) -> list[float]:
-    """Each row's loss, summed over its answer's tokens."""
-    pairs = [pair for row in rows for pair in row.pairs]
-    inputs, targets = [pair.input for pair in pairs], [[pair.target] for pair in pairs]
-    losses = iter(answer_losses(backbone, prompt, inputs, targets))
-    return [sum(next(losses)[0] for _ in row.pairs) for row in rows]
-
-
 @torch.no_grad()
-def answer_losses(
-    backbone: Backbone,
-    prompt: torch.Tensor,
-    inputs: Sequence[Tokens],
-    groups: Sequence[Sequence[Tokens]],
-) -> list[list[float]]:
-    """For each input, the summed loss of each answer in its group."""
+def request_losses(
+    backbone: Backbone, prompt: torch.Tensor, place: int, rows: Sequence[Sequence[Request]]
+) -> list[torch.Tensor]:
+    """For each row, the losses of all its requests' answer tokens, in order and on the CPU."""
+    distinct = [*dict.fromkeys(request for row in rows for request in row)]
 
-    def of_batch(batch: list[int], queries: list[Query]) -> list[list[float]]:
-        own = [groups[index] for index in batch]
+    def of_batch(batch: list[int], queries: list[Query]) -> Sequence[torch.Tensor]:
+        own = [distinct[index].answers for index in batch]
         losses = token_losses(backbone.answer_logits(queries, own), own).cpu()
-        per_answer = iter(losses.split([len(answer) for group in own for answer in group]))
-        return [[float(next(per_answer).sum()) for _ in group] for group in own]
+        return losses.split([distinct[index].tokens for index in batch])
 
     # Twice the mean. Sizing every batch for the one longest answer would make them all tiny.
-    counts = [sum(map(len, group)) for group in groups]
+    counts = [request.tokens for request in distinct]
     logit_rows = min(max(counts), 2 * sum(counts) // len(counts))
-    return in_batches(backbone, prompt, inputs, max(map(len, groups)), logit_rows, of_batch)
+    inputs, most = [r.input for r in distinct], max(len(r.answers) for r in distinct)
+    losses = in_batches(backbone, prompt, place, inputs, most, logit_rows, of_batch)
+    found = dict(zip(distinct, losses, strict=True))
+    return [torch.cat([found[request] for request in row]) for row in rows]
 
 
 def in_batches(
     backbone: Backbone,
     prompt: torch.Tensor,
+    place: int,
     inputs: Sequence[Tokens],
     answers: int,
     logit_rows: int,
@@ -78,7 +76,7 @@ def in_batches(
             whole = ends[bisect_right(ends, stop) - 1]  # A group is cut only if it cannot fit.
             batch = order[done : whole if whole > done else stop]
             try:
-                found = work(batch, [Query(prompt, inputs[index]) for index in batch])
+                found = work(batch, [Query(prompt, inputs[index], place) for index in batch])
             except torch.OutOfMemoryError:
                 if not (most := len(batch) // 2):
                     raise

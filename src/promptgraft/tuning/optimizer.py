@@ -14,6 +14,7 @@ from promptgraft.prompts.prompt import AdamState
 from promptgraft.tuning.gradient import Penalty, accumulate_gradient
 from promptgraft.tuning.guard import known_rows_loss
 from promptgraft.tuning.settings import Execution
+from promptgraft.tuning.shuffling import shuffled
 from promptgraft.tuning.spec import RunSpec
 
 
@@ -93,8 +94,8 @@ class PromptOptimizer:
         while True:
             leaf, size = prompt.detach().requires_grad_(), self._micro_batch_size
             try:
-                dropout, guard = self._dropout(), self._guard
-                loss = accumulate_gradient(self._backbone, leaf, batch, size, dropout, guard)
+                terms = self._dropout(), self._guard, self._spec.compares_options
+                loss = accumulate_gradient(self._backbone, leaf, batch, size, *terms)
                 return loss, leaf.grad
             except torch.OutOfMemoryError:
                 self._micro_batch_size = min(size or len(batch), len(batch)) // 2
@@ -110,7 +111,11 @@ class PromptOptimizer:
             generator = np.random.default_rng([self._spec.seed, 0, epoch])
             self._epoch, self._order = epoch, generator.permutation(len(self._rows))
         size = self._spec.training.batch_size
-        return [self._rows[row] for row in self._order[position * size : (position + 1) * size]]
+        batch = [self._rows[row] for row in self._order[position * size : (position + 1) * size]]
+        if not self._spec.shuffles_options:
+            return batch
+        generator = np.random.default_rng([self._spec.seed, 2, self.steps_done])
+        return shuffled(batch, self._spec.data.encoder, generator)
 
     def _dropout(self) -> torch.Generator | None:
         if not self._spec.training.dropout:

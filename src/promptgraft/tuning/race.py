@@ -11,7 +11,7 @@ from promptgraft.backbones.protocol import Backbone
 from promptgraft.errors import InputError, TrainingError
 from promptgraft.progress import logger, progress_bar
 from promptgraft.tuning.checkpoints import Checkpoints
-from promptgraft.tuning.losses import row_losses
+from promptgraft.tuning.objective import row_losses
 from promptgraft.tuning.run import Run
 from promptgraft.tuning.settings import Execution
 from promptgraft.tuning.spec import RunSpec
@@ -105,7 +105,8 @@ class Race:
 
     def _judge(self, entrant: int, number: int) -> None:
         now = self.runs[entrant].optimizer.snapshot()
-        losses = row_losses(self._backbone, now.prompt, self._data.rows["valid"])
+        compare = self.runs[entrant].spec.compares_options
+        losses = row_losses(self._backbone, now.prompt, self._data.rows["valid"], compare)
         self._losses[entrant].append(losses)
         logger.info(
             "Round %d of %d, step %d from %s: validation loss %.3f",

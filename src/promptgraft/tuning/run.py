@@ -14,7 +14,7 @@ from promptgraft.prompts.prompt import AdamState
 from promptgraft.prompts.provenance import Validation
 from promptgraft.tuning.answering import answer
 from promptgraft.tuning.checkpoints import Checkpoints
-from promptgraft.tuning.losses import mean_loss
+from promptgraft.tuning.objective import mean_loss
 from promptgraft.tuning.optimizer import PromptOptimizer, Snapshot
 from promptgraft.tuning.predictions import Prediction, mean_scores
 from promptgraft.tuning.settings import Execution, TrainSettings
@@ -106,7 +106,9 @@ class Run:
 
     def _validate(self, snapshot: Snapshot, train_loss: float | None, seconds: float) -> None:
         own, data, rules, step = self._progress, self.spec.data, self.spec.training, snapshot.step
-        loss = mean_loss(self.backbone, snapshot.prompt, data.rows["valid"])
+        loss = mean_loss(
+            self.backbone, snapshot.prompt, data.rows["valid"], self.spec.compares_options
+        )
         if not math.isfinite(loss):
             own.diverged_at, own.unvalidated = step, []
             return

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from promptgraft.data.layouts import RankRule
 from promptgraft.errors import InputError, suggest
 from promptgraft.prompts.provenance import MAX_PROMPT_LENGTH
 from promptgraft.validation import Settings, validate
@@ -35,6 +36,8 @@ class TrainSettings(Settings):
     inherit_optimizer: bool = False
     dropout: bool = False
     batch_size: PositiveInt = 16
+    shuffle_options: bool = True
+    compare_options: bool | None = None  # None leaves it to the layout.
 
     epochs: PositiveInt | None = None
     steps: PositiveInt | None = None
@@ -58,15 +61,18 @@ class TrainSettings(Settings):
         return min(max(_FITTED_EPOCHS * self.steps_per_epoch(rows), fewest), most)
 
 
-class TokenLimits(Settings):
-    """They go with the input text, which training and answering share."""
+class InputSettings(Settings):
+    """They shape the model's input, which training and answering share."""
 
+    choose_layout: bool = True
+    prompt_place: Literal["inside", "first"] = "inside"
     max_input_tokens: TokenLimit = 412
     max_answer_tokens: TokenLimit | None = None
 
 
 class DecodeSettings(Settings):
     rank_closed_sets: bool = True
+    rank_by: RankRule | None = None  # None leaves it to the layout.
     beams: PositiveInt = 1
     length_penalty: float = 1.0
     no_repeat_ngram: NonNegativeInt = 0
@@ -82,7 +88,7 @@ class Execution(Settings):
     micro_batch_size: PositiveInt | None = None
 
 
-class AllSettings(Execution, DecodeSettings, TokenLimits, TrainSettings):
+class AllSettings(Execution, DecodeSettings, InputSettings, TrainSettings):
     """The one flat list that users see."""
 
 
@@ -90,7 +96,7 @@ class AllSettings(Execution, DecodeSettings, TokenLimits, TrainSettings):
 class Recipe:
     name: str
     training: TrainSettings
-    limits: TokenLimits
+    limits: InputSettings
     decoding: DecodeSettings
     execution: Execution
 
@@ -106,12 +112,23 @@ class Recipe:
 
 
 def _recipe(name: str, settings: AllSettings) -> Recipe:
-    kinds = (TrainSettings, TokenLimits, DecodeSettings, Execution)
+    kinds = (TrainSettings, InputSettings, DecodeSettings, Execution)
     parts: list[Any] = [k(**settings.model_dump(include=set(k.model_fields))) for k in kinds]
     return Recipe(name, *parts)
 
 
+# Settings that format version 1 did not have, each at the value that does what that release did.
+# Its prompts and studies keep these, and so do other tools' prompts and the paper's recipe.
+VERSION_1: dict[str, Any] = {
+    "choose_layout": False,
+    "prompt_place": "first",
+    "rank_by": "total",
+    "shuffle_options": False,
+    "compare_options": False,
+}
+
 _PAPER = AllSettings(
+    **VERSION_1,
     prompt_length=100,
     start="normal",
     random_baseline="uniform",

@@ -45,3 +45,12 @@ class RunSpec:
     training: TrainSettings
     decoding: DecodeSettings  # Validation by F1 and the guard depend on it.
     seed: int
+
+    @property
+    def compares_options(self) -> bool:
+        wanted, wording = self.training.compare_options, self.data.encoder.wording
+        return wording.ranks and (wording.layout.compares if wanted is None else wanted)
+
+    @property
+    def shuffles_options(self) -> bool:
+        return self.training.shuffle_options and bool(self.data.task.splits["train"][0].choices)

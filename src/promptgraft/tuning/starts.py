@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import torch
 
 from promptgraft.backbones.protocol import Backbone
-from promptgraft.data.template import judges_options
 from promptgraft.prompts.prompt import Prompt, check_backbone, tensor_digest
 from promptgraft.tuning.settings import TrainSettings
 from promptgraft.tuning.spec import Parameter, RunSpec
@@ -92,13 +91,3 @@ def source_warnings(source: Prompt, backbone: Backbone, inherit_optimizer: bool)
     if inherit_optimizer and source.optimizer is None:
         warnings += [f"{source.name} holds no optimizer state to inherit, so Adam starts afresh."]
     return warnings
-
-
-def layout_warnings(prompt: Prompt, template: str | None) -> list[str]:
-    own = prompt.provenance.task.template if prompt.provenance else None
-    if judges_options(template) or not judges_options(own):
-        return []
-    return [
-        f"{prompt.name} was trained to give a verdict on one option at a time, and here it must "
-        f"give the answer itself. Its template is: {own}"
-    ]

@@ -6,9 +6,12 @@ from dataclasses import dataclass
 import torch
 
 from promptgraft.data.audit import Audit, audit_task
-from promptgraft.data.encoding import Encoded, Encoder, Tokenizer
+from promptgraft.data.encoding import Encoded, Encoder
 from promptgraft.data.example import Task
 from promptgraft.data.splits import limit_task, require_training_rows
+from promptgraft.data.template import judges_options
+from promptgraft.data.tokens import Tokenizer
+from promptgraft.data.wording import Wording
 from promptgraft.errors import InputError
 from promptgraft.tuning.answering import Answerer
 from promptgraft.tuning.settings import DecodeSettings, Recipe
@@ -21,11 +24,10 @@ class TaskData:
     rows: dict[str, Sequence[Encoded]]  # For each split.
 
     def answerer(self, prompt: torch.Tensor, decoding: DecodeSettings) -> Answerer:
-        ranks = {"rank_closed_sets": decoding.mode(self.task.closed) == "rank"}
-        return Answerer(prompt, self.encoder, decoding.model_copy(update=ranks), self.task.labels)
+        return Answerer(prompt, self.encoder, decoding)
 
     def audit(self, decoding: DecodeSettings) -> Audit:
-        ranked, tidy = decoding.mode(self.task.closed) == "rank", decoding.tidy_spaces
+        ranked, tidy = self.encoder.wording.ranks, decoding.tidy_spaces
         return audit_task(self.task, self.rows, self.encoder, ranked=ranked, tidy=tidy)
 
 
@@ -40,19 +42,27 @@ def limit_for_training(task: Task, limits: Mapping[str, int | None], recipe: Rec
     return limit_task(task, training_limits(limits, recipe))
 
 
-def make_encoder(tokenizer: Tokenizer, template: str | None, recipe: Recipe) -> Encoder:
-    encoder = Encoder(tokenizer, template or tokenizer.template, **dict(recipe.limits))
-    if encoder.verdicts and not recipe.decoding.rank_closed_sets:
+def make_encoder(
+    tokenizer: Tokenizer,
+    template: str | None,
+    recipe: Recipe,
+    labels: tuple[str, ...] = (),
+    closed: bool = True,
+) -> Encoder:
+    if judges_options(template) and not recipe.decoding.rank_closed_sets:
         raise InputError(
             "A template with {option} ranks the options, and this recipe generates its answers. "
             "Set rank_closed_sets=true."
         )
-    return encoder
+    ranks, own = recipe.decoding.mode(closed) == "rank", recipe.limits
+    wording = Wording(tokenizer, template or tokenizer.fixed_layout, labels, ranks)
+    rank_by = recipe.decoding.rank_by or wording.layout.rank_by
+    return Encoder(wording, rank_by, own.max_input_tokens, own.max_answer_tokens, own.prompt_place)
 
 
 def encode_task(task: Task, tokenizer: Tokenizer, recipe: Recipe) -> TaskData:
-    encoder = make_encoder(tokenizer, task.template, recipe)
-    if encoder.verdicts and not task.closed:
+    encoder = make_encoder(tokenizer, task.template, recipe, task.labels, task.closed)
+    if judges_options(task.template) and not task.closed:
         raise InputError(
             f"A template with {{option}} is for multi-choice tasks, and {task.name} is "
             f"{task.answer_format}. Give it choices, or another --template."

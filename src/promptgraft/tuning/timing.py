@@ -7,7 +7,7 @@ from statistics import fmean
 
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.tuning.answering import answer
-from promptgraft.tuning.losses import mean_loss
+from promptgraft.tuning.objective import mean_loss
 from promptgraft.tuning.optimizer import PromptOptimizer
 from promptgraft.tuning.settings import Recipe
 from promptgraft.tuning.spec import RunSpec
@@ -51,6 +51,6 @@ def time_task(backbone: Backbone, data: TaskData, recipe: Recipe, prompt_length:
     return Pace(
         # Reading the prompt back makes a GPU finish the step.
         training=per_row(lambda: (optimizer.step(), optimizer.snapshot())),
-        loss=per_row(lambda: mean_loss(backbone, answerer.prompt, rows)),
+        loss=per_row(lambda: mean_loss(backbone, answerer.prompt, rows, spec.compares_options)),
         answering=per_row(lambda: answer(answerer, [row.example for row in rows], backbone)),
     )

@@ -38,11 +38,17 @@ class Trained:
         """`warnings` are the audit's. They stay with the prompt for whoever uses it later."""
         spec, task, sources = self.spec, self.spec.data.task, self.spec.start.sources
         weight = spec.training.known_weight if sources else None
+        resolved = {
+            "prompt_length": len(self.start),
+            "known_weight": weight,
+            "rank_by": spec.data.encoder.rank_by,
+            "compare_options": spec.compares_options,
+        }
         provenance = Provenance(
             backbone=backbone.identity,
             task=_task_record(spec.data),
             recipe=recipe.name,
-            settings=recipe.flat() | {"prompt_length": len(self.start), "known_weight": weight},
+            settings=recipe.flat() | resolved,
             seed=spec.seed,
             engine=backbone.engine,
             precision=backbone.precision,

@@ -10,7 +10,7 @@ import torch
 
 from promptgraft.backbones.fast.layout import upload
 from promptgraft.backbones.protocol import Decoding, require_finite
-from promptgraft.data.encoding import Tokens
+from promptgraft.data.tokens import Tokens
 
 
 class Stepper(Protocol):

@@ -15,7 +15,7 @@ from promptgraft.backbones.llama.stepper import LlamaStepper
 from promptgraft.backbones.llama.tree import Tree
 from promptgraft.backbones.protocol import Decoding, Query, before_end, require_positions
 from promptgraft.backbones.tokenizer import CausalText
-from promptgraft.data.encoding import Tokens
+from promptgraft.data.tokens import Tokens
 from promptgraft.prompts.provenance import ModelIdentity
 
 _CPU_TRAINING_TOKENS = 1536  # Held for a backward pass. Each further part redoes the prompt.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from promptgraft.data.encoding import Tokens
+from promptgraft.data.tokens import Tokens
 
 
 class Tree:

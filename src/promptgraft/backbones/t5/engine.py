@@ -12,7 +12,7 @@ from promptgraft.backbones.fast.search import search
 from promptgraft.backbones.protocol import Decoding, Query, before_end
 from promptgraft.backbones.t5.model import T5, Memory
 from promptgraft.backbones.t5.stepper import T5Stepper
-from promptgraft.data.encoding import Tokenizer, Tokens
+from promptgraft.data.tokens import Tokenizer, Tokens
 from promptgraft.prompts.provenance import ModelIdentity
 
 _CPU_ENCODER_TOKENS = 2048  # Encoded at once. More leave the cache and gain nothing.

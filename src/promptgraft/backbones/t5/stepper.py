@@ -8,7 +8,7 @@ import torch
 
 from promptgraft.backbones.fast.layout import upload
 from promptgraft.backbones.t5.model import T5, Memory
-from promptgraft.data.encoding import Tokens
+from promptgraft.data.tokens import Tokens
 
 
 class T5Stepper:

@@ -43,6 +43,7 @@ def tasks_table(findings: Findings) -> Table | None:
             "Answer format": facts.answer_format,
             "Evidence": facts.evidence,
             "Answer mode": facts.mode,
+            "Layout": facts.layout,
             **{split.title(): facts.rows.get(split) for split in SPLITS},
             "Size group": SIZE_GROUPS[size_group(facts.rows["train"])]
             if "train" in facts.rows

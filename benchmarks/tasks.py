@@ -1,0 +1,18 @@
+"""The public data sets that defaults are chosen on, read as their makers' files need."""
+
+from functools import cache
+from pathlib import Path
+
+import promptgraft
+
+SOURCES = (
+    *("siqa", "cosmosqa", "commonsenseqa", "arc_easy", "boolq", "strategyqa"),
+    *("wq", "nq_open", "squad", "squad2", "ropes"),
+)
+_CONTEXTS = {"ropes": ["background", "situation"], "strategyqa": "facts", "openbookqa": "fact1"}
+
+
+@cache
+def public_task(data: Path, name: str) -> promptgraft.Task:
+    columns = {"context": _CONTEXTS[name]} if name in _CONTEXTS else None
+    return promptgraft.load_task(data / name, columns=columns)

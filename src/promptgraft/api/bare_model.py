@@ -1,0 +1,29 @@
+"""The bare model as a baseline."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from promptgraft.backbones.protocol import Backbone
+from promptgraft.data.baselines import NO_PROMPT
+from promptgraft.data.example import Example
+from promptgraft.data.metrics import Score
+from promptgraft.tuning.answering import answer
+from promptgraft.tuning.layout_choice import default_layout
+from promptgraft.tuning.predictions import score_predictions
+from promptgraft.tuning.settings import Recipe
+from promptgraft.tuning.starts import no_prompt
+from promptgraft.tuning.task_data import TaskData, encode_task
+
+
+def in_its_own_layout(
+    data: TaskData, examples: Sequence[Example], backbone: Backbone, recipe: Recipe
+) -> dict[str, Score]:
+    """Where a prompt brings another layout along, the bare model in that one is too easy to beat."""
+    name = default_layout(backbone.tokenizer, [data.task], recipe, None).template
+    if name in (None, data.encoder.template) or len(backbone.tokenizer.likely.layouts) > 1:
+        return {}
+    own = encode_task(replace(data.task, splits={}, template=name), backbone.tokenizer, recipe)
+    if own.encoder.encode(examples) == data.encoder.encode(examples):
+        return {}
+    found = answer(own.answerer(no_prompt(backbone), recipe.decoding), examples, backbone)
+    return {f"{NO_PROMPT}, {name} layout": score_predictions(found)}

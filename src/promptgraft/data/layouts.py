@@ -1,0 +1,107 @@
+"""The named layouts: how each kind of row becomes input text, and what stands for its answer."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from string import ascii_uppercase
+from typing import Literal
+
+from promptgraft.data.example import Example
+
+RankRule = Literal["total", "per_token", "per_character", "calibrated"]
+
+TRUTH = ("True", "False")  # The labels of a yes-or-no task, however its file spells them.
+
+_LETTER = re.compile(r"\(([A-Z])\)|([A-Z])[.):]?$|([A-Z])[.):] ")
+
+
+@dataclass(frozen=True)
+class Form:
+    template: str
+    marker: str | None = None  # Before each option of {choices}. None is the tokenizer's own.
+    letters: bool = False  # The options are listed by letter, and the letter is the target.
+    truth: tuple[str, str] | None = None  # The targets for True and False.
+
+    def words(self, options: Sequence[str]) -> tuple[str, ...]:
+        """The target for each option."""
+        if self.letters:
+            return tuple(f"({letter})" for letter in ascii_uppercase[: len(options)])
+        return self.truth or tuple(options)
+
+    def option_in(self, written: str, options: Sequence[str]) -> str:
+        """The option that a generated answer stands for, or else that answer itself."""
+        if self.letters and written not in options and (found := _LETTER.match(written)):
+            index = ascii_uppercase.index(found[found.lastindex or 0])
+            return options[index] if index < len(options) else written
+        if self.truth and (first := re.match(r"\w+", written)):
+            meanings = dict(zip(map(str.casefold, self.truth), options, strict=True))
+            return meanings.get(first[0].casefold(), written)
+        return written
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`usual` serves each kind of row that has no form of its own."""
+
+    usual: Form
+    rank_by: RankRule
+    listed: Form | None = None  # Shows the options: a row's own, or its task's labels.
+    ranked: Form | None = None  # For a row's own options when they are ranked, in its place.
+    ranked_alone: Form | None = None  # The same for a row with no context.
+    truth: Form | None = None
+    candidate: Form | None = None  # Is this proposed answer right?
+    compares: bool = False  # Whether training compares a row's options, unless a setting says.
+    cue: str | None = None  # In a chat layout, the words that open the model's turn.
+
+    def form(self, example: Example, labels: tuple[str, ...], ranks: bool) -> Form:
+        if example.choices and ranks and self.ranked:
+            return (None if example.context else self.ranked_alone) or self.ranked
+        if not example.choices and labels == TRUTH:
+            return (self.candidate if example.candidate else None) or self.truth or self.usual
+        count = len(example.choices or labels)
+        return self.listed if self.listed and 0 < count <= len(ascii_uppercase) else self.usual
+
+
+_PAPER = Form("question: {question}[ answer: {candidate}][ choice: {choices}][ context: {context}]")
+_ASKED = "[Context: {context}\n]Question: {question}[\nProposed answer: {candidate}]"
+_COMPLETION = Form(_ASKED + "[\nChoices:{choices}]\nAnswer:", marker="\n-")
+_ENTAILS = " -> entailment/contradiction"
+
+LAYOUTS = {
+    "paper": Layout(_PAPER, "total"),
+    # The forms of SQuAD, BoolQ, MultiRC and MNLI in the training mixture of Raffel et al.
+    "t5": Layout(
+        _PAPER,
+        "total",
+        ranked=Form(
+            "mnli hypothesis: {question}[ {candidate}] {option} premise: {context}" + _ENTAILS
+        ),
+        ranked_alone=Form("mnli hypothesis: {option} premise: {question}[ {candidate}]" + _ENTAILS),
+        truth=Form("boolq[ passage: {context}] question: {question}"),
+        candidate=Form("multirc question: {question} answer: {candidate}[ paragraph: {context}]"),
+    ),
+    "lettered": Layout(
+        _COMPLETION,
+        "total",
+        listed=Form(_ASKED + "\nOptions:{choices}\nAnswer:", letters=True),
+        truth=Form(_ASKED + "\nAnswer yes or no.\nAnswer:", truth=("yes", "no")),
+        candidate=Form(_ASKED + "\nIs that right, yes or no?\nAnswer:", truth=("yes", "no")),
+    ),
+    "completion": Layout(_COMPLETION, "total"),
+    "chat": Layout(
+        Form(_ASKED + "[\nChoices:{choices}]\nAnswer in a few words.", marker="\n-"),
+        "per_character",
+        listed=Form(_ASKED + "\nChoices:{choices}\nAnswer with one of the choices.", marker="\n-"),
+        # A small model picks from a list by position. It does better with each option as its
+        # own answer to the bare question.
+        ranked=Form(_ASKED + "\nAnswer in a few words."),
+        truth=Form(_ASKED + "\nAnswer Yes or No.", truth=("Yes", "No")),
+        candidate=Form(_ASKED + "\nIs that right? Answer Yes or No.", truth=("Yes", "No")),
+        cue="Answer:",
+    ),
+}
+
+
+def layout_of(template: str) -> Layout:
+    """From a layout's name or a custom text."""
+    return LAYOUTS.get(template) or Layout(Form(template), "total")
