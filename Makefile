@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test install
+LOWEST := .venv-lowest
+
+.PHONY: demo test test-lowest install
 
 demo: install
 	$(BIN)/promptgraft demo
@@ -12,6 +14,14 @@ test: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# Each dependency at its lower bound in pyproject.toml. PINNED=torch keeps torch at its usual version.
+test-lowest:
+	$(PYTHON) -m venv $(LOWEST)
+	sed -n 's/.*"\([a-z0-9_-]\{1,\}\)>=\([0-9.]*\).*/\1==\2/p' pyproject.toml | grep -v '^$(PINNED)==' > $(LOWEST)/constraints.txt
+	sed -n '/^$(PINNED)==/p' constraints.txt >> $(LOWEST)/constraints.txt
+	$(LOWEST)/bin/pip install --constraint $(LOWEST)/constraints.txt --editable '.[dev]'
+	OMP_NUM_THREADS=1 $(LOWEST)/bin/pytest $(TESTS)
 
 install: .venv/installed
 

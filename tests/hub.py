@@ -31,6 +31,7 @@ class Hub(ThreadingHTTPServer):
         self.commits = {}  # (repository, commit) to {path: content}
         self.branches = {"main": MAIN, "refs/convert/parquet": MAIN}
         self.downloads = []
+        self.cut_short = set()  # The connection closes halfway through these files.
 
     def stop(self):
         self.shutdown()
@@ -76,7 +77,12 @@ class _Handler(BaseHTTPRequestHandler):
             return self._send(404, b"", {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit})
         if self.command == "GET":
             self.server.downloads.append(unquote(name))
-        return self._send(200, content, {"X-Repo-Commit": commit, "ETag": f'"{_oid(content)}"'})
+        headers = {"X-Repo-Commit": commit, "ETag": f'"{_oid(content)}"'}
+        if unquote(name) in self.server.cut_short:
+            headers["Content-Length"] = len(content)
+            # A client tries again for as long as some bytes arrive.
+            content = b"" if "Range" in self.headers else content[: len(content) // 2]
+        return self._send(200, content, headers)
 
     do_HEAD = do_GET  # noqa: N815
 

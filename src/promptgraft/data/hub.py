@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pyarrow
 import pyarrow.parquet
-from huggingface_hub import errors, parse_hf_uri, snapshot_download
+from huggingface_hub import errors, parse_hf_uri
 
 from promptgraft.data.catalog import CatalogTask
 from promptgraft.data.readers import SUFFIXES, data_suffix
+from promptgraft.data.snapshots import download_files
 from promptgraft.data.split_files import SplitFiles, group_by_split
 from promptgraft.data.splits import splits_named_in
 from promptgraft.errors import InputError
@@ -17,7 +18,7 @@ from promptgraft.errors import InputError
 
 def catalog_files(task: CatalogTask) -> SplitFiles:
     patterns = {split: task.files.format(split=split) + ".parquet" for split in task.hub_rows}
-    root = _download(task.repository, task.commit, list(patterns.values()))
+    root = _download(task.repository, task.commit, list(patterns.values()), counted=True)
     files = {}
     for split, expected in task.hub_rows.items():
         paths = sorted(root.glob(patterns[split]))
@@ -72,17 +73,15 @@ def _fits(name: str, patterns: Sequence[str]) -> bool:
 
 
 def _download(
-    repository: str, revision: str | None, wanted: list[str], unwanted: Sequence[str] = ()
+    repository: str,
+    revision: str | None,
+    wanted: list[str],
+    unwanted: Sequence[str] = (),
+    counted: bool = False,
 ) -> Path:
     try:
-        return Path(
-            snapshot_download(
-                repository,
-                repo_type="dataset",
-                revision=revision,
-                allow_patterns=wanted,
-                ignore_patterns=list(unwanted),
-            )
+        return download_files(
+            repository, "dataset", revision, wanted, unwanted, caller_counts=counted
         )
     except Exception as error:  # The hub and HTTP libraries share no base class.
         missing = isinstance(error, errors.RepositoryNotFoundError | errors.RevisionNotFoundError)

@@ -11,6 +11,7 @@ import safetensors
 import safetensors.torch
 import torch
 
+from promptgraft.data.snapshots import download_files
 from promptgraft.errors import InputError
 from promptgraft.outputs import check_writable, write_atomically
 from promptgraft.prompts.foreign import (
@@ -76,18 +77,16 @@ def find_prompt(place: str | os.PathLike[str]) -> Prompt:
     path = Path(place).expanduser()
     if not isinstance(place, str) or path.exists() or not is_hub_id(place):
         return read_prompt(path)
-    from huggingface_hub import snapshot_download
-
     try:
-        folder = snapshot_download(place, allow_patterns=[*ADAPTER_FILES, ADAPTER_RECORD])
+        folder = download_files(place, "model", None, [*ADAPTER_FILES, ADAPTER_RECORD])
     except Exception as error:  # The hub and HTTP libraries share no base class.
         raise InputError(
-            f"{place}: no such prompt file, and no adapter of that name could be downloaded "
+            f"{place}: no such prompt file, and no adapter of that name could be downloaded whole "
             f"({type(error).__name__}). Check the name and your connection."
         ) from error
-    if not is_prompt(Path(folder)):
+    if not is_prompt(folder):
         raise InputError(f"{place} is not a PEFT adapter. If it is the backbone, use --model.")
-    return replace(read_prompt(Path(folder)), name=place)
+    return replace(read_prompt(folder), name=place)
 
 
 def is_hub_id(name: str) -> bool:
