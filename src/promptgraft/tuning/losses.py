@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 import torch
 from torch.nn.functional import cross_entropy
 
+from promptgraft.backbones.fast.layout import upload
 from promptgraft.backbones.protocol import Backbone, Query
 from promptgraft.data.tokens import Tokens
 from promptgraft.progress import progress_bar
@@ -27,8 +28,8 @@ class Request(NamedTuple):
 
 def token_losses(logits: torch.Tensor, answers: Sequence[Sequence[Tokens]]) -> torch.Tensor:
     """The negative log-likelihood of every answer token: [tokens]."""
-    targets = torch.tensor([token for group in answers for answer in group for token in answer])
-    return cross_entropy(logits, targets.to(logits.device, non_blocking=True), reduction="none")
+    targets = [token for group in answers for answer in group for token in answer]
+    return cross_entropy(logits, upload(targets, logits.device), reduction="none")
 
 
 @torch.no_grad()

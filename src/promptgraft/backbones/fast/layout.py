@@ -62,5 +62,6 @@ def make_layout(
 
 
 def upload(values: np.ndarray | Sequence[int], device: torch.device) -> torch.Tensor:
-    """Indices are worked out on the host, so that the host never waits for a GPU."""
-    return torch.as_tensor(values).to(device, non_blocking=True)
+    """Indices are worked out on the host, so that the host never waits for a CUDA GPU."""
+    # CUDA takes its own copy before it returns. MPS may read `values` later, once they are freed.
+    return torch.as_tensor(values).to(device, non_blocking=device.type == "cuda")
