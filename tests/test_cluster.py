@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import time
 from collections import defaultdict
 from contextlib import suppress
 from itertools import pairwise
@@ -14,6 +15,8 @@ import psutil
 import pytest
 import ray
 from kill_study import outcome, write_study
+from ray._raylet import GcsClient
+from ray.autoscaler.v2.sdk import get_cluster_resource_state
 from ray.cluster_utils import Cluster
 
 from promptgraft import InputError, run_study
@@ -134,6 +137,36 @@ def test_local_workers_listen_on_loopback_and_a_killed_driver_resumes(study, tmp
     assert again.returncode == 0, again.stderr
     assert "Ran 21 trainings" not in again.stdout
     assert outcome(tmp_path / "out") == expected
+
+
+def test_an_empty_cluster_is_asked_for_nodes_and_then_its_head_dies(study, tmp_path):
+    def asked():
+        """What an autoscaler would read."""
+        waiting = get_cluster_resource_state(head).pending_resource_requests
+        return {tuple(sorted(one.request.resources_bundle.items())) for one in waiting}
+
+    bare = {**NODE, "num_cpus": 0, "include_dashboard": False}
+    cluster, out = Cluster(initialize_head=True, head_node_args=bare), tmp_path / "out"
+    address, head = cluster.address, GcsClient(cluster.address)
+    command = [sys.executable, "-m", "promptgraft", "study", study[0], "--out", out]
+    driver = subprocess.Popen([*command, "--ray", address], stderr=subprocess.PIPE, text=True)
+    try:
+        deadline = time.monotonic() + 300
+        while asked() != {(("CPU", 1),), (("CPU", 1), ("GPU", 1))}:
+            assert driver.poll() is None
+            assert time.monotonic() < deadline, asked()
+            time.sleep(0.5)
+        cluster.add_node(**NODE)
+        assert any("[4/" in line for line in driver.stderr)
+        cluster.head_node.kill_all_processes(check_alive=False, allow_graceful=False)
+        said = driver.communicate(timeout=300)[1]
+    finally:
+        driver.kill()
+        cluster.shutdown()
+    assert driver.returncode == 1
+    assert said.splitlines()[-1].startswith(f"Error: The Ray head at {address} has died")
+    assert "Traceback" not in said
+    assert len((out / "scores.csv").read_text().splitlines()) > 1
 
 
 def test_a_head_that_is_not_there_is_named(study, tmp_path, monkeypatch):

@@ -1,18 +1,22 @@
 """The Ray driver's answer to faults that are slow to cause on a real cluster."""
 
 import socket
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
+import torch
 from ray import exceptions
 from tiny import FAST
 
-from promptgraft import InputError, TrainingError, read_study, run_study
+from promptgraft import InputError, TrainingError, load_model, read_study, run_study
 from promptgraft.studies import workers
-from promptgraft.studies.cluster import actor, connection, pool
+from promptgraft.studies.cluster import actor, connection, demand, pool
 from promptgraft.studies.jobs import Failure
 
 JOBS = 4  # One training and three scorings.
+PLAIN, WITH_GPU = {"CPU": 1, "GPU": 0}, {"CPU": 4, "GPU": 1}
+ON_CPU, ON_GPU = ("cpu", 0), ("cuda", 1)
 
 
 class SimulatedRay:
@@ -22,12 +26,24 @@ class SimulatedRay:
 
     def __init__(self, cores, fault):
         self.cores, self.fault, self.hired, self.waits = cores, fault, 0, 0
+        self.waiting = []  # Tasks that no node has room for.
 
     def nodes(self):
         return [{"Alive": True, "Resources": {"CPU": self.cores}}]
 
-    def remote(self, **_):
-        return lambda _: SimpleNamespace(remote=self.hire)
+    def remote(self, **needs):
+        def options(**shape):
+            return SimpleNamespace(remote=lambda: self.ask(SimpleNamespace(**shape)))
+
+        self.needs = needs
+        return lambda _: SimpleNamespace(remote=self.hire, options=options)
+
+    def ask(self, task):
+        self.waiting.append(task)
+        return task
+
+    def cancel(self, task):
+        self.waiting.remove(task)
 
     def hire(self):
         worker, number = actor.Worker(), self.hired
@@ -38,7 +54,9 @@ class SimulatedRay:
 
         return SimpleNamespace(**{n: method(n) for n in ("load", "check", "sit_out", "perform")})
 
-    def wait(self, calls, timeout):
+    def wait(self, calls, timeout, num_returns=None):
+        if num_returns:
+            return [], list(calls)
         self.waits += 1
         assert self.waits < 200, "The driver hangs."
         return [call for call in calls if call.name != "sit_out"][:1], []
@@ -55,6 +73,35 @@ class SimulatedRay:
         pass
 
 
+class Autoscaled(SimulatedRay):
+    """Adds the first of its spare nodes that suits a waiting task, once `ready` says so."""
+
+    def __init__(self, head, spare, ready=lambda _: True):
+        super().__init__(head, self.note)
+        self.spare, self.ready, self.added, self.jobs = spare, ready, [], []
+        self.devices, self.gpus = {}, {}
+
+    def nodes(self):
+        for task in self.waiting if self.ready(self) else ():
+            fit = [n for n in self.spare if n["CPU"] >= task.num_cpus and n["GPU"] >= task.num_gpus]
+            if fit:
+                self.spare.remove(fit[0])
+                self.added.append(fit[0])
+        return [*super().nodes(), *({"Alive": True, "Resources": n} for n in self.added)]
+
+    def hire(self):
+        self.gpus[self.hired] = self.needs["num_gpus"]
+        return super().hire()
+
+    def note(self, call):
+        if call.name == "load":
+            setup, threads = call.given
+            self.devices[call.number] = setup.device
+            call.given = replace(setup, device="cpu"), threads
+        elif call.name == "perform" and call.given[0].key.startswith(("train", "score")):
+            self.jobs.append((self.devices[call.number], self.gpus[call.number]))
+
+
 class Call:
     def __init__(self, worker, number, name, given):
         self.worker, self.number, self.name, self.given = worker, number, name, given
@@ -67,15 +114,15 @@ def die():
 
 @pytest.fixture
 def run(tiny, colours, tmp_path, monkeypatch):
-    def on(ray):
+    def on(ray, **placement):
         (tmp_path / "study.toml").write_text('tasks = ["colours.jsonl"]')
-        for module in (pool, actor):
+        for module in (pool, actor, demand):
             monkeypatch.setattr(module, "ray", ray)
         monkeypatch.setattr(pool, "_POLL_SECONDS", 0)
         monkeypatch.setattr(workers, "connected", lambda *_, **__: monkeypatch.context())
         monkeypatch.setattr(actor.torch, "set_num_threads", lambda _: None)
         options = {"model": tiny, "settings": FAST, "ray": "simulated", "threads": 1}
-        return run_study(tmp_path / "study.toml", tmp_path / "out", **options)
+        return run_study(tmp_path / "study.toml", tmp_path / "out", **options | placement)
 
     return on
 
@@ -156,3 +203,52 @@ def test_ray_is_asked_nothing_while_its_head_is_away(run, tmp_path, monkeypatch,
         with pytest.raises(TrainingError, match=r"The Ray head at \S+ has died"):
             run(ray)
         assert "scores are missing" in (tmp_path / "out/report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("device", "spare", "expected"),
+    [
+        ("auto", [PLAIN], ON_CPU),
+        ("auto", [WITH_GPU], ON_GPU),
+        ("auto", [PLAIN, WITH_GPU], ON_GPU),
+        ("cuda", [PLAIN, WITH_GPU], ON_GPU),
+        ("cpu", [WITH_GPU], ON_CPU),
+    ],
+)
+def test_an_autoscaling_cluster_with_no_nodes_gets_work(run, device, spare, expected):
+    ray = Autoscaled(0, [*spare])
+    assert run(ray, device=device, threads=None).missing == 0
+    assert (ray.jobs, ray.waiting) == ([expected] * JOBS, [])
+
+
+def test_work_moves_from_the_heads_cores_to_a_gpu_that_comes_late(run):
+    ray = Autoscaled(2, [WITH_GPU], ready=lambda ray: ray.jobs)
+    assert run(ray).missing == 0
+    assert ray.jobs == [ON_CPU] + [ON_GPU] * (JOBS - 1)
+
+
+def test_a_job_that_is_running_when_a_gpu_joins_goes_on_there_from_its_checkpoint(run):
+    def note(call):
+        if call.trains:
+            sent.append((ray.devices[call.number], call.given[1] is not None))
+        ray.note(call)
+
+    ray, sent = Autoscaled(1, [WITH_GPU], ready=lambda _: sent), []
+    ray.fault = note
+    assert run(ray, checkpoint_seconds=1e-9).missing == 0
+    assert sent[0] == ("cpu", False)
+    assert set(sent[1:]) == {("cuda", True)}
+
+
+@pytest.mark.skipif(not torch.cpu.get_capabilities().get("avx2"), reason="needs AVX2")
+def test_int8_stays_on_cpus_beside_a_gpu(run, tiny_folder):
+    ray = Autoscaled(0, [WITH_GPU])
+    assert run(ray, model=load_model(tiny_folder, device="cpu", precision="int8")).missing == 0
+    assert ray.jobs == [ON_CPU] * JOBS
+
+
+@pytest.mark.parametrize(("workers", "least", "most"), [(1, 1, 1), (3, 3, 3), (None, 2, 2 * JOBS)])
+def test_a_busy_cluster_grows_within_bounds(run, workers, least, most):
+    ray = Autoscaled(0, [PLAIN] * 50)
+    run(ray, device="cpu", workers=workers)
+    assert least <= len(ray.added) <= most

@@ -3,6 +3,7 @@
 import math
 import time
 from collections import Counter, deque
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal
@@ -14,6 +15,7 @@ from promptgraft.outputs import write_atomically
 from promptgraft.progress import logger
 from promptgraft.studies.cluster.actor import Setup, Worker
 from promptgraft.studies.cluster.connection import check_head, head_answers
+from promptgraft.studies.cluster.demand import Demand, Shape
 from promptgraft.studies.job_list import JobList
 from promptgraft.studies.jobs import Failure, Job, Output
 from promptgraft.studies.placement import Placement
@@ -34,8 +36,7 @@ class RayPool:
             [path for path in folder.iterdir() if path.is_file()] if folder.is_absolute() else []
         )
         self._store, self._placement = jobs.store, placement
-        has_gpus = any(node.get("GPU") for node in _nodes())
-        self._gpus = int(placement.device == "cuda" or (placement.device == "auto" and has_gpus))
+        self._gpus = int(placement.device == "cuda")  # Under "auto", 0 until a node has one.
         self._setup = Setup(
             release=version("promptgraft"),
             model=backbone.identity,
@@ -48,6 +49,7 @@ class RayPool:
             checkpoint_seconds=placement.checkpoint_seconds,
         )
         self._threads = placement.threads or (1 if self._gpus else 0)  # 0 until a node shows it.
+        self._demand = Demand()
         self._idle: list[Any] = []
         self._calls: dict[Any, tuple[Any, Job | Errand]] = {}
         self._stranded: deque[Job] = deque()
@@ -76,8 +78,17 @@ class RayPool:
     def close(self) -> None:
         if not head_answers():
             return
+        self._demand.set({})
+        self._dismiss()
+
+    def _dismiss(self) -> None:
         for actor in [*self._idle, *(actor for actor, _ in self._calls.values())]:
             ray.kill(actor)
+        self._stranded += self._running()
+        self._idle, self._calls = [], {}
+
+    def _running(self) -> list[Job]:
+        return [job for _, job in self._calls.values() if not isinstance(job, str)]
 
     def _send(self, actor: Any, job: Job, checkpoint: bytes | None) -> None:
         self._calls[actor.perform.remote(job, checkpoint)] = actor, job
@@ -142,12 +153,14 @@ class RayPool:
         if time.monotonic() - self._hired_at < _POLL_SECONDS:
             return
         check_head()
-        self._hired_at, places = time.monotonic(), self._count_places()
+        nodes = _nodes()
+        self._move_to_gpus(nodes)
+        self._hired_at, places = time.monotonic(), self._count_places(nodes)
         if places != self._places:
             self._places, self._load_deaths = places, 0
             if not places:
                 needs = f"{self._threads or 1} core(s){' and a GPU' * self._gpus}"
-                logger.warning("No node of the cluster has %s for a worker. Waiting.", needs)
+                logger.warning("No node has %s for a worker. Waiting for one to join.", needs)
         if places and self._hired_at > self._warn_at:
             logger.warning("No worker is ready yet. They are loading, or the cluster is busy.")
             self._warn_at = math.inf
@@ -161,9 +174,34 @@ class RayPool:
         for _ in range(wanted - active):
             actor: Any = ray.remote(num_cpus=self._threads, num_gpus=self._gpus)(Worker).remote()
             self._run_errand(actor, "load", self._setup, self._threads)
+        self._ask_for_nodes(places, troubled=bool(sitting_out or self._load_deaths))
 
-    def _count_places(self) -> int:
-        nodes = _nodes()
+    @property
+    def _gpu_sought(self) -> Shape | None:
+        """An autoscaler may have GPU nodes to give, and starts none for work that asks for none."""
+        if self._gpus or self._placement.device != "auto" or self._setup.precision == "int8":
+            return None
+        return Shape(self._placement.threads or 1, 1)
+
+    def _move_to_gpus(self, nodes: list[dict[str, float]]) -> None:
+        shape = self._gpu_sought
+        if not shape or not any(n["CPU"] >= shape.cores and n.get("GPU", 0) >= 1 for n in nodes):
+            return
+        if self._idle or self._calls:
+            logger.info("A GPU has joined. Jobs go on there from their last checkpoints.")
+        self._dismiss()
+        (self._threads, self._gpus), self._places = shape, None
+        self._setup = replace(self._setup, device="cuda")
+
+    def _ask_for_nodes(self, places: int, troubled: bool) -> None:
+        """While no worker is idle, jobs may be waiting. More nodes would not mend a bad setup."""
+        working = len(self._running())
+        enough = (self._placement.workers or 2 * working) if places else 1
+        more = 0 if self._idle or troubled else max(enough - places, 0)
+        wanted = {Shape(self._threads or 1, self._gpus): more}
+        self._demand.set(wanted | ({shape: 1} if (shape := self._gpu_sought) else {}))
+
+    def _count_places(self, nodes: list[dict[str, float]]) -> int:
         if not self._threads and nodes:
             self._threads = min(_MAX_THREADS, *(int(node["CPU"]) for node in nodes))
         return sum(
