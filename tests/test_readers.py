@@ -6,9 +6,11 @@ import gzip
 import io
 import json
 import re
+import tracemalloc
 from zipfile import ZipFile
 
 import datasets
+import numpy as np
 import openpyxl
 import pandas
 import polars
@@ -103,6 +105,58 @@ def test_data_frame_with_missing_values_and_arrays():
     assert answers(load_task(frame)) == [("x", "y")]
 
 
+@pytest.mark.parametrize(
+    ("value", "texts"),
+    [
+        (np.int64(7), ("7",)),
+        (np.float32(2.3), ("2.3",)),
+        (np.str_("x"), ("x",)),
+        (("x", "y"), ("x", "y")),
+        (np.array(["x", "y"]), ("x", "y")),
+        (["x", float("nan")], ("x",)),
+        (datetime.date(2020, 1, 2), ("2020-01-02",)),
+        (pandas.Timestamp("2020-01-02"), ("2020-01-02",)),
+        (np.datetime64("2020-01-02T03:04:05", "ns"), ("2020-01-02 03:04:05",)),
+    ],
+)
+def test_values_in_memory_read_as_they_would_in_a_file(value, texts):
+    missing = (float("nan"), np.float32("nan"), pandas.NA, pandas.NaT, np.datetime64("NaT"))
+    rows = [
+        {"question": "q?", "context": gap, "answer": a} for gap in missing for a in (value, gap)
+    ]
+    read = [(example.context, example.answers) for example in load_task(rows).unsplit]
+    assert read == [("", texts)] * len(missing)
+
+
+def test_a_class_label_reads_as_its_name(tmp_path):
+    rows = datasets.Dataset.from_list([{"question": f"{n}?", "label": n} for n in (1, 0, -1, 2)])
+    rows = rows.cast_column("label", datasets.ClassLabel(names=["red", "green", "blue"]))
+    rows.to_parquet(tmp_path / "a.parquet")
+    for data in (rows, tmp_path / "a.parquet"):
+        assert answers(load_task(data)) == [("green",), ("red",), ("blue",)]
+
+
+@pytest.mark.parametrize("written", ["a b\nc", "a\xa0b c ", " \r\n a\r\nb\r\n\r\nc\r\n"])
+def test_a_span_of_the_context_is_found_in_the_text_as_written(written):
+    (example,) = load_task([{"question": "q?", "context": written, "answer": "b"}]).unsplit
+    for first, last in ("aa", "ab", "bb", "bc", "cc"):
+        span = example.span_as_written(
+            example.context.index(first), example.context.index(last) + 1
+        )
+        assert span == (written.index(first), written.index(last) + 1)
+
+
+def test_a_gzip_file_that_unpacks_too_far_is_refused_without_being_kept(tmp_path):
+    (tmp_path / "a.jsonl.gz").write_bytes(gzip.compress(b" " * 2**20) * 3000)
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match="unpacks past the limit"):
+            load_task(tmp_path / "a.jsonl.gz")
+        assert tracemalloc.get_traced_memory()[1] < 2**24
+    finally:
+        tracemalloc.stop()
+
+
 cell_text = st.text(st.characters(codec="utf-8", exclude_characters="\r\0[\xa0"), min_size=1)
 cell_text = cell_text.map(str.strip).filter(bool)
 
@@ -136,8 +190,14 @@ def test_one_answer_that_looks_like_a_list_stays_text(load):
 def test_a_plain_cell_among_lists_is_one_answer(load):
     text = "question,answers\na?,['x']\nb?,['y']\nc?,"
     assert answers(load("a.csv", text + "z")) == [("x",), ("y",), ("z",)]
-    with pytest.raises(InputError, match="line 4: the answers are lists"):
-        load("a.csv", text + "[1999]")
+    assert answers(load("a.csv", text + "[1999]"))[2] == ("1999",)
+    with pytest.raises(InputError, match=r"line 4: .*is not a whole one"):
+        load("a.csv", text + "['z")
+
+
+def test_excels_separator_hint_is_no_row_of_a_file_without_a_header(load):
+    options = {"no_header": True, "columns": {"question": 1, "answer": 2}}
+    assert answers(load("a.csv", "sep=;\na?;x\nb?;y\n", **options)) == [("x",), ("y",)]
 
 
 def test_stray_quotes_in_a_tsv_file_are_text(load):
@@ -212,6 +272,14 @@ def test_a_formula_reads_as_its_saved_result_and_is_refused_without_one(tmp_path
             new.writestr(name, re.sub(cell, as_excel_saves, old.read(name)))
     task = load_task(tmp_path / "b.xlsx")
     assert (answers(task), task.left_out) == ([("x",)], 1)
+
+
+def test_a_formatted_empty_cell_in_the_far_corner_is_not_visited(tmp_path):
+    def edit(sheet):
+        sheet["XFD1048576"].font = openpyxl.styles.Font(bold=True)
+
+    path = workbook(tmp_path / "a.xlsx", [["question", "answer"], ["q?", "x"]], edit)
+    assert answers(load_task(path)) == [("x",)]
 
 
 def test_two_sheets_of_questions_need_a_choice(tmp_path):

@@ -5,6 +5,13 @@ import pytest
 from promptgraft import InputError, check, load_prompt, load_task
 from promptgraft.data.baselines import constant_answer_warnings, trivial_baselines
 
+CONTEXTS = {
+    "ropes": "background,situation",
+    "strategyqa": "facts",
+    "tweetqa": "Tweet",
+    "openbookqa": "fact1",
+}
+
 
 @pytest.mark.parametrize(
     ("folder", "answer_format", "sizes"),
@@ -19,10 +26,23 @@ from promptgraft.data.baselines import constant_answer_warnings, trivial_baselin
         ("triviaqa", "freeform", [11313]),
         ("duorc", "freeform", [116, 66, 82]),
         ("mrqa_sample", "extractive", [357]),
+        ("squad2", "extractive", [1719, 191, 626]),
+        ("ropes", "freeform", [9831, 1093, 1688]),
+        ("strategyqa", "categorical", [1854, 207, 229]),
+        ("commonsenseqa", "multi-choice", [8766, 975, 1221]),
+        ("arc_easy", "multi-choice", [2025, 226, 2376]),
+        ("bioasq", "extractive", [1037, 116, 520]),
+        ("tweetqa", "freeform", [1800, 200, 1086]),
+        ("policyqa", "extractive", [3428, 381, 4152]),
+        ("covidqa", "extractive", [880, 98, 402]),
+        ("covidqa_articles", "extractive", [400]),
+        ("pubmedqa", "categorical", [400, 45, 445]),
+        ("openbookqa", "multi-choice", [4957, 500, 500]),
     ],
 )
-def test_every_folder_loads_as_it_is(shared, folder, answer_format, sizes):
-    task = load_task(shared / "data" / folder)
+def test_every_folder_loads(shared, folder, answer_format, sizes):
+    columns = {"context": CONTEXTS[folder]} if folder in CONTEXTS else None
+    task = load_task(shared / "data" / folder, columns=columns)
     assert (task.answer_format, list(map(len, task.splits.values()))) == (answer_format, sizes)
 
 
@@ -67,7 +87,34 @@ def test_users_files(shared, tiny, file, answers):
 
 
 @pytest.mark.parametrize(
-    ("file", "message"), [("choices_ambiguous.jsonl", "--labels"), ("broken_line.jsonl", "line 2")]
+    ("file", "answer", "warning"),
+    [
+        ("labelstudio.csv", "cellar", ""),
+        ("argilla_v1.json", "cellar", ""),
+        ("chat_messages.jsonl", "cellar", ""),
+        ("hotpot.json", "cellar", ""),
+        ("agieval_single.jsonl", "(A)cellar", ""),
+        ("far_formatted_cell.xlsx", "a0", ""),
+        ("agieval_multi.jsonl", "cellar|(D)It was moved", "Any one of them scores"),
+        ("quac.json", "cellar", "'Why?' stands without its history"),
+        ("gsm8k.jsonl", "#### 12", "worked solutions"),
+    ],
+)
+def test_users_exports(shared, tiny, file, answer, warning):
+    result = check(shared / "inputs" / file, model=tiny)
+    assert "|".join(result.preview[0].answers).endswith(answer)
+    assert len(result.preview[0].answers) == answer.count("|") + 1
+    assert warning in " ".join(result.warnings)
+
+
+@pytest.mark.parametrize(
+    ("file", "message"),
+    [
+        ("choices_ambiguous.jsonl", "--labels"),
+        ("broken_line.jsonl", "line 2"),
+        ("labelstudio_full.json", "--column answer=annotations.result.value.text"),
+        ("mmlu_headerless.csv", "no header.*--column choices=2,3,4,5"),
+    ],
 )
 def test_users_bad_files(shared, file, message):
     with pytest.raises(InputError, match=f"{file}.*{message}"):

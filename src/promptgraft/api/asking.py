@@ -16,7 +16,7 @@ from promptgraft.api.models import (
     laid_out_for,
     training_warnings,
 )
-from promptgraft.api.tasks import Data, PathLike
+from promptgraft.api.tasks import ColumnNames, Data, PathLike
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.audit import template_warnings
 from promptgraft.data.example import Example
@@ -87,11 +87,12 @@ def ask_all(
     prompt: Prompt | PathLike | None = None,
     out: PathLike | None = None,
     *,
-    columns: Mapping[str, str | Sequence[str]] | None = None,
+    columns: ColumnNames | None = None,
     template: str | None = None,
     no_context: bool = False,
     encoding: str = "utf-8",
     sheet: str | None = None,
+    no_header: bool = False,
     model: Model | None = None,
     recipe: str | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -108,6 +109,7 @@ def ask_all(
         if path.suffix.lower() not in (".csv", ".jsonl"):
             raise InputError(f"{path}: answers are written as .csv or .jsonl. Use one of those.")
     options = {"template": template, "no_context": no_context, "encoding": encoding, "sheet": sheet}
+    options["no_header"] = no_header
     examples, warnings = read_questions(
         questions, validate(ReadOptions, {**options, "columns": columns or {}}, "Data options")
     )

@@ -14,6 +14,7 @@ from promptgraft.validation import validate
 
 PathLike = str | os.PathLike[str]
 Data = PathLike | Iterable[Any]
+ColumnNames = Mapping[str, str | int | Sequence[str | int]]
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ def load_task(
     data: Data,
     *,
     name: str | None = None,
-    columns: Mapping[str, str | Sequence[str]] | None = None,
+    columns: ColumnNames | None = None,
     answer_format: AnswerFormat | None = None,
     evidence: Evidence | None = None,
     labels: LabelStyle | None = None,
@@ -49,13 +50,15 @@ def load_task(
     data_seed: int = 0,
     encoding: str = "utf-8",
     sheet: str | None = None,
+    no_header: bool = False,
 ) -> Task:
     """Read and split a QA data set.
 
     `data` is a file, a folder of split files, a name from `list_tasks`, an `hf://datasets/...`
     address, rows in memory (a list of dictionaries, a `datasets.Dataset`, a data frame), or a
     dictionary from split names to such rows.
-    `columns` maps a role (question, context, answer, choices, candidate, id) to its columns.
+    `columns` maps a role (question, context, answer, choices, candidate, id) to its columns, or to
+    paths into them such as `ctxs.0.text`. With `no_header`, columns are numbers from 1.
     `labels` says how multi-choice labels name a choice, where the data leaves that open.
     """
     options = {
@@ -67,6 +70,7 @@ def load_task(
         "no_context": no_context,
         "encoding": encoding,
         "sheet": sheet,
+        "no_header": no_header,
     }
     return read_task(data, validate(ReadOptions, options, "Data options"), data_seed, name)
 

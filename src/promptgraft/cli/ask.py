@@ -30,6 +30,7 @@ def command(
         Path | None, Option(metavar="FILE", help="Write those answers as .csv or .jsonl.")
     ] = None,
     column: flags.Column = None,
+    no_header: flags.NoHeader = False,
     template: flags.Template = None,
     no_context: flags.NoContext = False,
     encoding: flags.Encoding = "utf-8",
@@ -74,7 +75,13 @@ def command(
         )
     options |= {"columns": flags.columns_from(column), "encoding": encoding, "sheet": sheet}
     answers = promptgraft.ask_all(
-        file, prompt, out, no_context=no_context, overwrite=overwrite, **options
+        file,
+        prompt,
+        out,
+        no_context=no_context,
+        no_header=no_header,
+        overwrite=overwrite,
+        **options,
     )
     if as_json:
         print_json({"prompt": prompt, "answers": answers})

@@ -28,6 +28,7 @@ def command(
         ),
     ] = None,
     column: flags.Column = None,
+    no_header: flags.NoHeader = False,
     answer_format: flags.Format = None,
     labels: flags.Labels = None,
     no_context: flags.NoContext = False,
@@ -42,7 +43,15 @@ def command(
 ) -> None:
     """Import any readable prompt, or export one as a PEFT adapter with a model card."""
     data = task and flags.task_from(
-        task, column, answer_format, None, labels, None, no_context, encoding, sheet, data_seed
+        task,
+        column,
+        answer_format,
+        labels=labels,
+        no_context=no_context,
+        encoding=encoding,
+        sheet=sheet,
+        data_seed=data_seed,
+        no_header=no_header,
     )
     path = promptgraft.convert(
         prompt, out, to=to, task=data, model=model, limit=limit, device=device, overwrite=overwrite

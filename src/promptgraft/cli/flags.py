@@ -30,9 +30,13 @@ Column = Annotated[
     _flag(
         "--column",
         "Data",
-        "Name the column of a question, context, answer, choices, candidate or id. Repeatable.",
-        "ROLE=NAME",
+        "Name the column of a question, context, answer, choices, candidate or id, or a path "
+        "into one, as in context=ctxs.0.text. Commas list several. Repeatable.",
+        "ROLE=PATH",
     ),
+]
+NoHeader = Annotated[
+    bool, _flag("--no-header", "Data", "The first row is data. --column takes numbers, from 1.")
 ]
 Format = Annotated[
     AnswerFormat | None, _flag("--format", "Data", "Override the inferred answer format.")
@@ -133,6 +137,7 @@ def task_from(
     encoding: Encoding = "utf-8",
     sheet: Sheet = None,
     data_seed: DataSeed = 0,
+    no_header: NoHeader = False,
 ) -> Task:
     return promptgraft.load_task(
         task,
@@ -145,6 +150,7 @@ def task_from(
         data_seed=data_seed,
         encoding=encoding,
         sheet=sheet,
+        no_header=no_header,
     )
 
 
@@ -164,7 +170,7 @@ def with_task(command: Callable[..., None]) -> Callable[..., None]:
 
 def columns_from(assignments: list[str] | None) -> dict[str, str]:
     columns: dict[str, str] = {}
-    for role, name in _pairs("--column", assignments):
+    for role, name in dict.fromkeys(_pairs("--column", assignments)):
         columns[role] = f"{columns[role]},{name}" if role in columns else name
     return columns
 

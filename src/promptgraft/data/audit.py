@@ -12,6 +12,7 @@ from promptgraft.data.baselines import commonest_position
 from promptgraft.data.encoding import Encoded, Encoder
 from promptgraft.data.example import Example, Task
 from promptgraft.data.metrics import exact_match, holds_answer, normalize
+from promptgraft.data.suitability import suitability_warnings
 from promptgraft.data.template import shows_field
 from promptgraft.data.tokens import Tokens
 
@@ -72,6 +73,7 @@ def audit_task(
         *_lookalike_warnings(task, everything),
         *_number_warnings(task, everything),
         *_context_warnings(everything),
+        *suitability_warnings(task, everything),
         *template_warnings(encoder.template, everything),
         *_token_warnings(splits, encoder, ranked),
     ]

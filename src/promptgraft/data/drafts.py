@@ -5,19 +5,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from promptgraft.data.columns import Columns, assign_columns, column_key, doubtful_choices
-from promptgraft.data.limits import MAX_CHOICES, MAX_NESTING
+from promptgraft.data.cells import answer_texts, cell_text, choices_in_cell
+from promptgraft.data.columns import Columns, are_numbered_answers, assign_columns
 from promptgraft.data.options import ReadOptions
-from promptgraft.data.records import Record, as_text, is_blank, parse_list_cell, plain
+from promptgraft.data.paths import column_key, follow
+from promptgraft.data.printed import parse_printed
+from promptgraft.data.records import ColumnError, as_text, column_flag, plain
+from promptgraft.data.table import Table, read_printed
+from promptgraft.data.verdicts import FALSE, TRUE, standing, throwing_marks, verdict_columns
 from promptgraft.errors import InputError
 
 _UNANSWERABLE_WHEN = {
-    "isimpossible": ("true", "1", "yes"),
-    "noanswer": ("true", "1", "yes"),
-    "unanswerable": ("true", "1", "yes"),
-    "answerable": ("false", "0", "no"),
+    **dict.fromkeys(("isimpossible", "noanswer", "unanswerable"), TRUE),
+    "answerable": FALSE,
 }
-_LONG_TEXT = 40  # Mean characters from which an ignored column may be an unrecognised context.
 
 
 @dataclass(slots=True)
@@ -29,196 +30,196 @@ class Draft:
     candidate: str
     choices: tuple[str, ...]  # Blank ones are kept for now: a label counts them.
     choice_keys: tuple[str, ...]  # What the data itself calls each choice, if anything.
-    answers: tuple[str, ...]  # Empty when the row is blank or unanswerable.
+    answers: tuple[str, ...]  # Empty when the row is blank, unanswerable or thrown out.
+    written_context: str = ""
 
 
-@dataclass(frozen=True)
-class Sheet:
-    """One file's drafts, and how they were read."""
+class DraftReader:
+    """Reads one table. What it decided on the way stays in `columns`, `ignored` and `notes`."""
 
-    name: str
-    drafts: list[Draft]
-    names: list[str]
-    columns: Columns
-    warnings: list[str]
+    def __init__(self, table: Table, name: str, options: ReadOptions) -> None:
+        self.table, self.name, self.options = table, name, options
+        verdicts = [] if options.columns.get("answer") else verdict_columns(table)
+        names = [column for column in table.names if column not in verdicts]
+        self.columns = assign_columns(names, options, name, table.is_filled)
+        if "choices" not in self.columns | options.columns:
+            self.columns |= self._choices_inside_question()
+        self._refuse_two_answer_columns()
+        used = {table.locate(path)[0] for paths in self.columns.values() for path in paths}
+        self.ignored = [
+            n for n in table.names if n not in used and column_key(n) not in _UNANSWERABLE_WHEN
+        ]
+        self.notes: list[str] = []
+        self._cells: dict[str, list[list[Any]]] = {}
+        for role in ("choices", "id", "context", "question", "candidate", "answer"):
+            self._cells[role] = [self._read_column(p, role) for p in self.columns.get(role, ())]
+        self._pooled = "answer" in options.columns or are_numbered_answers(
+            self.columns.get("answer", ())
+        )
 
+    def drafts(self) -> list[Draft]:
+        unanswerable = self._marked(self.table.names, _UNANSWERABLE_WHEN)
+        named = self.columns.get("answer", ())
+        thrown_out = self._marked(self.ignored, throwing_marks(named)) if named else {}
+        drafts = []
+        for row, (where, _) in enumerate(self.table.records):
+            question = self._text(row, where, "question")
+            answers = () if row in thrown_out else self._answers(row, where)
+            if not question and not answers:
+                continue
+            if not question:
+                raise InputError(f"{where}: the question is blank. Fill it in or delete the row.")
+            choices, keys = self._choices(row, where)
+            if row in unanswerable:
+                answers = ()
+            elif len(answers) > 1:
+                answers = tuple(dict.fromkeys(_ticked(answers, choices) or answers))
+            identifier, context = self._text(row, where, "id"), self._text(row, where, "context")
+            candidate = self._text(row, where, "candidate")
+            draft = Draft(where, identifier, question, context, candidate, choices, keys, answers)
+            if (passage := self._passage(row)) and passage != context:
+                moved = passage[0].isspace() or "\r\n" in passage
+                draft.written_context = passage if moved else ""
+            drafts.append(draft)
+        # The hub's mark of a hidden test set.
+        if all(draft.answers == ("-1",) for draft in drafts):
+            for draft in drafts:
+                draft.answers = ()
+        if thrown_out:
+            self.notes.append(
+                f"the column {next(iter(thrown_out.values()))!r} marks {len(thrown_out):,} row(s) "
+                "as thrown out, so their answers are not used. If it means something else, "
+                "rename it."
+            )
+        return drafts
 
-def read_sheet(records: Sequence[Record], name: str, options: ReadOptions) -> Sheet:
-    names = list(dict.fromkeys(column for record in records for column in record.fields))
-    columns = assign_columns(names, options, name)
-    _refuse_two_answer_columns(records, names, columns, options, name)
-    list_columns = {name for name in columns.get("answer", ()) if _holds_lists(records, name)}
-    flags = {
-        n: _UNANSWERABLE_WHEN[column_key(n)] for n in names if column_key(n) in _UNANSWERABLE_WHEN
-    }
+    def _choices_inside_question(self) -> Columns:
+        """AI2 writes a question as its stem and its choices."""
+        question = self.columns["question"][0].removesuffix(".stem")
+        name, steps = self.table.locate(question)
+        first = parse_printed(follow(self.table.records[0].fields.get(name), steps))
+        inside = isinstance(first, Mapping) and "choices" in first
+        return {"choices": (f"{question}.choices",)} if inside else {}
 
-    drafts = []
-    for record in records:
-        question = _one_text(record, columns, "question")
-        answers = _answers(record, columns, list_columns, pooled="answer" in options.columns)
-        if not question and not answers:
-            continue
-        if not question:
+    def _refuse_two_answer_columns(self) -> None:
+        """An `answer` beside a true-or-false `label` may be the answer, or a candidate to judge."""
+        label = self.table.named("label")
+        answer = self.columns.get("answer", (label,))[0]
+        settled = "answer" in self.options.columns or "choices" in self.columns
+        if label is None or answer is None or answer == label or settled:
+            return
+        values = {str(cell).lower() for cell in self.table.cells(label)}
+        if values in ({"0", "1"}, {"true", "false"}):
             raise InputError(
-                f"{record.where}: the question is blank. Fill it in or delete the row."
+                f"{self.name}: either {answer!r} or {label!r} could be the answer. Pass "
+                f"{column_flag('answer', answer)} or, if the label says whether that answer is "
+                f"right, {column_flag('answer', label)} {column_flag('candidate', answer)}"
             )
-        if any(as_text(record.fields.get(n), record.where, n).lower() in flags[n] for n in flags):
-            answers = ()
-        choices, choice_keys = _choices(record, columns.get("choices", ()))
-        drafts.append(
-            Draft(
-                where=record.where,
-                id=_one_text(record, columns, "id"),
-                question=question,
-                context=_one_text(record, columns, "context", "context" in options.columns),
-                candidate=_one_text(record, columns, "candidate"),
-                choices=choices,
-                choice_keys=choice_keys,
-                answers=answers,
+
+    def _read_column(self, path: str, role: str) -> list[Any]:
+        cells = self.table.cells(path, standing if role == "answer" else plain)
+        name, steps = self.table.locate(path)
+        if steps and role != "answer" and all(cell is None for cell in cells):
+            raise ColumnError(
+                self.name,
+                role,
+                f"no row has anything at {path!r}, the {role}'s path",
+                f"Name another with --column {role}=NAME.",
             )
+        if role in ("choices", "id"):
+            return cells
+        doubtful = read_printed(cells, lambda row: role == "answer" and self._quotes(row, cells))
+        if doubtful:
+            kind = "text" if isinstance(cells[doubtful[0]], str) else "a list"
+            self.notes.append(
+                f"{len(doubtful):,} cell(s) of {path!r} look like lists, unlike the rest. The "
+                f"first ({self.table.records[doubtful[0]].where}) was read as {kind}. To leave no "
+                "doubt, write every cell of the column as a list."
+            )
+        status = self.table.named(f"{column_key(name)}status") if role == "answer" else None
+        if status:  # As Argilla's answer.responses.status.
+            marks = map(parse_printed, self.table.cells(status))
+            cells = [{"value": c, "status": mark} for c, mark in zip(cells, marks, strict=True)]
+        return cells
+
+    def _quotes(self, row: int, answers: list[Any]) -> bool:
+        """Whether the answer's very characters are one of the choices, or part of the context."""
+        answer = answers[row].strip()
+        if answer in self._choices(row, self.table.records[row].where)[0]:
+            return True
+        contexts = (cells[row] for cells in self._cells["context"])
+        return answer != "[]" and any(isinstance(c, str) and answer in c for c in contexts)
+
+    def _marked(self, names: Sequence[str], marks: Mapping[str, Sequence[str]]) -> dict[int, str]:
+        """The rows that carry one of the marks, each with the column that does."""
+        return {
+            row: name
+            for name in names
+            if (values := marks.get(column_key(name)))
+            for row, cell in enumerate(self.table.cells(name))
+            if cell is not None and str(cell).strip().lower().removesuffix(".0") in values
+        }
+
+    def _text(self, row: int, where: str, role: str) -> str:
+        """Several columns that the user named are joined; ones we found must agree."""
+        columns = self._cells[role]
+        if len(columns) < 2:
+            return cell_text(columns[0][row], where, role) if columns else ""
+        texts = dict.fromkeys(filter(None, (cell_text(c[row], where, role) for c in columns)))
+        if len(texts) > 1 and role not in self.options.columns:
+            raise self._rival_columns(where, role)
+        return " ".join(texts)
+
+    def _passage(self, row: int) -> str | None:
+        """The context as it was written, if that was one text."""
+        contexts = self._cells["context"]
+        cell = contexts[0][row] if len(contexts) == 1 else None
+        while isinstance(cell, list) and len(cell) == 1:
+            cell = cell[0]
+        return cell if isinstance(cell, str) else None
+
+    def _answers(self, row: int, where: str) -> tuple[str, ...]:
+        """Columns that the user named are all accepted answers; ones we found must agree."""
+        passage = self._passage(row)
+        found: list[str] = []
+        for cells in self._cells["answer"]:
+            texts = [*filter(None, answer_texts(cells[row], where, passage))]
+            if found and texts and not self._pooled and set(texts).isdisjoint(found):
+                raise self._rival_columns(where, "answer")
+            found += texts
+        return tuple(found)
+
+    def _rival_columns(self, where: str, role: str) -> InputError:
+        names = self.columns[role]
+        if len(set(map(column_key, names))) == 1:
+            fix = "Rename one."
+        else:
+            fix = f"Pass {' or '.join(column_flag(role, name) for name in names)}"
+            fix += f" or, to use them all, {column_flag(role, *names)}"
+        return InputError(
+            f"{where}: the columns {' and '.join(map(repr, names))} differ, and either could be "
+            f"the {role}. {fix}"
         )
-    if {draft.answers for draft in drafts} == {("-1",)}:  # The hub's mark of a hidden test set.
-        for draft in drafts:
-            draft.answers = ()
 
-    used = {column for role in columns.values() for column in role} | flags.keys()
-    ignored = tuple(column for column in names if column not in used)
-    wants_context = "context" not in columns | options.columns and not options.no_context
-    warnings = [
-        f"{name}: the column {column!r} holds long text and was ignored. "
-        f"If it is the context, pass --column context={column}."
-        for column in ignored
-        if wants_context and _holds_prose(records, column)
-    ]
-    warnings += [f"{name}: {doubt}" for doubt in doubtful_choices(columns, ignored, options)]
-    return Sheet(name, drafts, names, {**columns, "ignored": ignored}, warnings)
-
-
-def _holds_lists(records: Sequence[Record], column: str) -> bool:
-    """Whether most cells are printed lists. One answer that looks like a list stays text."""
-    cells = [cell for record in records if not is_blank(cell := record.fields.get(column))]
-    return 2 * sum(parse_list_cell(cell) is not None for cell in cells) > len(cells)
-
-
-def _list_or_text(cell: object, where: str) -> object:
-    parsed = parse_list_cell(cell)
-    if parsed is None and isinstance(cell, str) and cell.lstrip().startswith(("[", "{")):
-        raise InputError(
-            f"{where}: the answers are lists, and {cell[:60]} is not a list of quoted text. "
-            'Write it as ["one", "two"].'
-        )
-    return cell if parsed is None else parsed
-
-
-def _holds_prose(records: Sequence[Record], column: str) -> bool:
-    cells = [str(record.fields.get(column) or "") for record in records[:100]]
-    return sum(len(cell) for cell in cells if " " in cell) >= _LONG_TEXT * len(cells)
-
-
-def _refuse_two_answer_columns(
-    records: Sequence[Record], names: list[str], columns: Columns, options: ReadOptions, name: str
-) -> None:
-    """An `answer` beside a true-or-false `label` may be the answer, or a candidate to judge."""
-    label = next((column for column in names if column_key(column) == "label"), None)
-    answer = columns.get("answer", (label,))[0]
-    if label is None or answer == label or "answer" in options.columns or "choices" in columns:
-        return
-    if {str(record.fields.get(label)).lower() for record in records} in (
-        {"0", "1"},
-        {"true", "false"},
-    ):
-        raise InputError(
-            f"{name}: either {answer!r} or {label!r} could be the answer. Pass --column "
-            f"answer={answer}, or, if the label says whether that answer is right, "
-            f"--column answer={label} --column candidate={answer}."
-        )
-
-
-def _one_text(record: Record, columns: Columns, role: str, joined: bool = False) -> str:
-    texts = {}
-    for column in columns.get(role, ()):
-        value = plain(record.fields.get(column))
-        if role == "context" and isinstance(value, list | tuple):
-            value = " ".join(as_text(part, record.where, role) for part in value)
-        texts[as_text(value, record.where, role)] = None
-    texts.pop("", None)
-    if len(texts) > 1 and not joined:
-        raise _rival_columns(record, columns, role)
-    return " ".join(texts)
-
-
-def _rival_columns(record: Record, columns: Columns, role: str) -> InputError:
-    return InputError(
-        f"{record.where}: the columns {' and '.join(map(repr, columns[role]))} differ, and either "
-        f"could be the {role}. Pick one with --column {role}=NAME."
-    )
-
-
-def _answers(
-    record: Record, columns: Columns, list_columns: set[str], pooled: bool
-) -> tuple[str, ...]:
-    """Several columns that the user named are all accepted answers; ones we found must agree."""
-    found = []
-    for column in columns.get("answer", ()):
-        cell = record.fields.get(column)
-        texts = _answer_texts(
-            _list_or_text(cell, record.where) if column in list_columns else cell, record.where
-        )
-        if any(texts):
-            found.append(texts)
-    if not pooled and any(set(texts).isdisjoint(found[0]) for texts in found):
-        raise _rival_columns(record, columns, "answer")
-    return tuple(dict.fromkeys(text for texts in found for text in texts if text))
-
-
-def _answer_texts(value: Any, where: str, depth: int = 0) -> list[str]:
-    value = plain(value)
-    if depth > MAX_NESTING:
-        raise InputError(f"{where}: the answer is nested over {MAX_NESTING} deep. Flatten it.")
-    if isinstance(value, list | tuple):
-        return [text for item in value for text in _answer_texts(item, where, depth + 1)]
-    if isinstance(value, Mapping) and "text" in value:  # SQuAD
-        return _answer_texts(value["text"], where, depth + 1)
-    if isinstance(value, Mapping) and "value" in value:  # TriviaQA: the canonical answer first.
-        return _answer_texts([value["value"], value.get("aliases")], where, depth + 1)
-    return [as_text(value, where, "answer")]
-
-
-def _choices(record: Record, columns: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    cells = [plain(record.fields.get(column)) for column in columns]
-    keys: Sequence[Any] = ()
-    if len(cells) != 1:
-        values = cells
+    def _choices(self, row: int, where: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        columns = self._cells["choices"]
+        if not columns:
+            return (), ()
+        cell = columns[0][row] if len(columns) == 1 else [cells[row] for cells in columns]
+        values, keys = choices_in_cell(cell, where)
         # Columns numbered from 0 settle the labels. Ones numbered from 1 do not: COPA has
         # choice1 and choice2, with labels 0 and 1.
-        if columns and re.fullmatch(r"\D*0", columns[0]):
-            keys = range(len(columns))
-    else:
-        values, keys = _choices_in_cell(cells[0], record.where)
-    if len(values) > MAX_CHOICES:
-        raise InputError(f"{record.where}: it has over {MAX_CHOICES:,} choices. Give fewer.")
-    return (
-        tuple(as_text(value, record.where, "choices") for value in values),
-        tuple(as_text(key, record.where, "choices") for key in keys),
-    )
+        if len(columns) > 1 and re.fullmatch(r"\D*0", self.columns["choices"][0]):
+            keys = list(map(str, range(len(columns))))
+        return (
+            tuple(as_text(value, where, "choices") for value in values),
+            tuple(as_text(key, where, "choices") for key in keys),
+        )
 
 
-def _choices_in_cell(cell: Any, where: str) -> tuple[list[Any], list[Any]]:
-    if is_blank(cell):
-        return [], []
-    if isinstance(cell, Mapping):
-        if isinstance(plain(cell.get("text")), list):  # ARC and its kin.
-            return plain(cell["text"]), plain(cell.get("label", []))
-        return list(cell.values()), list(cell)
-    if isinstance(cell, list | tuple):
-        if all(isinstance(item, Mapping) and item.keys() >= {"text", "label"} for item in cell):
-            return [item["text"] for item in cell], [item["label"] for item in cell]
-        return list(cell), []
-    if (parsed := parse_list_cell(cell)) is not None:
-        return parsed, []
-    if isinstance(cell, str) and "|" in cell:
-        return cell.split("|"), []
-    raise InputError(
-        f"{where}: cannot tell the choices apart in {str(cell)[:60]!r}. "
-        'Write them as a | b | c or ["a", "b", "c"], or give each its own column.'
-    )
+def _ticked(labels: Sequence[str], choices: Sequence[str]) -> list[str]:
+    """The right choices, where the labels are a 0 or a 1 for each choice."""
+    ticks = [label.lower() for label in labels]
+    if len(ticks) != len(choices) or not set(ticks) <= {"0", "1", "true", "false"}:
+        return []
+    return [choice for choice, tick in zip(choices, ticks, strict=True) if tick in TRUE]

@@ -1,5 +1,7 @@
 """The one record that every data set becomes, and the task that holds such records."""
 
+import re
+from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
@@ -20,6 +22,15 @@ class Example:
     candidate: str = ""  # A proposed answer to be judged true or false, as in MultiRC.
     # Identifies the row as it was read, so the no-context form of a row is still that row.
     fingerprint: int = field(default=0, repr=False)
+    # The context as its file has it, only where tidying it moved some characters.
+    written_context: str = field(default="", repr=False, compare=False)
+
+    def span_as_written(self, start: int, end: int) -> tuple[int, int]:
+        """Where `context[start:end]` stands with the leading spaces and CRLFs that were read."""
+        text = self.written_context
+        lead = len(text) - len(text.lstrip())
+        breaks = [found.start() - n for n, found in enumerate(re.finditer("\r\n", text[lead:]))]
+        return lead + start + bisect_left(breaks, start), lead + end + bisect_left(breaks, end)
 
 
 @dataclass(frozen=True)

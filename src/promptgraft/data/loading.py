@@ -4,19 +4,20 @@ import os
 from collections.abc import Mapping
 from dataclasses import replace
 from difflib import get_close_matches
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from promptgraft.data.answer_format import settle_answers
 from promptgraft.data.catalog import CATALOG, CatalogTask, catalog_task
-from promptgraft.data.columns import missing_column
-from promptgraft.data.drafts import Draft, Sheet, read_sheet
+from promptgraft.data.drafts import Draft
 from promptgraft.data.example import Example, Task
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.readers import read_records
 from promptgraft.data.readers.frames import read_rows
-from promptgraft.data.readers.layouts import flatten
+from promptgraft.data.readers.nesting import flatten
 from promptgraft.data.seen_rows import input_fingerprint
+from promptgraft.data.sheets import Sheet, read_sheet
 from promptgraft.data.split_files import SplitFiles, folder_files
 from promptgraft.data.splits import apply_split_rule, split_lone_file, splits_named_in
 from promptgraft.errors import InputError
@@ -92,36 +93,36 @@ def read_task(data: object, options: ReadOptions, data_seed: int, name: str | No
 
 
 def _example(draft: Draft, number: int) -> Example:
-    example = Example(
-        id=draft.id or str(number),
-        question=draft.question,
-        answers=draft.answers,
-        context=draft.context,
-        choices=tuple(filter(None, draft.choices)),
-        candidate=draft.candidate,
+    make = partial(  # Twice through this is quicker than once through `replace`.
+        Example,
+        draft.id or str(number),
+        draft.question,
+        draft.answers,
+        draft.context,
+        tuple(filter(None, draft.choices)),
+        draft.candidate,
     )
-    return replace(example, fingerprint=input_fingerprint(example))
+    return make(input_fingerprint(make()), draft.written_context)
 
 
 def _without_context(examples: tuple[Example, ...]) -> tuple[Example, ...]:
-    return tuple(replace(example, context="") for example in examples)
+    return tuple(replace(example, context="", written_context="") for example in examples)
 
 
 def _labelled(
     sheets: dict[str, list[Sheet]], options: ReadOptions, warnings: list[str]
 ) -> dict[str, list[Sheet]]:
     """Drop a test split that has no answers, as public ones often do. Refuse any other such."""
-    labelled = {}
+    labelled: dict[str, list[Sheet]] = {}
+    model = next(iter(sheets.get("train") or sheets.get("valid") or ()), None)
     for split, parts in sheets.items():
-        unlabelled = [part for part in parts if not any(draft.answers for draft in part.drafts)]
+        unlabelled = [part for part in parts if not _has_answers(part, model)]
         if split == "test" and len(sheets) > 1 and len(unlabelled) == len(parts):
             warnings.append(f"{parts[0].name} has no answers, so it is not used.")
         elif not unlabelled:
             labelled[split] = parts
-        elif "answer" not in unlabelled[0].columns:
-            raise missing_column(unlabelled[0].name, "answer", unlabelled[0].names, options)
         else:
-            raise InputError(f"{unlabelled[0].name}: no row has an answer. Fill the answers in.")
+            raise unlabelled[0].missing_answers(options)
     for role in ("context", "choices", "candidate"):
         parts = [part for split in labelled.values() for part in split]
         lacking = [part for part in parts if role not in part.columns]
@@ -131,6 +132,16 @@ def _labelled(
                 "Give every file the same columns."
             )
     return labelled
+
+
+def _has_answers(sheet: Sheet, model: Sheet | None) -> bool:
+    """A file whose labels are hidden must not pass off another column as its answers."""
+    if model and (own := set(sheet.columns.get("answer", ()))):
+        usual = set(model.columns.get("answer", ()))
+        passed_over = usual and usual <= set(sheet.columns["ignored"])
+        if passed_over or own <= set(model.columns.get("choices", ())):
+            return False
+    return any(draft.answers for draft in sheet.drafts)
 
 
 def _read_sheets(data: object, options: ReadOptions) -> tuple[dict[str, list[Sheet]], list[str]]:
@@ -146,7 +157,7 @@ def _read_sheets(data: object, options: ReadOptions) -> tuple[dict[str, list[She
                     "'train', 'valid' and 'test' to such lists."
                 )
             name = f"the {key} data" if tables is data else "the data"
-            records = list(flatten(read_rows(table, name)))
+            records = list(flatten(read_rows(table, name, options), options))
             if not records:
                 raise InputError(f"There are no rows in {name}. Pass some.")
             sheets.setdefault(splits.pop(), []).append(read_sheet(records, name, options))

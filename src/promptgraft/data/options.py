@@ -1,7 +1,8 @@
 """Everything a user can say about how their data is to be read."""
 
 import codecs
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal
 
 from pydantic import field_validator
 
@@ -22,8 +23,21 @@ class ReadOptions(Settings):
     labels: LabelStyle | None = None
     template: str | None = None
     no_context: bool = False
+    no_header: bool = False
     encoding: str = "utf-8-sig"
     sheet: str | None = None
+
+    @field_validator("columns", mode="before")
+    @classmethod
+    def _numbers_as_names(cls, columns: Any) -> Any:
+        def named(given: Any) -> Any:
+            if isinstance(given, list | tuple | range):
+                return list(map(named, given))
+            return str(given) if type(given) is int else given
+
+        if not isinstance(columns, Mapping):
+            return columns
+        return {role: named(given) for role, given in columns.items()}
 
     @field_validator("columns")
     @classmethod

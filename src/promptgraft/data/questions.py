@@ -3,28 +3,29 @@
 import os
 from pathlib import Path
 
-from promptgraft.data.drafts import read_sheet
 from promptgraft.data.example import Example
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.readers import read_in_place
 from promptgraft.data.readers.frames import read_rows
-from promptgraft.data.readers.layouts import flatten
+from promptgraft.data.readers.nesting import flatten
+from promptgraft.data.sheets import read_sheet
 from promptgraft.errors import InputError
 
 
 def read_questions(data: object, options: ReadOptions) -> tuple[list[Example], list[str]]:
     """One example for each row, and any warning. A row with no question keeps its place."""
+    options = options.model_copy(update={"columns": {**options.columns, "answer": ""}})
     if isinstance(data, str | os.PathLike):
         path = Path(data).expanduser()
         if not path.is_file():
             raise InputError(f"{path}: no such file. Check the path.")
         name, records = str(path), read_in_place(path, options)
     else:
-        name, records = "the questions", list(flatten(read_rows(data, "the questions")))
+        name = "the questions"
+        records = list(flatten(read_rows(data, name, options), options))
     if not records:
         raise InputError("There are no rows in the questions. Pass some.")
-    unlabelled = options.model_copy(update={"columns": {**options.columns, "answer": ""}})
-    sheet = read_sheet(records, name, unlabelled)
+    sheet = read_sheet(records, name, options)
     if not sheet.drafts:
         raise InputError(f"{name}: every question is blank. Fill them in.")
     drafts, examples = {draft.where: draft for draft in sheet.drafts}, []
@@ -35,10 +36,11 @@ def read_questions(data: object, options: ReadOptions) -> tuple[list[Example], l
         choices = tuple(filter(None, draft.choices))
         if len(choices) == 1:
             raise InputError(f"{draft.where}: there is one choice. Give two or more, or none.")
-        context = "" if options.no_context else draft.context
-        examples.append(
-            Example(draft.id or str(number), draft.question, (), context, choices, draft.candidate)
+        context, written = (
+            ("", "") if options.no_context else (draft.context, draft.written_context)
         )
+        parts = (draft.id or str(number), draft.question, (), context, choices, draft.candidate)
+        examples.append(Example(*parts, written_context=written))
     blank = len(records) - len(drafts)
     notice = [f"{blank:,} row(s) have no question, so their answers are blank."] if blank else []
     return examples, [*sheet.warnings, *notice]

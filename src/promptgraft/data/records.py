@@ -1,21 +1,17 @@
 """A row as a reader found it, and the one place where its values become text."""
 
-import ast
-import math
+import datetime
 import re
-import warnings
-from collections.abc import Mapping
-from dataclasses import dataclass
+import shlex
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, is_dataclass
 from typing import Any, NamedTuple
 
 from promptgraft.data.limits import MAX_FIELD_CHARACTERS
 from promptgraft.errors import InputError
 
-_QUOTED = r"""(?:"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')"""
-_LIST = rf"\[\s*(?:{_QUOTED}\s*(?:,\s*)?)*\]"
-# A list as JSON, Python or NumPy prints it into a cell, bare or as SQuAD's {"text": [...], ...}.
-_LIST_CELL = re.compile(rf"""({_LIST})|\{{.*?['"]text['"]:\s*(?:array\()?({_LIST}).*\}}""", re.S)
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_PLAIN_TYPES = {str, int, bool, list, dict, type(None)}
 
 BLANK_ROW: Mapping[str, Any] = {}  # The fields of a sheet's empty row, known by identity.
 
@@ -32,49 +28,84 @@ class Unreadable:
     reason: str
 
 
-def as_record(where: str, row: object) -> Record:
+class ColumnError(InputError):
+    """A role cannot be read from the columns it has. Other columns or paths may do."""
+
+    def __init__(self, where: str, role: str, cause: str, fix: str) -> None:
+        super().__init__(f"{where}: {cause}. {fix}")
+        self.where, self.role, self.cause, self.fix = where, role, cause, fix
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return InputError, self.args
+
+
+def column_flag(role: str, *names: str) -> str:
+    """Quoted, so that it can be pasted into a shell."""
+    return f"--column {shlex.quote(role + '=' + ','.join(names))}"
+
+
+def as_record(where: str, row: Any, no_header: bool = False) -> Record:
+    if type(row) is not dict:
+        if hasattr(row, "_asdict"):  # A named tuple
+            row = row._asdict()
+        elif hasattr(row, "to_dict"):  # A pandas row
+            row = row.to_dict()
+        elif getattr(getattr(row, "dtype", None), "names", None):  # A NumPy record
+            row = dict(zip(row.dtype.names, row, strict=True))
+    if no_header:
+        if isinstance(row, Mapping) and all(isinstance(name, int) for name in row):
+            row = list(row.values())  # pandas numbers nameless columns from 0.
+        if isinstance(cells := plain(row), list):
+            row = dict(enumerate(cells, start=1))
     if not isinstance(row, Mapping):
+        by_number = " To name its cells by number, pass --no-header."
         raise InputError(
             f"{where}: a row must have named fields, "
             'as in {"question": "...", "answer": "..."}, '
-            f"and this is {str(row)[:60]!r}."
+            f"and this is {str(row)[:60]!r}.{by_number * isinstance(plain(row), list)}"
         )
     return Record(where, {str(name): value for name, value in row.items()})
 
 
 def plain(value: Any) -> Any:
-    """NumPy's arrays and scalars as Python's."""
-    return value.tolist() if hasattr(value, "tolist") else value
+    """A value of NumPy, pandas or Arrow as Python's, a tuple as a list, any missing one as None."""
+    if type(value) in _PLAIN_TYPES:
+        return value
+    if isinstance(value, tuple):
+        return list(value)
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=str)
+    if hasattr(value, "tolist"):
+        kind = getattr(getattr(value, "dtype", None), "kind", None)
+        if kind in ("f", "M") and value.ndim:
+            return list(value)
+        if kind == "f":
+            value = float(str(value))  # Widened as it is, a float32's 2.3 is 2.299999952316284.
+        else:  # A date in nanoseconds would become a number.
+            value = (value.astype("datetime64[us]") if kind == "M" else value).tolist()
+    elif hasattr(value, "as_py"):
+        value = value.as_py()
+    if type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    return None if isinstance(value, float) and value != value else value
 
 
 def is_blank(value: object) -> bool:
     value = plain(value)
     if isinstance(value, str):
         return not value.strip()
-    if isinstance(value, list | tuple):
-        return not value
-    return value is None or (isinstance(value, float) and math.isnan(value))
+    return value is None or (isinstance(value, list | dict) and not value)
 
 
 def as_text(value: object, where: str, role: str) -> str:
-    value = plain(value)
-    if is_blank(value):
-        return ""
-    if isinstance(value, Unreadable):
-        raise InputError(f"{where}: {value.reason}.")
-    if isinstance(value, Mapping | list | tuple | bytes):
-        raise InputError(
-            f"{where}: the {role} is {str(value)[:60]}, not text. "
-            f"Write it as text, or name another column with --column {role}=NAME."
-        )
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))  # A data frame turns whole numbers to floats if one is missing.
-    if isinstance(value, str) and len(value) > MAX_FIELD_CHARACTERS:
+    if type(value) is not str:
+        value = _scalar_text(plain(value), where, role)
+    text = value.strip().replace("\r\n", "\n").replace("\N{NO-BREAK SPACE}", " ")
+    if text and len(value) > MAX_FIELD_CHARACTERS:
         raise InputError(
             f"{where}: the {role} is over {MAX_FIELD_CHARACTERS:,} characters long. Shorten it, or "
             "look for a quote that was never closed."
         )
-    text = str(value).strip().replace("\r\n", "\n").replace("\N{NO-BREAK SPACE}", " ")
     if not text.isascii() and _SURROGATE.search(text):
         raise InputError(
             f"{where}: the {role} holds half of a Unicode pair. Delete that character."
@@ -82,17 +113,22 @@ def as_text(value: object, where: str, role: str) -> str:
     return text
 
 
-def parse_list_cell(cell: object) -> list[str] | None:
-    """The strings of a list that was printed into one cell, or None if it is no such list."""
-    match = _LIST_CELL.fullmatch(cell.strip()) if isinstance(cell, str) else None
-    if match is None:
-        return None
-    # One at a time: Python would join NumPy's ['a' 'b'], which has no commas, into 'ab'.
-    literals = re.findall(_QUOTED, match[1] or match[2])
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            texts = [ast.literal_eval(literal.replace("\\/", "/")) for literal in literals]
-        # JSON escapes an emoji as two halves, which Python leaves apart.
-        return [text.encode("utf-16", "surrogatepass").decode("utf-16") for text in texts]
-    except (SyntaxError, ValueError):
-        return None
+def _scalar_text(value: object, where: str, role: str) -> str:
+    if is_blank(value):
+        return ""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))  # A data frame turns whole numbers to floats if one is missing.
+    if isinstance(value, str | int | float):
+        return str(value)
+    if isinstance(value, Unreadable):
+        raise InputError(f"{where}: {value.reason}.")
+    if isinstance(value, Iterable) or is_dataclass(value):
+        raise ColumnError(
+            where,
+            role,
+            f"the {role} is {str(value)[:60]}, not text",
+            f"Write it as text, or name another column or a path with --column {role}=NAME.",
+        )
+    if isinstance(value, datetime.datetime):  # A data frame keeps a date as its midnight.
+        return str(value).removesuffix(" 00:00:00")
+    return str(value)

@@ -30,6 +30,7 @@ from promptgraft.tuning.task_data import TaskData, encode_task, limit_for_traini
 _KEY_FOR_FLAG = {
     "--template": 'template = "..."',
     "--column": 'columns = { ROLE = "NAME" }',
+    "--no-header": "no_header = true",
     "--format": 'answer_format = "..."',
     "--labels": 'labels = "..."',
     "--encoding": 'encoding = "..."',

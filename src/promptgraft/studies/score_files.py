@@ -9,10 +9,10 @@ from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, Field, NonNegativeInt, model_validator
 
-from promptgraft.data.columns import column_key
 from promptgraft.data.example import AnswerFormat, Evidence
 from promptgraft.data.metrics import Metric
 from promptgraft.data.options import ReadOptions
+from promptgraft.data.paths import column_key
 from promptgraft.data.readers import read_records
 from promptgraft.data.records import as_text
 from promptgraft.data.splits import SPLITS

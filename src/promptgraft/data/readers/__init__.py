@@ -1,6 +1,5 @@
 """Files and in-memory tables to flat records. No reader guesses a value's type."""
 
-import gzip
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -11,7 +10,8 @@ from promptgraft.data.options import ReadOptions
 from promptgraft.data.readers.delimited import read_delimited
 from promptgraft.data.readers.frames import read_parquet
 from promptgraft.data.readers.json_rows import read_json, read_json_lines
-from promptgraft.data.readers.layouts import attach_label_file, flatten
+from promptgraft.data.readers.nesting import attach_label_file, flatten
+from promptgraft.data.readers.packed import open_gzip
 from promptgraft.data.readers.workbook import read_workbook
 from promptgraft.data.records import BLANK_ROW, Record
 from promptgraft.errors import InputError
@@ -54,7 +54,7 @@ def read_in_place(path: Path, options: ReadOptions) -> list[Record]:
             found = _BINARY_READERS[suffix](file, str(path), options)
         else:
             found = _TEXT_READERS[suffix](_decode(file.read(), path, options), str(path), options)
-        records = list(flatten(found))
+        records = list(flatten(found, options))
     if all(record.fields is BLANK_ROW for record in records):
         raise InputError(
             f"{path} is empty: it has no rows of data. Add some, or name another file."
@@ -65,8 +65,8 @@ def read_in_place(path: Path, options: ReadOptions) -> list[Record]:
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
     try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            yield file
+        with path.open("rb") as file:
+            yield open_gzip(file, str(path)) if path.suffix.lower() == ".gz" else file
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(
             f"Cannot read {path}: {error}. Check the file, or copy it again."

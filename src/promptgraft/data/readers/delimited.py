@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
@@ -17,11 +18,17 @@ _QUOTED = re.compile('"(?:[^"]|"")*"')
 
 def read_delimited(text: str, name: str, options: ReadOptions) -> list[Record]:
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    text = re.sub(r"\Asep=.(?=[\r\n])", "", text)  # A hint for Excel, which is no row.
 
-    def fit(separator: str) -> tuple[int, int]:
+    def fit(separator: str) -> tuple[int, float, bool, int]:
         top = list(islice(_rows(text, name, separator, strict=False), HEADER_SEARCH_ROWS))
         strength, index = find_header(top, options)
-        return strength, len(top[index][1]) if top else 0
+        if strength:
+            return strength, 0, False, len(top[index][1])
+        # With no header to go by, the separator is the one that gives rows of one width.
+        widths = Counter(len(cells) for _, cells in top if any(cells)) or Counter([0])
+        width, rows = widths.most_common(1)[0]
+        return 0, rows / widths.total() * (width > 1), width > 1 and separator == "\t", width
 
     separator = max(_SEPARATORS, key=fit)
     if separator == "\t":

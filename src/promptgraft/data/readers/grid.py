@@ -1,13 +1,17 @@
 """What CSV files and worksheets share: a header somewhere near the top, then rows."""
 
 from collections.abc import Iterable, Sequence
+from statistics import fmean
 
-from promptgraft.data.columns import header_strength, missing_column
+from promptgraft.data.advice import SAMPLE_ROWS, working_flags
+from promptgraft.data.columns import header_strength, match_columns, missing_column
 from promptgraft.data.options import ReadOptions
+from promptgraft.data.printed import parse_printed
 from promptgraft.data.records import BLANK_ROW, Record, Unreadable, is_blank
 from promptgraft.errors import InputError
 
 HEADER_SEARCH_ROWS = 50
+_SENTENCE_WORDS = 5
 
 GridRow = tuple[str, Sequence[object]]  # Where the row is, and its cells.
 
@@ -18,7 +22,7 @@ def find_header(rows: Sequence[GridRow], options: ReadOptions) -> tuple[int, int
     A title can be the word "Questions", so the first row that names a question will not do.
     """
     best = (0, 0)
-    for index, (_, cells) in enumerate(rows[:HEADER_SEARCH_ROWS]):
+    for index, (_, cells) in enumerate(() if options.no_header else rows[:HEADER_SEARCH_ROWS]):
         names = [cell for cell in cells if isinstance(cell, str)]
         if index and "question" not in options.columns:  # Below the top, a bare "q" may be data.
             names = [name for name in names if name.strip() != "q"]
@@ -33,33 +37,96 @@ def find_header(rows: Sequence[GridRow], options: ReadOptions) -> tuple[int, int
 def grid_records(rows: Iterable[GridRow], options: ReadOptions) -> list[Record]:
     every = list(rows)
     places = [place for place, (_, cells) in enumerate(every) if not all(map(is_blank, cells))]
-    filled = [every[place] for place in places]
-    if not filled:
+    if not places:
         return []
-    strength, start = find_header(filled, options)
+    top = [every[place] for place in places[:SAMPLE_ROWS]]
+    del every[places[-1] + 1 :]
+    if options.no_header:
+        return _numbered_records(every[places[0] :])
+    strength, start = find_header(top, options)
     if not strength:
-        where, cells = max(filled[:5], key=lambda row: sum(not is_blank(cell) for cell in row[1]))
-        raise missing_column(where, "question", _names(cells), options)
+        start = max(range(len(top[:5])), key=lambda row: sum(map(bool, _names(top[row][1]))))
+    where, header = top[start][0], _names(top[start][1])
+    if _is_data(header, [_names(cells) for _, cells in top[start + 1 :]], options):
+        raise _no_header(top, options)
+    if strength:
+        return _records(every[places[start] + 1 :], header)
+    missing = missing_column(where, "question", header, options)
+    if "question" in options.columns or start == len(top) - 1:
+        raise missing
+    try:  # Its question may lie inside a cell, as a chat's does.
+        return _records(every[places[start] + 1 :], header)
+    except InputError:
+        raise missing from None
 
-    header = _names(filled[start][1])
+
+def _is_data(row: list[str], below: list[list[str]], options: ReadOptions) -> bool:
+    """Whether the row that would serve as the header is like the rows below it."""
+    roles = match_columns(row, options)
+    known = {name for names in roles.values() for name in names if not name.isdigit()}
+
+    def column(name: str) -> list[str]:
+        place = row.index(name)
+        return [cells[place] for cells in below if place < len(cells) and cells[place]]
+
+    def sentences(name: str) -> bool:
+        return fmean(map(_is_sentence, column(name) or [name])) >= 0.5
+
+    others = [name for name in row if name and name not in known]
+    if "question" in roles:  # One of its options may be the word "input", or the number 1.
+        asking = [name for name in roles["question"] if name in row]
+        by_name = any(name in known for name in asking) and "question" in options.columns
+        doubtful = asking and not by_name and not any(map(sentences, asking))
+        return bool(doubtful) and any(_is_sentence(n) and sentences(n) for n in others)
+    if known and not any(name in column(name) or len(name) == 1 for name in known):
+        return False
+    return any((_is_sentence(name) and sentences(name)) or name in column(name) for name in others)
+
+
+def _is_sentence(text: str) -> bool:
+    if text.endswith(("?", "\N{FULLWIDTH QUESTION MARK}")) or parse_printed(text) is not text:
+        return True
+    return len(text.split(maxsplit=_SENTENCE_WORDS)) >= _SENTENCE_WORDS
+
+
+def _no_header(top: Sequence[GridRow], options: ReadOptions) -> InputError:
+    width = max(len(cells) for _, cells in top)
+    sample = _numbered_records([row for row in top if len(row[1]) == width])
+    switched_off = {role: name for role, name in options.columns.items() if not name}
+    flags = working_flags(
+        sample, options.model_copy(update={"no_header": True, "columns": switched_off})
+    )
+    return InputError(
+        f"{top[0][0]}: the file seems to have no header, for this row reads like data. If it is "
+        "the header, name its question column. Otherwise name the columns by number. "
+        + (flags or "For example: --no-header --column question=1 --column answer=2")
+    )
+
+
+def _numbered_records(rows: Sequence[GridRow]) -> list[Record]:
+    return _records(rows, [str(n) for n in range(1, len(rows[0][1]) + 1)], "first row")
+
+
+def _records(rows: Iterable[GridRow], header: list[str], kind: str = "header") -> list[Record]:
     width = max(index for index, name in enumerate(header) if name) + 1
+    names = [name or f"(unnamed column {index + 1})" for index, name in enumerate(header)]
     records = []
-    for where, cells in every[places[start] + 1 : places[-1] + 1]:
+    for where, cells in rows:
         if all(map(is_blank, cells)):
             if max(len(cells), 1) >= width:  # An empty line is a row only of a lone column.
                 records.append(Record(where, BLANK_ROW))
             continue
-        if _names(cells) == header:
+        if kind == "header" and _names(cells[:1]) == header[:1] and _names(cells) == header:
             continue  # Files that were joined end to end repeat their header.
         if len(cells) < width or not all(map(is_blank, cells[len(header) :])):
             raise InputError(
-                f"{where}: {len(cells)} cells under a header of {width}. Add the missing cells, "
+                f"{where}: {len(cells)} cells under a {kind} of {width}. Add the missing cells, "
                 "put quotes around text that holds the separator, or delete the line."
             )
         fields: dict[str, object] = {}
-        for index, (name, cell) in enumerate(zip(header, cells, strict=False)):
+        for name, cell in zip(names, cells, strict=False):
             repeated = name in fields and fields[name] != cell
-            fields[name or f"(unnamed column {index + 1})"] = (
+            fields[name] = (
                 Unreadable(f"two columns are named {name!r}. Rename one") if repeated else cell
             )
         records.append(Record(where, fields))

@@ -6,10 +6,9 @@ from typing import Any
 
 from promptgraft.data.columns import header_strength
 from promptgraft.data.options import ReadOptions
+from promptgraft.data.printed import JSON_DECODER
 from promptgraft.data.records import Record, as_record
 from promptgraft.errors import InputError
-
-_DECODER = json.JSONDecoder(parse_float=str, parse_int=str)
 
 
 def read_json_lines(text: str, name: str, options: ReadOptions) -> list[Record]:
@@ -19,7 +18,9 @@ def read_json_lines(text: str, name: str, options: ReadOptions) -> list[Record]:
         if line.strip():
             where = f"{name}, line {number}"
             try:
-                records.append(as_record(where, _DECODER.decode(line.strip())))
+                records.append(
+                    as_record(where, JSON_DECODER.decode(line.strip()), options.no_header)
+                )
             except json.JSONDecodeError as error:
                 raise _broken(where, error, "Each line must be one whole object.") from None
             except RecursionError:
@@ -31,7 +32,7 @@ def read_json(text: str, name: str, options: ReadOptions) -> list[Record]:
     if not text.strip():
         return []
     try:
-        document = _DECODER.decode(text)
+        document = JSON_DECODER.decode(text)
     except json.JSONDecodeError as error:
         if error.msg == "Extra data":  # `datasets` writes JSON Lines under the name .json.
             return read_json_lines(text, name, options)
@@ -41,7 +42,10 @@ def read_json(text: str, name: str, options: ReadOptions) -> list[Record]:
     rows = _rows_of(document, name, options) if isinstance(document, dict) else document
     if not isinstance(rows, list):
         raise InputError(f"{name} holds a single value. Write a list with an object for each row.")
-    return [as_record(f"{name}, item {number}", row) for number, row in enumerate(rows, start=1)]
+    return [
+        as_record(f"{name}, item {number}", row, options.no_header)
+        for number, row in enumerate(rows, start=1)
+    ]
 
 
 def _rows_of(document: dict[str, Any], name: str, options: ReadOptions) -> list[Any]:

@@ -2,16 +2,18 @@
 
 import datetime
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from decimal import ROUND_HALF_UP, Decimal
 from typing import Any, BinaryIO
+from zipfile import ZipFile
 
 import openpyxl
 from openpyxl.utils.escape import unescape
 
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.readers.grid import GridRow, find_header, grid_records
-from promptgraft.data.records import Record, Unreadable
+from promptgraft.data.readers.packed import check_unpacked_size
+from promptgraft.data.records import Record, Unreadable, is_blank
 from promptgraft.errors import InputError, suggest
 
 _NUMBER_FORMAT = re.compile(
@@ -21,8 +23,13 @@ _NUMBER_FORMAT = re.compile(
 
 def read_workbook(file: BinaryIO, name: str, options: ReadOptions) -> list[Record]:
     try:
+        parts = ZipFile(file).infolist()
+        unpacked, packed = sum(p.file_size for p in parts), sum(p.compress_size for p in parts)
+        check_unpacked_size(unpacked, packed, name)
         workbook = openpyxl.load_workbook(file, data_only=True)
         formulas = _formula_cells(file)
+    except InputError:
+        raise
     except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise.
         raise InputError(f"{name} is not a readable workbook ({error}). Save it again.") from None
     sheets = {sheet.title: list(_rows(sheet, name, formulas)) for sheet in workbook.worksheets}
@@ -33,6 +40,8 @@ def read_workbook(file: BinaryIO, name: str, options: ReadOptions) -> list[Recor
             )
         return grid_records(sheets[options.sheet], options)
     with_data = [title for title, rows in sheets.items() if find_header(rows, options)[0] > 1]
+    if options.no_header:
+        with_data = [title for title, rows in sheets.items() if rows]
     if len(with_data) > 1:
         raise InputError(
             f"{name}: the sheets {', '.join(with_data)} all hold questions. Pick one with --sheet."
@@ -46,21 +55,30 @@ def _formula_cells(file: BinaryIO) -> set[tuple[str, str]]:
     return {
         (sheet.title, cell.coordinate)
         for sheet in openpyxl.load_workbook(file).worksheets
-        for row in sheet.iter_rows()
-        for cell in row
+        for cell in _stored_cells(sheet)
         if cell.data_type == "f"
     }
 
 
+def _stored_cells(sheet: Any) -> Iterable[Any]:
+    """openpyxl's public ways create every cell up to the farthest one, even if that is empty."""
+    cells: Iterable[Any] = sheet._cells.values()
+    return cells
+
+
 def _rows(sheet: Any, name: str, formulas: set[tuple[str, str]]) -> Iterator[GridRow]:
-    grid = [
-        [_shown(cell, (sheet.title, cell.coordinate) in formulas) for cell in row]
-        for row in sheet.iter_rows(min_row=1, min_col=1)
-    ]
+    filled: dict[int, dict[int, object]] = {}
+    for cell in _stored_cells(sheet):
+        if not is_blank(value := _shown(cell, (sheet.title, cell.coordinate) in formulas)):
+            filled.setdefault(cell.row, {})[cell.column] = value
     for merged in sheet.merged_cells.ranges:  # One context, merged down over its questions.
-        for row in grid[merged.min_row : merged.max_row]:
-            row[merged.min_col - 1] = grid[merged.min_row - 1][merged.min_col - 1]
-    for number, cells in enumerate(grid, start=1):
+        if (value := filled.get(merged.min_row, {}).get(merged.min_col)) is not None:
+            for number in range(merged.min_row + 1, merged.max_row + 1):
+                filled.setdefault(number, {})[merged.min_col] = value
+    columns = range(1, max(map(max, filled.values()), default=0) + 1)
+    blank = [None] * len(columns)
+    for number in range(1, max(filled, default=0) + 1):
+        cells = [*map(filled[number].get, columns)] if number in filled else blank
         yield f"{name}, sheet {sheet.title!r}, row {number}", cells
 
 

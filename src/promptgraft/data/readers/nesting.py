@@ -1,13 +1,20 @@
-"""The nested layouts of public data sets, recognised by content and flattened to plain rows."""
+"""The nested rows of public data sets and chats, recognised by content and flattened."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
+from promptgraft.data.columns import listed
+from promptgraft.data.options import ReadOptions
+from promptgraft.data.paths import column_key
+from promptgraft.data.readers.dialogues import (
+    CHAT_COLUMNS,
+    Row,
+    chat_rows,
+    parallel_rows,
+    with_history,
+)
 from promptgraft.data.records import Record
 from promptgraft.errors import InputError
-
-Row = Mapping[str, Any]
 
 TRIVIA_COLUMNS = {"question", "question_id", "answer", "search_results"}
 # TriviaQA's search results come to 31 GB. This is about twice what 412 tokens hold.
@@ -17,13 +24,23 @@ _TRIVIA_CHARACTERS = 4096
 _DESCRIPTION = re.compile(r'\(description (?:"(.*?)"|(\S+?))\)(?=\s*\(description |\)\s*$)', re.S)
 
 
-def flatten(records: Iterable[Record]) -> Iterator[Record]:
+# A row that has none of these is flat.
+_TELLING_COLUMNS = {
+    *("header", "paragraphs", "qas", "qa", "passage", "idx", "search_results", "targetValue"),
+    *("questions", *CHAT_COLUMNS),
+}
+
+
+def flatten(records: Iterable[Record], options: ReadOptions) -> Iterator[Record]:
+    paths = [path for role in options.columns for path in listed(role, options)]
+    named = {column_key(re.split(r"[.\[]", path)[0]) for path in paths}
     for record in records:
+        flat = _TELLING_COLUMNS.isdisjoint(record.fields)
         try:
-            rows = _questions_in(record.fields)
-        except (KeyError, TypeError) as error:
+            rows = None if flat else _questions_in(record.fields, options, named)
+        except (AttributeError, KeyError, TypeError) as error:
             raise InputError(
-                f"{record.where}: a part of its nested layout is missing or malformed ({error}). "
+                f"{record.where}: one of its nested parts is missing or malformed ({error}). "
                 "Compare it with the rows around it."
             ) from None
         if rows is None:
@@ -33,19 +50,17 @@ def flatten(records: Iterable[Record]) -> Iterator[Record]:
                 yield Record(f"{record.where}, question {number}", row)
 
 
-def _questions_in(row: Row) -> list[Row] | None:
-    """None for a row that is flat already."""
+def _questions_in(row: Row, options: ReadOptions, named: set[str]) -> list[Row] | None:
+    """None for a row that is flat already. `named` are the keys of the user's columns."""
     if row.keys() == {"header"}:  # MRQA's first line.
         return []
     if isinstance(row.get("paragraphs"), list) and "question" not in row:  # SQuAD
-        return [flat for paragraph in row["paragraphs"] for flat in _squad_paragraph(paragraph)]
+        return [flat for part in row["paragraphs"] for flat in _squad_paragraph(part, row, named)]
     if isinstance(row.get("qas"), list):  # MRQA
-        return _squad_paragraph(row)
+        return _squad_paragraph(row, {}, named)
     if isinstance(row.get("qa"), list) and "plot" in row:  # DuoRC
         return [{**question, "context": row["plot"]} for question in row["qa"]]
-    if isinstance(question := row.get("question"), Mapping) and "stem" in question:  # AI2
-        return [{**row, "question": question["stem"], "choices": question["choices"]}]
-    if isinstance(row.get("passage"), Mapping):
+    if isinstance(row.get("passage"), Mapping) and "questions" in row["passage"]:
         return _multirc_passage(row["passage"])
     if row.keys() >= {"paragraph", "question", "answer", "idx", "label"}:  # MultiRC on the hub
         return [_multirc_row(row["paragraph"], row["question"], row["answer"], row["label"])]
@@ -53,24 +68,38 @@ def _questions_in(row: Row) -> list[Row] | None:
         return [_trivia_question(row)]
     if row.keys() >= {"utterance", "targetValue"}:
         return [_web_question(row)]
-    return None
+    if row.keys() >= {"questions", "answers"} and named.isdisjoint(("questions", "answers")):
+        return parallel_rows(row)
+    return chat_rows(row, options, named)
 
 
-def _squad_paragraph(paragraph: Row) -> list[Row]:
-    # ROPES has a background and a situation in place of a context.
-    names = ["context"] if "context" in paragraph else [n for n in paragraph if n != "qas"]
-    texts = {name: paragraph[name] for name in names or ["context"]}
+def _squad_paragraph(paragraph: Row, article: Row, named: Collection[str]) -> list[Row]:
+    """Any other field of the article, the paragraph or the question is kept if it was named."""
+
+    def named_in(*levels: Row) -> Row:
+        return {k: v for level in levels for k, v in level.items() if column_key(k) in named}
+
+    context: object
+    if "situation" in paragraph and "context" not in paragraph:  # ROPES
+        context = [paragraph["background"], paragraph["situation"]]
+    else:
+        context = paragraph.get("context") if named_in(paragraph) else paragraph["context"]
     # MRQA rows can carry an `id` beside their `qid`; only the `qid` is always there.
-    return [
+    rows: list[Row] = [
         {
             "id": question.get("qid", question.get("id")),
             "question": question["question"],
-            **texts,
+            "context": context,
             "answers": question.get("answers"),
             "is_impossible": question.get("is_impossible"),
         }
         for question in paragraph["qas"]
     ]
+    if named:
+        pairs = zip(paragraph["qas"], rows, strict=True)
+        rows = [{**named_in(article, paragraph, question), **row} for question, row in pairs]
+    is_quac = any("followup" in question for question in paragraph["qas"])
+    return with_history(rows) if is_quac else rows
 
 
 def _multirc_passage(passage: Row) -> list[Row]:

@@ -1,0 +1,132 @@
+"""What a list or an object in a cell means for each role. Any other shape is refused."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from promptgraft.data.limits import MAX_CHOICES, MAX_NESTING
+from promptgraft.data.messages import read_messages
+from promptgraft.data.printed import parse_printed
+from promptgraft.data.records import ColumnError, as_text, is_blank, plain
+from promptgraft.data.verdicts import standing
+from promptgraft.errors import InputError
+
+_TEXT_KEYS = {
+    "question": ("stem", "text"),
+    "context": ("text", "content", "page_content", "paragraph_text", "sentences", "contexts"),
+    "answer": ("text", "value", "answer"),
+}
+_OFFSET_KEYS = (("start", "end"), ("start_offset", "end_offset"))
+
+
+def cell_text(value: Any, where: str, role: str, depth: int = 0) -> str:
+    """One text. Only a context is made of several, which are joined."""
+    if type(value) is str:
+        return as_text(value, where, role)
+    value = _within_depth(value, where, role, depth)
+    if role == "context" and (parts := _passages(value)) is not None:
+        texts = ([cell_text(part, where, role, depth + 1) for part in pair] for pair in parts)
+        return " ".join(filter(None, (": ".join(filter(None, pair)) for pair in texts)))
+    if isinstance(value, list) and len(value) == 1:
+        return cell_text(value[0], where, role, depth + 1)
+    if isinstance(value, Mapping) and (key := _text_key(value, role)):
+        return cell_text(value[key], where, role, depth + 1)
+    return as_text(value, where, role)
+
+
+def _passages(value: Any) -> Sequence[tuple[Any, Any]] | None:
+    """Each one's title, if any, and its body."""
+    if isinstance(value, list):
+        titled = len(value) == 2 and isinstance(value[0], str) and isinstance(plain(value[1]), list)
+        return [(value[0], value[1])] if titled else [(None, part) for part in value]
+    if not isinstance(value, Mapping) or not (key := _text_key(value, "context")):
+        return None
+    titles, bodies = plain(value.get("title")), plain(value[key])
+    if isinstance(titles, list) and isinstance(bodies, list) and len(titles) == len(bodies):
+        return list(zip(titles, bodies, strict=True))  # As the hub stores a list of objects.
+    return [(titles, bodies)]
+
+
+def answer_texts(value: Any, where: str, passage: object, depth: int = 0) -> list[str]:
+    """The accepted answers. `passage` is the context as written, for answers given by offsets."""
+    if type(value) is str and not depth:
+        return [as_text(value, where, "answer")]
+    value = _within_depth(value, where, "answer", depth)
+    if isinstance(value, list):
+        if depth and len(value) == 3 and list(map(_is_offset, value)) == [True, True, False]:
+            return [_span(value[0], value[1], passage, where)]  # Doccano: start, end and a tag.
+        if value and type(value[0]) is not str and (messages := read_messages(value)):
+            last = messages[-1]
+            value = [last.content] if last.speaker == "assistant" and last.gold else []
+        return [text for item in value for text in answer_texts(item, where, passage, depth + 1)]
+    if isinstance(value, Mapping):
+        if (value := standing(value)) is None:
+            return []
+        if key := _text_key(value, "answer"):  # TriviaQA's aliases follow its canonical answer.
+            parts = [value[key], value["aliases"]] if "aliases" in value else value[key]
+            return answer_texts(parts, where, passage, depth + 1)
+        if value.keys() == {"choices"}:  # Label Studio
+            return answer_texts(value["choices"], where, passage, depth + 1)
+        if offsets := bare_offsets(value):
+            return [_span(*offsets, passage, where)]
+    return [as_text(value, where, "answer")]
+
+
+def bare_offsets(value: Mapping[Any, Any]) -> tuple[Any, Any] | None:
+    """The start and the end of a span that comes without its text."""
+    pairs = ((value.get(start), value.get(end)) for start, end in _OFFSET_KEYS)
+    found = next((pair for pair in pairs if all(map(_is_offset, pair))), None)
+    return None if _text_key(value, "answer") else found
+
+
+def _is_offset(value: object) -> bool:
+    return re.fullmatch("[0-9]{1,9}", str(value)) is not None
+
+
+def _span(start: Any, end: Any, passage: object, where: str) -> str:
+    if not isinstance(passage, str) or not int(start) < int(end) <= len(passage):
+        raise ColumnError(
+            where,
+            "context",
+            f"the answer is the characters {start} to {end}, which the context does not have",
+            "Name the column that they count in with --column context=NAME.",
+        )
+    return as_text(passage[int(start) : int(end)], where, "answer")
+
+
+def _text_key(value: Mapping[Any, Any], role: str) -> str | None:
+    return next((key for key in _TEXT_KEYS.get(role, ()) if key in value), None)
+
+
+def _within_depth(value: Any, where: str, role: str, depth: int) -> Any:
+    if depth > MAX_NESTING:
+        raise InputError(f"{where}: the {role} is nested over {MAX_NESTING} deep. Flatten it.")
+    return plain(value)
+
+
+def choices_in_cell(cell: Any, where: str) -> tuple[list[Any], list[Any]]:
+    """The choices, and what the data itself calls each, if anything."""
+    values, keys = _choices_and_keys(parse_printed(plain(cell)), where)
+    if len(values) > MAX_CHOICES:
+        raise InputError(f"{where}: it has over {MAX_CHOICES:,} choices. Give fewer.")
+    return values, keys
+
+
+def _choices_and_keys(cell: Any, where: str) -> tuple[list[Any], list[Any]]:
+    if is_blank(cell):
+        return [], []
+    if isinstance(cell, Mapping):
+        if isinstance(plain(cell.get("text")), list):  # ARC and its kin.
+            return plain(cell["text"]), plain(cell.get("label")) or []
+        return list(cell.values()), list(cell)
+    if isinstance(cell, list):
+        if all(isinstance(item, Mapping) and "text" in item for item in cell):
+            keys = [item.get("label", item.get("key", item.get("id"))) for item in cell]
+            return [item["text"] for item in cell], keys
+        return cell, []
+    if isinstance(cell, str) and "|" in cell:
+        return cell.split("|"), []
+    raise InputError(
+        f"{where}: cannot tell the choices apart in {str(cell)[:60]!r}. "
+        'Write them as a | b | c or ["a", "b", "c"], or give each its own column.'
+    )

@@ -1,0 +1,51 @@
+"""Names of columns, and paths such as `ctxs.0.text` that reach into their cells."""
+
+import re
+from collections.abc import Callable, Container, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from promptgraft.data.printed import parse_printed
+from promptgraft.data.records import Unreadable, plain
+
+_INDEX = re.compile(r"-?[0-9]{1,9}")
+
+
+@lru_cache(maxsize=4096)
+def column_key(name: str) -> str:
+    """`Answer Key`, `answer_key` and `answerKey` are one name."""
+    return re.sub(r"[\W_]", "", name.casefold()) or name
+
+
+def split_path(name: str, keys: Container[str]) -> tuple[str, list[str]] | None:
+    """The key of the column where a path starts, and its steps. A column's name may hold dots."""
+    steps = [step for step in re.split(r"[.\[\]]", name) if step]
+    if column_key(name) in keys and "*" not in steps:
+        return column_key(name), []
+    for cut in range(len(steps) - 1, 0, -1):
+        if "*" not in steps[:cut] and (key := column_key(".".join(steps[:cut]))) in keys:
+            return key, steps[cut:]
+    return None
+
+
+def follow(value: Any, steps: Sequence[str], sift: Callable[[Any], Any] = plain) -> Any:
+    """What lies at the end of the steps, or None. `sift` sees each object on the way.
+
+    A name that meets a list is looked up in each item, so a path needs no `*` for a shell to eat.
+    """
+    value = plain(value)
+    if not steps or isinstance(value, Unreadable):
+        return value
+    value, step = parse_printed(value), steps[0]
+    if isinstance(value, Mapping):
+        value = sift(value) or {}
+        if step not in value:
+            step = next((key for key in value if column_key(str(key)) == column_key(step)), step)
+        return follow(value.get(step), steps[1:], sift)
+    if not isinstance(value, list):
+        return value if steps == ["*"] else None
+    if _INDEX.fullmatch(step):
+        within = -len(value) <= int(step) < len(value)
+        return follow(value[int(step)], steps[1:], sift) if within else None
+    found = [follow(item, steps[1:] if step == "*" else steps, sift) for item in value]
+    return found if any(item is not None for item in found) else None

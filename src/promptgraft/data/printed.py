@@ -1,0 +1,89 @@
+"""Lists and objects that JSON, Python or NumPy printed into a cell, read back."""
+
+import ast
+import json
+import re
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from promptgraft.data.limits import MAX_FIELD_CHARACTERS
+
+JSON_DECODER = json.JSONDecoder(parse_float=str, parse_int=str)  # 1.50 stays 1.50.
+
+_QUOTED = r"""(?:"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+')"""
+_OPENING = re.compile(rf"\s*(?:[\[{{]|array\(\[|\(\s*{_QUOTED}\s*,)")
+_SURE_OPENING = re.compile(rf"""[\[\s]*(?:\{{\s*{_QUOTED}\s*:|\[\s*{_QUOTED}[\s,]+['"])""")
+# Commas count as spaces: NumPy prints ['a' 'b'], which Python would join into 'ab'.
+_TOKEN = re.compile(
+    rf"""[\s,]*+(?:dtype=(?:\w+|{_QUOTED}))?(?:u?({_QUOTED})|([\w.]*\(|<NA>|[\w.+-]+|\S))""", re.S
+)
+_NUMBER = re.compile(r"-?\d+\.?\d*(e[+-]?\d+)?")
+_WORDS = {"True": True, "False": False, **dict.fromkeys(("None", "nan", "NaT", "<NA>"))}
+_CLOSERS = {"[": "]", "{": "}", "(": ")"}
+_COLON = object()
+
+
+def may_be_printed(cell: object) -> bool:
+    return isinstance(cell, str) and _OPENING.match(cell) is not None
+
+
+def is_surely_printed(cell: str) -> bool:
+    """Whether it begins and ends as no sentence does, even if its middle cannot be read."""
+    return _SURE_OPENING.match(cell) is not None and cell.rstrip().endswith(("]", "}"))
+
+
+def parse_printed(cell: Any) -> Any:
+    """The list or object that a cell spells, or else the cell itself. Numbers stay text."""
+    if not may_be_printed(cell) or len(cell) > MAX_FIELD_CHARACTERS:
+        return cell
+    try:
+        return JSON_DECODER.decode(cell)
+    except (ValueError, RecursionError):
+        pass
+    try:
+        (value,) = _values(_TOKEN.finditer(cell.strip()), closer=None)
+    except (SyntaxError, TypeError, ValueError, RecursionError):
+        return cell
+    return value
+
+
+def _values(tokens: Iterator[re.Match[str]], closer: str | None) -> list[Any]:
+    values: list[Any] = []
+    for token in tokens:
+        quoted, word = token.groups()
+        if quoted:
+            values.append(_unquoted(quoted))
+        elif word == closer:
+            return values
+        elif word[-1] in _CLOSERS:
+            values.append(_closed(word, _values(tokens, _CLOSERS[word[-1]])))
+        elif word == ":" and closer == "}":
+            values.append(_COLON)
+        elif word in _WORDS or _NUMBER.fullmatch(word):
+            values.append(_WORDS.get(word, word))
+        else:
+            raise ValueError(word)
+    if closer:
+        raise ValueError(closer)
+    return values
+
+
+def _closed(opener: str, values: list[Any]) -> Any:
+    if opener == "{" and _COLON in values:
+        if any(mark is not _COLON for mark in values[1::3]):
+            raise ValueError(opener)
+        return dict(zip(values[::3], values[2::3], strict=True))
+    if opener == "{" and any(_NUMBER.fullmatch(value) for value in values):
+        raise ValueError(opener)  # {1, 2} is how people write a set in mathematics, too.
+    # As in array([...]), np.str_('a') and UUID('...').
+    return values[0] if len(opener) > 1 and len(values) == 1 else values
+
+
+def _unquoted(literal: str) -> str:
+    if "\\" not in literal:
+        return literal[1:-1]
+    with warnings.catch_warnings(action="ignore"):
+        text: str = ast.literal_eval(literal.replace("\\/", "/"))
+    # JSON escapes an emoji as two halves, which Python leaves apart.
+    return text.encode("utf-16", "surrogatepass").decode("utf-16")

@@ -1,0 +1,98 @@
+"""One file's drafts, with what its user should know about how they were read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from promptgraft.data.advice import SAMPLE_ROWS, context_path, with_working_flags
+from promptgraft.data.columns import USUAL_NAMES, Columns, doubtful_choices, missing_column
+from promptgraft.data.drafts import Draft, DraftReader
+from promptgraft.data.options import ReadOptions
+from promptgraft.data.paths import column_key
+from promptgraft.data.printed import parse_printed
+from promptgraft.data.records import ColumnError, Record, column_flag, is_blank, plain
+from promptgraft.data.suitability import dialogue_warning
+from promptgraft.data.table import Table
+from promptgraft.errors import InputError
+
+_TURN_NUMBERS = ("turn", "turnid", "turnno", "turnnumber", "turnindex", "turnidx")
+
+
+@dataclass(frozen=True)
+class Sheet:
+    name: str
+    drafts: list[Draft]
+    names: list[str]
+    columns: Columns
+    warnings: list[str]
+    sample: Sequence[Record]  # Its first rows.
+
+    def missing_answers(self, options: ReadOptions) -> InputError:
+        if "answer" in self.columns and set(self.columns["answer"]) <= set(self.names):
+            return InputError(f"{self.name}: no row has an answer. Fill the answers in.")
+        error = missing_column(self.name, "answer", self.names, options)
+        if paths := self.columns.get("answer"):
+            cause = f"no row has an answer at {', '.join(map(repr, paths))}"
+            error = ColumnError(self.name, "answer", cause, error.fix)
+        return with_working_flags(error, self.sample, options)
+
+
+def read_sheet(records: Sequence[Record], name: str, options: ReadOptions) -> Sheet:
+    sample = records[:SAMPLE_ROWS]
+    try:
+        reader = DraftReader(Table(records), name, options)
+        drafts = reader.drafts()
+    except ColumnError as error:
+        culprit = [record for record in records[SAMPLE_ROWS:] if record.where == error.where]
+        raise with_working_flags(error, [*sample, *culprit], options) from None
+    notes = [
+        *_unread_contexts(reader, sample),
+        *doubtful_choices(reader.columns, reader.ignored, options),
+        *reader.notes,
+        *_dialogue(reader, drafts),
+        *_misread_first_row(reader, drafts),
+    ]
+    columns = {**reader.columns, "ignored": tuple(reader.ignored)}
+    warnings = [f"{name}: {note}" for note in notes]
+    return Sheet(name, drafts, reader.table.names, columns, warnings, sample)
+
+
+def _unread_contexts(reader: DraftReader, sample: Sequence[Record]) -> list[str]:
+    if "context" in reader.columns | reader.options.columns or reader.options.no_context:
+        return []
+    names = [name for name in reader.ignored if name != "history"]
+    if len({str(record.fields.get("system")) for record in sample}) == 1:
+        names = [name for name in names if name != "system"]  # One instruction for every chat.
+    return [
+        f"the column {name!r} holds long text and was ignored. "
+        f"If it is the context, pass {column_flag('context', path)}"
+        for name in names
+        if (path := context_path(name, sample))
+    ]
+
+
+def _dialogue(reader: DraftReader, drafts: Sequence[Draft]) -> list[str]:
+    table, fix = reader.table, None
+    history = table.named("history")
+    turn = next((name for name in reader.ignored if column_key(name) in _TURN_NUMBERS), None)
+    if history and history not in reader.ignored:
+        return []
+    if history:
+        cells = (parse_printed(plain(cell)) for cell in table.cells(history))
+        later = [isinstance(cell, list) and bool(cell) for cell in cells]
+        fix = column_flag("context", history, *reader.columns.get("context", ()))
+    elif turn:
+        numbers = [str(cell) for cell in table.cells(turn) if not is_blank(cell)]
+        first = min(numbers, key=lambda number: (len(number), number), default="")
+        later = [not is_blank(cell) and str(cell) != first for cell in table.cells(turn)]
+    else:
+        return []
+    places = {row.where for row, is_later in zip(table.records, later, strict=True) if is_later}
+    questions = [draft.question for draft in drafts if draft.where in places]
+    return [dialogue_warning(questions, len(drafts), fix)] if questions else []
+
+
+def _misread_first_row(reader: DraftReader, drafts: Sequence[Draft]) -> list[str]:
+    usual = " ".join(USUAL_NAMES["question"]).split()
+    if reader.options.no_header and drafts and column_key(drafts[0].question) in usual:
+        return ["its first row looks like a header, and --no-header made it a question."]
+    return []
