@@ -32,7 +32,9 @@ def offsets(context, answer, start="start", end="end"):
 
 
 def studio_result(value, **marks):
-    return {"ground_truth": False, "result": [{"value": value, "from_name": "answer"}], **marks}
+    remark = {"value": {"text": ["or on the roof"]}, "from_name": "comment"}
+    result = [remark, {"value": value, "from_name": "answer"}]
+    return {"ground_truth": False, "result": result, **marks}
 
 
 # Each makes a row from a question, a context and an answer. "roof" is never right.
@@ -249,6 +251,19 @@ def test_structure_never_becomes_text(save, role):
         load_task(save([row | {role: {"left": "a b", "right": "c d"}}]))
 
 
+def test_printed_documents_give_their_text():
+    cell = "[Document(page_content='One.', metadata={'page': 1}), Document(page_content='Two.')]"
+    task = load_task([{"question": "Which?", "context": cell, "answer": "this"}])
+    assert task.unsplit[0].context == "One. Two."
+
+
+def test_a_list_of_numbers_is_pointed_out_with_a_way_to_keep_it_whole():
+    task = load_task([{"question": "Which range?", "answer": "[2, 5]"}])
+    assert task.unsplit[0].answers == ("2", "5")
+    whole = task.warnings[0].rpartition("write it as ")[2]
+    assert facts(load_task([{"question": "Q?", "answer": whole}])) == [("Q?", "", "[2, 5]")]
+
+
 def test_a_path_that_leads_nowhere_is_refused(save):
     path = save([{"question": "Which?", "answer": "this", "ctxs": [{"text": "One."}]}])
     with pytest.raises(InputError, match=r"no row has anything at 'ctxs\.0\.txt'"):
@@ -279,6 +294,21 @@ def test_a_missing_header_is_noticed_and_no_row_is_lost(headerless):
         assert [(row.choices, *row.answers) for row in rows] == [
             (("roof", place, "well", "yard"), place) for place in PLACES.values()
         ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "2+2,4\n3+3,6\n",
+        "Capital of Peru,Lima\nCapital of Mali,Bamako\n",
+        "who rows the old ferry\t['Ann', 'A. Lee']\nwho keeps the old lock\t['Bo']\n",
+    ],
+)
+def test_short_rows_are_not_taken_for_a_header(tmp_path, text):
+    (tmp_path / "a.csv").write_text(text)
+    with pytest.raises(InputError, match="no header") as error:
+        load_task(tmp_path / "a.csv")
+    assert len(load_task(tmp_path / "a.csv", **pasted(error)).unsplit) == 2
 
 
 def test_commands_and_studies_take_columns_by_number(cli, headerless, tiny_folder, tmp_path):

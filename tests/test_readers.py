@@ -330,6 +330,7 @@ def test_blank_and_unanswerable_rows_are_counted():
         ("a.csv", "question,answer\nq,café\n".encode("cp1252"), "line 2: not UTF-8.*--encoding"),
         ("a.csv", "question,answer\nq,a\n".encode("utf-16"), "not UTF-8"),
         ("a.jsonl", '{"question": "q", "answer": "a"}\n{"question": "q"\n', "line 2: not valid"),
+        ("a.jsonl", '[\n{"question": "q", "answer": "a"}\n]', "one list, name it .json"),
         ("a.jsonl", "[1, 2]\n", "line 1: a row must have named fields"),
         ("a.jsonl", '{"question": {"a": 1}, "answer": "a"}', "line 1: the question is"),
         ("a.jsonl", '{"question": "\\ud83d", "answer": "a"}', "half of a Unicode pair"),

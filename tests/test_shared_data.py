@@ -112,7 +112,7 @@ def test_users_exports(shared, tiny, file, answer, warning):
     [
         ("choices_ambiguous.jsonl", "--labels"),
         ("broken_line.jsonl", "line 2"),
-        ("labelstudio_full.json", "--column answer=annotations.result.value.text"),
+        ("labelstudio_full.json", "--column answer=annotations.result.answer.value.text"),
         ("mmlu_headerless.csv", "no header.*--column choices=2,3,4,5"),
     ],
 )

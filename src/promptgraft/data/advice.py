@@ -10,7 +10,7 @@ from promptgraft.data.columns import USUAL_NAMES, listed
 from promptgraft.data.drafts import DraftReader
 from promptgraft.data.limits import MAX_NESTING
 from promptgraft.data.options import ReadOptions
-from promptgraft.data.paths import column_key
+from promptgraft.data.paths import CONTROL, column_key
 from promptgraft.data.printed import parse_printed
 from promptgraft.data.records import ColumnError, Record, column_flag, is_blank, plain
 from promptgraft.data.table import Table
@@ -220,6 +220,8 @@ def _walk(value: Any, steps: tuple[str, ...], depth: int = 0) -> Iterator[tuple[
     if isinstance(value, Mapping) and steps and (offsets := bare_offsets(value)):
         yield ".".join(steps), "-".join(map(str, offsets))  # Its tag is no answer.
     elif isinstance(value, Mapping):
+        if steps and isinstance(control := value.get(CONTROL), str):
+            steps, value = (*steps, control), {"value": value.get("value")}
         for key, inner in value.items():
             yield from _walk(inner, (*steps, str(key)), depth + 1)
     elif isinstance(value, list):

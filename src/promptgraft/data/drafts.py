@@ -19,6 +19,7 @@ _UNANSWERABLE_WHEN = {
     **dict.fromkeys(("isimpossible", "noanswer", "unanswerable"), TRUE),
     "answerable": FALSE,
 }
+_NUMBER_LIST = re.compile(r"\s*\[[-\d.\s]+,[-\d.,\s]+\]\s*")
 
 
 @dataclass(slots=True)
@@ -128,6 +129,7 @@ class DraftReader:
             )
         if role in ("choices", "id"):
             return cells
+        written = cells.copy()
         doubtful = read_printed(cells, lambda row: role == "answer" and self._quotes(row, cells))
         if doubtful:
             kind = "text" if isinstance(cells[doubtful[0]], str) else "a list"
@@ -136,11 +138,22 @@ class DraftReader:
                 f"first ({self.table.records[doubtful[0]].where}) was read as {kind}. To leave no "
                 "doubt, write every cell of the column as a list."
             )
+        if role == "answer" and "choices" not in self.columns:
+            self._note_lists_of_numbers(written, cells)
         status = self.table.named(f"{column_key(name)}status") if role == "answer" else None
         if status:  # As Argilla's answer.responses.status.
             marks = map(parse_printed, self.table.cells(status))
             cells = [{"value": c, "status": mark} for c, mark in zip(cells, marks, strict=True)]
         return cells
+
+    def _note_lists_of_numbers(self, written: list[Any], read: list[Any]) -> None:
+        """[0, 1] may be an interval or a vector."""
+        lists = (cell for cell, value in zip(written, read, strict=True) if cell is not value)
+        if cell := next(filter(_NUMBER_LIST.fullmatch, lists), None):
+            self.notes.append(
+                f"{cell[:60]} was read as several accepted answers. If it is one answer, write it "
+                f'as ["{cell[:60]}"]'
+            )
 
     def _quotes(self, row: int, answers: list[Any]) -> bool:
         """Whether the answer's very characters are one of the choices, or part of the context."""

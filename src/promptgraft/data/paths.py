@@ -8,6 +8,7 @@ from typing import Any
 from promptgraft.data.printed import parse_printed
 from promptgraft.data.records import Unreadable, plain
 
+CONTROL = "from_name"  # Label Studio lists all of a form's results together, each under this name.
 _INDEX = re.compile(r"-?[0-9]{1,9}")
 
 
@@ -39,6 +40,8 @@ def follow(value: Any, steps: Sequence[str], sift: Callable[[Any], Any] = plain)
     value, step = parse_printed(value), steps[0]
     if isinstance(value, Mapping):
         value = sift(value) or {}
+        if value.get(CONTROL) == step and step not in value:
+            return follow(value, steps[1:], sift)
         if step not in value:
             step = next((key for key in value if column_key(str(key)) == column_key(step)), step)
         return follow(value.get(step), steps[1:], sift)

@@ -13,10 +13,13 @@ JSON_DECODER = json.JSONDecoder(parse_float=str, parse_int=str)  # 1.50 stays 1.
 
 _QUOTED = r"""(?:"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+')"""
 _OPENING = re.compile(rf"\s*(?:[\[{{]|array\(\[|\(\s*{_QUOTED}\s*,)")
-_SURE_OPENING = re.compile(rf"""[\[\s]*(?:\{{\s*{_QUOTED}\s*:|\[\s*{_QUOTED}[\s,]+['"])""")
+_SURE_OPENING = re.compile(
+    rf"""[\[\s]*(?:\{{\s*{_QUOTED}\s*:|\[\s*{_QUOTED}[\s,]+['"]|\[\w+\(\w+=)"""
+)
 # Commas count as spaces: NumPy prints ['a' 'b'], which Python would join into 'ab'.
 _TOKEN = re.compile(
-    rf"""[\s,]*+(?:dtype=(?:\w+|{_QUOTED}))?(?:u?({_QUOTED})|([\w.]*\(|<NA>|[\w.+-]+|\S))""", re.S
+    rf"""[\s,]*+(?:dtype=(?:\w+|{_QUOTED}))?(?:u?({_QUOTED})|([\w.]*\(|\w+=|<NA>|[\w.+-]+|\S))""",
+    re.S,
 )
 _NUMBER = re.compile(r"-?\d+\.?\d*(e[+-]?\d+)?")
 _WORDS = {"True": True, "False": False, **dict.fromkeys(("None", "nan", "NaT", "<NA>"))}
@@ -60,6 +63,8 @@ def _values(tokens: Iterator[re.Match[str]], closer: str | None) -> list[Any]:
             values.append(_closed(word, _values(tokens, _CLOSERS[word[-1]])))
         elif word == ":" and closer == "}":
             values.append(_COLON)
+        elif word[-1] == "=" and closer == ")":  # As in LangChain's Document(page_content='...').
+            values += [word[:-1], _COLON]
         elif word in _WORDS or _NUMBER.fullmatch(word):
             values.append(_WORDS.get(word, word))
         else:
@@ -70,7 +75,7 @@ def _values(tokens: Iterator[re.Match[str]], closer: str | None) -> list[Any]:
 
 
 def _closed(opener: str, values: list[Any]) -> Any:
-    if opener == "{" and _COLON in values:
+    if _COLON in values:
         if any(mark is not _COLON for mark in values[1::3]):
             raise ValueError(opener)
         return dict(zip(values[::3], values[2::3], strict=True))

@@ -1,5 +1,6 @@
 """What CSV files and worksheets share: a header somewhere near the top, then rows."""
 
+import re
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 
@@ -12,6 +13,7 @@ from promptgraft.errors import InputError
 
 HEADER_SEARCH_ROWS = 50
 _SENTENCE_WORDS = 5
+_NUMBER = re.compile(r"-?\d[\d.,]*")
 
 GridRow = tuple[str, Sequence[object]]  # Where the row is, and its cells.
 
@@ -80,7 +82,22 @@ def _is_data(row: list[str], below: list[list[str]], options: ReadOptions) -> bo
         return bool(doubtful) and any(_is_sentence(n) and sentences(n) for n in others)
     if known and not any(name in column(name) or len(name) == 1 for name in known):
         return False
-    return any((_is_sentence(name) and sentences(name)) or name in column(name) for name in others)
+    numbered = row in ([str(n + first) for n in range(len(row))] for first in (0, 1))
+    return any(
+        (_is_sentence(name) and sentences(name))
+        or name in column(name)
+        or (not numbered and _is_of_a_kind(name, column(name)))
+        for name in others
+    )
+
+
+def _is_of_a_kind(cell: str, below: list[str]) -> bool:
+    """Whether it is a number above numbers, or opens with the word that most cells below do."""
+
+    def kind(text: str) -> str:
+        return "0" if _NUMBER.fullmatch(text) else text.partition(" ")[0] * (" " in text)
+
+    return bool(kind(cell)) and 2 * sum(kind(text) == kind(cell) for text in below) > len(below)
 
 
 def _is_sentence(text: str) -> bool:

@@ -22,7 +22,10 @@ def read_json_lines(text: str, name: str, options: ReadOptions) -> list[Record]:
                     as_record(where, JSON_DECODER.decode(line.strip()), options.no_header)
                 )
             except json.JSONDecodeError as error:
-                raise _broken(where, error, "Each line must be one whole object.") from None
+                rename = " If the file is one list, name it .json." * text.lstrip().startswith("[")
+                raise _broken(
+                    where, error, f"Each line must be one whole object.{rename}"
+                ) from None
             except RecursionError:
                 raise _too_deep(where) from None
     return records
