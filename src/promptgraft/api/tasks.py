@@ -51,6 +51,8 @@ def load_task(
     encoding: str = "utf-8",
     sheet: str | None = None,
     no_header: bool = False,
+    abstain: bool = False,
+    no_answer_markers: Sequence[str] = (),
 ) -> Task:
     """Read and split a QA data set.
 
@@ -60,6 +62,8 @@ def load_task(
     `columns` maps a role (question, context, answer, choices, candidate, id) to its columns, or to
     paths into them such as `ctxs.0.text`. With `no_header`, columns are numbers from 1.
     `labels` says how multi-choice labels name a choice, where the data leaves that open.
+    `abstain` keeps unanswerable rows, as examples with no answers. `no_answer_markers` are the
+    answers that mean "none", and imply it.
     """
     options = {
         "columns": columns or {},
@@ -71,6 +75,8 @@ def load_task(
         "encoding": encoding,
         "sheet": sheet,
         "no_header": no_header,
+        "abstain": abstain,
+        "no_answer_markers": no_answer_markers,
     }
     return read_task(data, validate(ReadOptions, options, "Data options"), data_seed, name)
 

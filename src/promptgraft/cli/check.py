@@ -60,6 +60,8 @@ def _show(result: "promptgraft.Check") -> None:
     rows = [
         [name, *(f"{getattr(a, field):,}" for a in audits)] for field, name in _AUDIT_ROWS.items()
     ]
+    if any(audit.unanswerable for audit in audits):
+        rows.insert(1, ["unanswerable", *(f"{audit.unanswerable:,}" for audit in audits)])
     rows.append(["best EM by generating", *(f"{audit.best_em:.1f}" for audit in audits)])
     for answer in dict.fromkeys(answer for audit in audits for answer in audit.balance):
         shares = (f"{audit.balance.get(answer, 0) / audit.rows:.0%}" for audit in audits)

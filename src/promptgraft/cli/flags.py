@@ -38,6 +38,18 @@ Column = Annotated[
 NoHeader = Annotated[
     bool, _flag("--no-header", "Data", "The first row is data. --column takes numbers, from 1.")
 ]
+Abstain = Annotated[
+    bool, _flag("--abstain", "Data", "Keep unanswerable rows, whose right answer is none.")
+]
+NoAnswerMarker = Annotated[
+    list[str] | None,
+    _flag(
+        "--no-answer-marker",
+        "Data",
+        "An answer that means there is none. Implies --abstain. Repeatable.",
+        "TEXT",
+    ),
+]
 Format = Annotated[
     AnswerFormat | None, _flag("--format", "Data", "Override the inferred answer format.")
 ]
@@ -138,6 +150,8 @@ def task_from(
     sheet: Sheet = None,
     data_seed: DataSeed = 0,
     no_header: NoHeader = False,
+    abstain: Abstain = False,
+    no_answer_markers: NoAnswerMarker = None,
 ) -> Task:
     return promptgraft.load_task(
         task,
@@ -151,6 +165,8 @@ def task_from(
         encoding=encoding,
         sheet=sheet,
         no_header=no_header,
+        abstain=abstain,
+        no_answer_markers=no_answer_markers or (),
     )
 
 

@@ -25,10 +25,13 @@ def settle_answers(
 ) -> tuple[AnswerFormat, tuple[str, ...]]:
     """Rewrite the drafts' answers in place. Return the format and, if categorical, the labels."""
     stated = options.answer_format
+    _drop_markers(drafts, options.no_answer_markers)
     if stated == "multi-choice" or any(any(draft.choices) for draft in drafts):
         resolve_choice_labels(drafts, options.labels)
+        _drop_markers(drafts, options.no_answer_markers)  # A label may name such a choice.
         if stated != "categorical":
             return stated or "multi-choice", ()
+    drafts = [draft for draft in drafts if draft.answers]
     if stated in ("extractive", "freeform"):
         return stated, ()
 
@@ -79,6 +82,19 @@ def adopt_labels(task: Task, labels: tuple[str, ...]) -> Task:
         splits=splits,
         unsplit=respelt(task.unsplit),
     )
+
+
+def _drop_markers(drafts: Sequence[Draft], markers: Sequence[str]) -> None:
+    """A row stays answerable if it has any other answer."""
+    if not markers:
+        return
+    folded = {marker.strip().casefold() for marker in markers}
+    for draft in drafts:
+        draft.answers = tuple(a for a in draft.answers if a.casefold() not in folded)
+    if not any(draft.answers for draft in drafts):
+        raise InputError(
+            "Every answer is one that --no-answer-marker names. Add rows that have an answer."
+        )
 
 
 def _respell(drafts: Sequence[Draft], spellings: dict[str, str]) -> None:

@@ -31,6 +31,7 @@ class SplitAudit:
     cut_answers: int
     unspellable_answers: int
     best_em: float  # The most that generating can score, given this vocabulary and length.
+    unanswerable: int = 0
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,9 @@ def audit_task(
     encoded = {name: rows for name, rows in encoded.items() if rows}
     examples = {name: [row.example for row in rows] for name, rows in encoded.items()}
     everything = [example for split in examples.values() for example in split]
+    answered = {
+        name: rows for name in examples if (rows := [e for e in examples[name] if e.answers])
+    }
     splits = {name: _audit_split(task, rows, encoder, tidy) for name, rows in encoded.items()}
     shared = {}
     for earlier, later in combinations(encoded, 2):
@@ -67,11 +71,12 @@ def audit_task(
         shared[f"{earlier}/{later}"] = sum(_inputs(row) in inputs for row in encoded[later])
 
     warnings = [
-        *_position_warnings(examples),
+        *(_position_warnings(answered) if answered else ()),
         *task.warnings,
-        *_label_warnings(task, examples),
+        *(_label_warnings(task, answered) if answered else ()),
+        *_abstain_warnings(task, splits),
         *_lookalike_warnings(task, everything),
-        *_number_warnings(task, everything),
+        *_number_warnings(task, [example for example in everything if example.answers]),
         *_context_warnings(everything),
         *suitability_warnings(task, everything),
         *template_warnings(encoder.template, everything),
@@ -100,9 +105,11 @@ def _audit_split(task: Task, rows: Sequence[Encoded], encoder: Encoder, tidy: bo
             spellable.add(answer)
             if encoder.cut_answer(tokens) == tokens:
                 reachable.add(answer)
+    answered = [row.example for row in rows if row.example.answers]
+    out_of_reach = sum(reachable.isdisjoint(example.answers) for example in answered)
     return SplitAudit(
         rows=len(rows),
-        balance=_balance(task, [row.example for row in rows]),
+        balance=_balance(task, answered),
         cut_inputs=len(cut),
         lost_answers=sum(
             holds_answer(row.example.context, row.example.answers)
@@ -112,13 +119,14 @@ def _audit_split(task: Task, rows: Sequence[Encoded], encoder: Encoder, tidy: bo
         ),
         overlong_inputs=sum(max(map(len, _inputs(row))) > encoder.max_input_tokens for row in rows),
         cut_answers=sum(row.target_cut for row in rows),
-        unspellable_answers=sum(spellable.isdisjoint(row.example.answers) for row in rows),
-        best_em=100 * fmean(not reachable.isdisjoint(row.example.answers) for row in rows),
+        unspellable_answers=sum(spellable.isdisjoint(example.answers) for example in answered),
+        best_em=100 * ((len(rows) - out_of_reach) / len(rows)),
+        unanswerable=len(rows) - len(answered),
     )
 
 
 def _balance(task: Task, examples: Sequence[Example]) -> dict[str, int]:
-    if examples[0].choices:
+    if examples and examples[0].choices:
         positions = Counter(_right_position(example) for example in examples)
         most = max(len(example.choices) for example in examples)
         return {f"option {index + 1}": positions[index] for index in range(most)}
@@ -158,6 +166,22 @@ def _luck(share: float, chance: float, rows: int) -> float:
     """Chernoff's bound on the probability that one position is right this often by chance."""
     pairs = ((share, chance), (1 - share, 1 - chance))
     return math.exp(-rows * sum(seen * math.log(seen / fair) for seen, fair in pairs if seen))
+
+
+def _abstain_warnings(task: Task, splits: Mapping[str, SplitAudit]) -> list[str]:
+    if not task.abstain:
+        return []
+    if not any(split.unanswerable for split in splits.values()):
+        return [
+            "No row is unanswerable, so nothing shows when to abstain. If a text stands for no "
+            "answer, name it with --no-answer-marker."
+        ]
+    return [
+        f"{'Every' if split.unanswerable else 'No'} {name} row is unanswerable. Choosing when to "
+        "abstain, and judging that choice, takes rows of both kinds."
+        for name, split in splits.items()
+        if split.unanswerable in (0, split.rows)
+    ]
 
 
 def _context_warnings(examples: Sequence[Example]) -> list[str]:

@@ -25,9 +25,13 @@ def trivial_baselines(task: Task, examples: Sequence[Example]) -> dict[str, Scor
             [1 / len(some) for some in guesses for _ in some],
         )
 
+    baselines = {}
     known = task.splits.get("train") or examples
-    majority = Counter(example.answers[0] for example in known).most_common(1)[0][0]
-    baselines = {"majority answer": score([[majority]] * len(examples))}
+    for majority, _ in Counter(e.answers[0] for e in known if e.answers).most_common(1):
+        baselines["majority answer"] = score([[majority]] * len(examples))
+    if task.abstain:
+        right = [float(not example.answers) for example in examples]
+        baselines["never answer"] = summarize(right, right)
     if len(task.labels) <= _MAX_LISTED_LABELS:
         for label in task.labels:
             baselines[f"always {label}"] = score([[label]] * len(examples))

@@ -72,6 +72,18 @@ def answer_texts(value: Any, where: str, passage: object, depth: int = 0) -> lis
     return [as_text(value, where, "answer")]
 
 
+def holds_thrown_out(value: Any, depth: int = 0) -> bool:
+    """Whether a response in the cell was thrown out, so that its blank says nothing."""
+    value = parse_printed(plain(value))
+    if depth > MAX_NESTING or not isinstance(value, list | Mapping):
+        return False
+    if isinstance(value, Mapping):
+        return standing(value) is not value or holds_thrown_out([*value.values()], depth + 1)
+    if messages := read_messages(value):
+        return not (messages[-1].speaker == "assistant" and messages[-1].gold)
+    return any(holds_thrown_out(item, depth + 1) for item in value)
+
+
 def bare_offsets(value: Mapping[Any, Any]) -> tuple[Any, Any] | None:
     """The start and the end of a span that comes without its text."""
     pairs = ((value.get(start), value.get(end)) for start, end in _OFFSET_KEYS)

@@ -5,14 +5,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from promptgraft.data.cells import answer_texts, cell_text, choices_in_cell
+from promptgraft.data.cells import answer_texts, cell_text, choices_in_cell, holds_thrown_out
 from promptgraft.data.columns import Columns, are_numbered_answers, assign_columns
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.paths import column_key, follow
 from promptgraft.data.printed import parse_printed
 from promptgraft.data.records import ColumnError, as_text, column_flag, plain
 from promptgraft.data.table import Table, read_printed
-from promptgraft.data.verdicts import FALSE, TRUE, standing, throwing_marks, verdict_columns
+from promptgraft.data.verdicts import (
+    FALSE,
+    TRUE,
+    UNLABELLED_MARKS,
+    standing,
+    throwing_marks,
+    verdict_columns,
+)
 from promptgraft.errors import InputError
 
 _UNANSWERABLE_WHEN = {
@@ -33,6 +40,7 @@ class Draft:
     choice_keys: tuple[str, ...]  # What the data itself calls each choice, if anything.
     answers: tuple[str, ...]  # Empty when the row is blank, unanswerable or thrown out.
     written_context: str = ""
+    unlabelled: bool = False  # It has no answers because nobody's stands, not because none exists.
 
 
 class DraftReader:
@@ -62,6 +70,7 @@ class DraftReader:
         unanswerable = self._marked(self.table.names, _UNANSWERABLE_WHEN)
         named = self.columns.get("answer", ())
         thrown_out = self._marked(self.ignored, throwing_marks(named)) if named else {}
+        pending = self._marked(self.ignored, UNLABELLED_MARKS)
         drafts = []
         for row, (where, _) in enumerate(self.table.records):
             question = self._text(row, where, "question")
@@ -81,6 +90,9 @@ class DraftReader:
             if (passage := self._passage(row)) and passage != context:
                 moved = passage[0].isspace() or "\r\n" in passage
                 draft.written_context = passage if moved else ""
+            if not answers:
+                unsure = row not in unanswerable and (row in pending or self._lost_answer(row))
+                draft.unlabelled = unsure or row in thrown_out
             drafts.append(draft)
         # The hub's mark of a hidden test set.
         if all(draft.answers == ("-1",) for draft in drafts):
@@ -201,6 +213,11 @@ class DraftReader:
                 raise self._rival_columns(where, "answer")
             found += texts
         return tuple(found)
+
+    def _lost_answer(self, row: int) -> bool:
+        fields = self.table.records[row].fields
+        whole = [fields.get(self.table.locate(path)[0]) for path in self.columns.get("answer", ())]
+        return any(map(holds_thrown_out, [*whole, *(c[row] for c in self._cells["answer"])]))
 
     def _rival_columns(self, where: str, role: str) -> InputError:
         names = self.columns[role]

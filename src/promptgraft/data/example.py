@@ -16,7 +16,7 @@ class Example:
 
     id: str
     question: str
-    answers: tuple[str, ...]  # Always text. Training uses the first; any of them scores.
+    answers: tuple[str, ...]  # Training uses the first, and any scores. Empty if unanswerable.
     context: str = ""
     choices: tuple[str, ...] = ()
     candidate: str = ""  # A proposed answer to be judged true or false, as in MultiRC.
@@ -49,8 +49,9 @@ class Task:
     no_context: bool
     data_seed: int
     columns: Mapping[str, tuple[str, ...]]  # The columns read for each role, and the "ignored".
-    left_out: int  # Rows with a blank or unanswerable answer.
+    left_out: int  # Rows whose answer was thrown out or, unless it abstains, is blank.
     warnings: tuple[str, ...]
+    abstain: bool = False  # Unanswerable rows are kept, as examples with no answers.
 
     @property
     def closed(self) -> bool:

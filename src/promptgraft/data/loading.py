@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import partial
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -51,18 +52,18 @@ def read_task(data: object, options: ReadOptions, data_seed: int, name: str | No
     kept = [sheet for split in labelled.values() for sheet in split]
     warnings += [warning for sheet in kept for warning in sheet.warnings]
     drafts = {split: [d for sheet in labelled[split] for d in sheet.drafts] for split in labelled}
-    answered = [draft for split in drafts.values() for draft in split if draft.answers]
-    answer_format, labels = settle_answers(answered, options)
-    left_out = sum(map(len, drafts.values())) - len(answered)
-    if left_out:
-        first = next(draft for split in drafts.values() for draft in split if not draft.answers)
-        warnings.append(
-            f"Left out {left_out:,} row(s) with a blank or unanswerable answer "
-            f"(the first: {first.where})."
-        )
+    abstain = options.keeps_unanswerable
+
+    def is_used(draft: Draft) -> bool:
+        return bool(draft.answers) or (abstain and not draft.unlabelled)
+
+    every = [draft for split in drafts.values() for draft in split]
+    answer_format, labels = settle_answers([*filter(is_used, every)], options)
+    left_out = [*filterfalse(is_used, every)]
+    warnings += _left_out_warnings(left_out)
 
     given = {
-        split: tuple(_example(d, number) for number, d in enumerate(rows, start=1) if d.answers)
+        split: tuple(_example(d, number) for number, d in enumerate(rows, start=1) if is_used(d))
         for split, rows in drafts.items()
     }
     unsplit = given["train"] if given.keys() == {"train"} else ()
@@ -87,9 +88,25 @@ def read_task(data: object, options: ReadOptions, data_seed: int, name: str | No
         no_context=options.no_context,
         data_seed=data_seed,
         columns=kept[0].columns,
-        left_out=left_out,
+        left_out=len(left_out),
         warnings=tuple(warnings),
+        abstain=abstain,
     )
+
+
+def _left_out_warnings(drafts: list[Draft]) -> list[str]:
+    warnings = []
+    if blank := [draft for draft in drafts if not draft.unlabelled]:
+        warnings.append(
+            f"Left out {len(blank):,} row(s) with a blank or unanswerable answer (the first: "
+            f"{blank[0].where}). To keep them as questions that have no answer, pass --abstain."
+        )
+    if unlabelled := [draft for draft in drafts if draft.unlabelled]:
+        warnings.append(
+            f"Left out {len(unlabelled):,} row(s) whose answer was thrown out or is not given yet "
+            f"(the first: {unlabelled[0].where})."
+        )
+    return warnings
 
 
 def _example(draft: Draft, number: int) -> Example:

@@ -26,6 +26,17 @@ class ReadOptions(Settings):
     no_header: bool = False
     encoding: str = "utf-8-sig"
     sheet: str | None = None
+    abstain: bool = False
+    no_answer_markers: tuple[str, ...] = ()
+
+    @property
+    def keeps_unanswerable(self) -> bool:
+        return self.abstain or bool(self.no_answer_markers)
+
+    @field_validator("no_answer_markers", mode="before")
+    @classmethod
+    def _one_marker_or_several(cls, markers: Any) -> Any:
+        return (markers,) if isinstance(markers, str) else markers
 
     @field_validator("columns", mode="before")
     @classmethod

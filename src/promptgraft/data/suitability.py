@@ -47,6 +47,7 @@ def _unmarked_dialogue(examples: Sequence[Example]) -> list[str]:
 
 
 def _worked_solutions(examples: Sequence[Example]) -> list[str]:
+    examples = [example for example in examples if example.answers]
     found = (_WORKED.search(example.answers[0], _WORKING) for example in examples)
     marks = [match[0] for match in found if match]
     if len(marks) <= 0.1 * len(examples):

@@ -24,6 +24,8 @@ _RESPONSE_MARKS = _ROW_MARKS | {
     **dict.fromkeys(("correct", "iscorrect", "accepted"), FALSE),
     "answer": (),
 }
+UNLABELLED_MARKS = {"status": ("pending", "skipped")}  # Of a row with a blank answer.
+NO_RESPONSE = {"status": "skipped"}  # An answer cell that is neither an answer nor a blank one.
 _NOT_GOLD = re.compile(
     "suggest|predict|reject|discard|draft|negative|nonpreferred|incorrect|wrong|^actualoutput"
 )

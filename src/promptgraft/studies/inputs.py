@@ -31,6 +31,8 @@ _KEY_FOR_FLAG = {
     "--template": 'template = "..."',
     "--column": 'columns = { ROLE = "NAME" }',
     "--no-header": "no_header = true",
+    "--abstain": "abstain = true",
+    "--no-answer-marker": 'no_answer_markers = ["..."]',
     "--format": 'answer_format = "..."',
     "--labels": 'labels = "..."',
     "--encoding": 'encoding = "..."',

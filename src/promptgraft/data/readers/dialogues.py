@@ -8,6 +8,7 @@ from promptgraft.data.messages import Message, read_messages
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.paths import column_key
 from promptgraft.data.records import is_blank, plain
+from promptgraft.data.verdicts import NO_RESPONSE
 
 Row = Mapping[str, Any]
 
@@ -41,7 +42,7 @@ def chat_rows(row: Row, options: ReadOptions, named: set[str]) -> list[Row] | No
     if (answered or options.columns.get("answer")) and "answer" not in named - rest.keys():
         last = turns[-1]  # The row's own answer is to its last question.
         reply = last.pop("answer")
-        return [{**({} if reply is None else {"response": reply}), **rest, **last}]
+        return [{**({} if reply is NO_RESPONSE else {"response": reply}), **rest, **last}]
     if len(turns) > 1:
         rest = {key: cell for key, cell in rest.items() if key not in roles.get("id", ())}
     return [{**rest, **turn} for turn in turns]
@@ -55,7 +56,7 @@ def _turns(messages: Sequence[Message]) -> list[dict[str, Any]]:
         if speaker == previous == "user" and isinstance(content, str) and said:
             turns[-1]["question"] = f"{turns[-1]['question']} {content}"
         elif speaker == "user":
-            turns.append({"question": content, "answer": None})
+            turns.append({"question": content, "answer": NO_RESPONSE})
             turns[-1] |= {"history": list(said)} if len(turns) > 1 else {}
         elif speaker == "assistant" and turns and gold:
             turns[-1]["answer"] = content
