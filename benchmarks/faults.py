@@ -12,7 +12,7 @@ import promptgraft
 from benchmarks.timing import Row
 from promptgraft.backbones.loading import DEFAULT_MODEL, load_tokenizer
 from promptgraft.data.baselines import trivial_baselines
-from promptgraft.data.metrics import exact_match, f1
+from promptgraft.data.scoring import Scorer
 
 _SHARED = Path("../shared")
 _NEW_TOKENS = 19
@@ -34,8 +34,8 @@ def copying_the_last_option(name: str) -> Row:
     pairs = [(copy, [label]) for copy, label in zip(copies, last, strict=True)]
     best = max(_published(name), key=lambda row: (float(row["em"]), float(row["f1"])))
     return {
-        "em": 100 * fmean(exact_match(*pair) for pair in pairs),
-        "f1": 100 * fmean(f1(*pair) for pair in pairs),
+        "em": 100 * fmean(Scorer()(*pair)[0] for pair in pairs),
+        "f1": 100 * fmean(Scorer()(*pair)[1] for pair in pairs),
         "best_published": [best["em"], best["f1"]],
         "truly_last": 100 * fmean(row.choices[-1] == row.answers[0] for row in rows),
     }
@@ -44,7 +44,7 @@ def copying_the_last_option(name: str) -> Row:
 def constant_answers(name: str) -> Row:
     task = promptgraft.load_task(_SHARED / "data" / name)
     column = [row["em"] for row in _published(f"{name}-noctx")]
-    baselines = trivial_baselines(task, task.splits["test"])
+    baselines = trivial_baselines(task, task.splits["test"], Scorer())
     return {
         rule: {"em": score.em, "in_no_context_column": column.count(f"{score.em:.2f}")}
         for rule, score in baselines.items()

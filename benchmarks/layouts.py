@@ -72,7 +72,7 @@ def _written(model: Backbone, data: TaskData) -> Scores:
     found = answer(
         data.answerer(no_prompt(model), _RECIPE.decoding), data.task.splits["test"], model
     )
-    return dict.fromkeys(RULES, [one.f1 for one in found])
+    return {rule: [one.f1 for one in found] for rule in RULES}
 
 
 def _ranked(model: Backbone, data: TaskData) -> Scores:

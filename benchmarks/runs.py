@@ -15,6 +15,7 @@ import promptgraft
 from promptgraft.analysis.intervals import paired_differences
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.baselines import trivial_baselines
+from promptgraft.data.scoring import Scorer
 from promptgraft.data.splits import limit_task
 from promptgraft.outputs import write_atomically
 from promptgraft.studies.keys import RESULTS_VERSION
@@ -90,7 +91,8 @@ class Setting:
         def run() -> Result:
             task = _task(self.data, self.task, self.valid_rows)
             trivial = max(
-                score.em for score in trivial_baselines(task, task.splits["valid"]).values()
+                score.em
+                for score in trivial_baselines(task, task.splits["valid"], Scorer()).values()
             )
             return {
                 "no_prompt": self.judge(no_prompt(cpu_model(self.model)))["em"],

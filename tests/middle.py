@@ -1,5 +1,6 @@
 """Short ways into the product's middle, for the tests that look inside it."""
 
+from promptgraft.backbones.protocol import before_end
 from promptgraft.tuning import losses
 from promptgraft.tuning.answering import answer
 from promptgraft.tuning.settings import RECIPES
@@ -12,3 +13,9 @@ def token_losses(backbone, queries, answers, *dropout):
 def predict(backbone, prompt, data, split, recipe=RECIPES["default"]):
     examples = [row.example for row in data.rows[split]]
     return answer(data.answerer(prompt, recipe.decoding), examples, backbone)
+
+
+def generated(backbone, queries, decoding):
+    """Each answer up to its end token."""
+    ends = (backbone.tokenizer.end_token, *decoding.stop_tokens)
+    return [before_end(one.tokens, *ends) for one in backbone.write(queries, decoding)]

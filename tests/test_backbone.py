@@ -6,7 +6,7 @@ from dataclasses import replace
 import peft
 import pytest
 import torch
-from middle import token_losses
+from middle import generated, token_losses
 from tiny import colour_rows
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForSeq2SeqLM, BertConfig
@@ -86,8 +86,8 @@ def test_a_batch_of_mixed_prompts_equals_separate_runs(backbone):
     together = backbone.answer_logits(queries, answers)
     torch.testing.assert_close(together, torch.cat(alone), atol=1e-3, rtol=1e-4)
     for decoding in (Decoding(5), Decoding(5, beams=3, no_repeat_ngram=2)):
-        separate = [backbone.generate([query], decoding)[0] for query in queries]
-        assert backbone.generate(queries, decoding) == separate
+        separate = [generated(backbone, [query], decoding)[0] for query in queries]
+        assert generated(backbone, queries, decoding) == separate
 
 
 def test_ranking_picks_the_likeliest_option(tiny):
@@ -113,7 +113,7 @@ def test_a_models_own_generation_settings_are_ignored(tiny, tiny_folder, tmp_pat
     (folder / "generation_config.json").write_text('{"do_sample": true, "repetition_penalty": 9.0}')
     queries = [Query(random_prompt(tiny, 2), row.input) for row in uneven_rows(tiny)]
     copy = load_model(folder, device="cpu", engine="transformers")
-    assert copy.generate(queries, Decoding(6)) == tiny.generate(queries, Decoding(6))
+    assert generated(copy, queries, Decoding(6)) == generated(tiny, queries, Decoding(6))
 
 
 def test_bf16_is_close_to_fp32_and_is_the_same_model(tiny, tiny_folder):

@@ -6,7 +6,7 @@ from functools import cache
 
 import pytest
 import torch
-from middle import token_losses
+from middle import generated, token_losses
 from tiny import save_tiny_model
 from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoModelForSeq2SeqLM
@@ -129,8 +129,8 @@ def test_decoding_on_tiny_models(pair, name, decoding, either_layout):
         )
         for _ in range(40)
     ]
-    expected = reference.generate(queries, decoding)
-    assert fast.generate(queries, decoding) == expected
+    expected = generated(reference, queries, decoding)
+    assert generated(fast, queries, decoding) == expected
     if decoding.max_new_tokens == 19:  # Or the test would not cover rows that finish early.
         assert len(set(map(len, expected))) > 2
 
@@ -140,7 +140,7 @@ def test_decoding_on_tiny_models(pair, name, decoding, either_layout):
 def test_decoding_on_real_models(pair, name, decoding):
     fast, reference = pair(name)
     queries, _ = batch(fast)
-    assert fast.generate(queries, decoding) == reference.generate(queries, decoding)
+    assert generated(fast, queries, decoding) == generated(reference, queries, decoding)
 
 
 @pytest.mark.parametrize("name", ["relu-tied", "gated-untied"])
@@ -199,8 +199,8 @@ def test_on_a_gpu(pair, name):
         [part.cpu() for part in losses_and_gradient(remote)], losses_and_gradient(reference)
     )
     for decoding in DECODINGS:
-        expected = reference.generate(batch(reference)[0], decoding)
-        assert remote.generate(batch(remote)[0], decoding) == expected
+        expected = generated(reference, batch(reference)[0], decoding)
+        assert generated(remote, batch(remote)[0], decoding) == expected
 
 
 @needs_int8

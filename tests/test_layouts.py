@@ -217,7 +217,7 @@ def test_training_shuffles_options_and_the_warning_stays(other_model, monkeypatc
         {"train": rows[:40], "valid": rows[40:44], "test": rows[44:]}, template="lettered"
     )
     found = train(task, model=model, settings=FAST | {"steps": 6, "batch_size": 20})
-    assert len(letters) == 3 and min(letters.values()) > 25
+    assert min(letters[f"({letter})"] for letter in "ABC") > 25
     assert "CHECK THE LABELS" in found.warnings[0]
     letters.clear()
     train(task, model=model, settings=FAST | {"shuffle_options": False})
@@ -268,7 +268,7 @@ def test_plain_text_can_take_the_prompts_place(chatty, layout):
     trained = train(load_task(colour_rows(12), template=layout), model=model, settings=FAST).prompt
     words = tuple(model.tokenizer.tokenize([" Ben has a red door."])[0].ids)
     written, seen = replace(trained, tensor=model.token_embeddings()[[*words]]), []
-    generate, model.generate = model.generate, lambda q, d: seen.extend(q) or generate(q, d)
+    write, model.write = model.write, lambda q, d: seen.extend(q) or write(q, d)
     ask("Colour?", written, model=model)
     ((_, tokens, place),) = seen
     text = model.tokenizer.decode(tokens[:place] + words + tokens[place:], special=True)

@@ -7,6 +7,7 @@ from functools import cache
 
 import pytest
 import torch
+from middle import generated
 from tiny import FAST, colour_rows, save_other_model
 from torch.nn.functional import cross_entropy
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -146,8 +147,8 @@ def test_answers(pair, name, decoding, either_layout):
     alike = batch(fast, mixed=False)[0]
     alike += [alike[0]._replace(tokens=text(0, 3) + text(i, 1 + i % 5)) for i in range(16)]
     for queries in (batch(fast)[0], alike[:1], alike):
-        expected = plain.generate(queries, decoding)
-        assert fast.generate(queries, decoding) == expected
+        expected = generated(plain, queries, decoding)
+        assert generated(fast, queries, decoding) == expected
     assert not {1, *decoding.stop_tokens} & {token for answer in expected for token in answer}
     if decoding == DECODINGS[1]:  # Or the test would not cover rows that finish early.
         assert len(set(map(len, expected))) > 2
@@ -166,8 +167,8 @@ def test_smollm2(pair):
         found.append((logits, loss, *torch.autograd.grad(loss, own)))
     assert_same(*found)
     for decoding in (Decoding(5, beams=2, no_repeat_ngram=3), Decoding(9)):
-        answers = fast.generate(queries, decoding)
-        assert answers == plain.generate(queries, decoding)
+        answers = generated(fast, queries, decoding)
+        assert answers == generated(plain, queries, decoding)
     assert "Paris" in fast.tokenizer.decode(answers[0])
     assert fast.model.head.weight.data_ptr() == fast.token_embeddings().data_ptr()
 
@@ -184,7 +185,7 @@ def test_a_prompt_of_tokens_acts_as_those_tokens_in_its_place(other_model, kind,
         atol=1e-4,
         rtol=1e-4,
     )
-    assert backbone.generate(soft, Decoding(4)) == backbone.generate(written, Decoding(4))
+    assert generated(backbone, soft, Decoding(4)) == generated(backbone, written, Decoding(4))
 
 
 def counting(fast):
@@ -217,7 +218,7 @@ def test_each_node_is_computed_once_and_the_prompt_once_for_all_scoring(pair):
 
 def test_finished_answers_are_dropped(pair):
     fast, rows = counting(pair("qwen3")[0])
-    answers = fast.generate(batch(fast)[0], Decoding(30, stop_tokens=(*MANY_STOPS, 201)))
+    answers = generated(fast, batch(fast)[0], Decoding(30, stop_tokens=(*MANY_STOPS, 201)))
     assert rows["head"] == [
         sum(len(answer) >= step for answer in answers) for step in range(len(rows["head"]))
     ]
@@ -279,11 +280,11 @@ def test_both_have_the_same_limit_on_positions(pair):
     for backbone in pair("mistral"):
         queries = [Query(torch.ones(250, 32), text(0, 4))]
         assert len(backbone.answer_logits(queries, [[(5, 6, 1)]])) == 3
-        assert len(backbone.generate(queries, Decoding(3))) == 1
+        assert len(generated(backbone, queries, Decoding(3))) == 1
         with pytest.raises(InputError, match=r"has 256 positions.* needs 257"):
             backbone.answer_logits(queries, [[(5, 6, 7, 1)]])
         with pytest.raises(InputError, match=r"has 256 positions.* needs 257"):
-            backbone.generate(queries, Decoding(4))
+            generated(backbone, queries, Decoding(4))
 
 
 @pytest.mark.parametrize("precision", ["bf16", pytest.param("int8", marks=needs_int8)])
@@ -294,7 +295,7 @@ def test_lower_precisions_stay_near_fp32(pair, name, precision, either_layout):
     exact, found = results(fast), results(rough)
     assert found[1].item() == pytest.approx(exact[1].item(), rel=0.03)
     assert torch.cosine_similarity(found[2].flatten(), exact[2].flatten(), dim=0) > 0.8
-    ours, theirs = (b.generate(batch(b)[0], Decoding(2)) for b in (rough, fast))
+    ours, theirs = (generated(b, batch(b)[0], Decoding(2)) for b in (rough, fast))
     assert sum(map(tuple.__eq__, ours, theirs)) >= len(ours) / 2
 
 
@@ -330,8 +331,8 @@ def test_on_a_gpu(pair, name):
         expected = results(plain, mixed)
         assert_same(results(remote, mixed), expected)
         for decoding in DECODINGS:
-            answers = plain.generate(batch(plain, mixed)[0], decoding)
-            assert remote.generate(batch(remote, mixed)[0], decoding) == answers
+            answers = generated(plain, batch(plain, mixed)[0], decoding)
+            assert generated(remote, batch(remote, mixed)[0], decoding) == answers
     rough = results(load_model(plain.identity.name, device="cuda", precision="bf16"))
     assert rough[1].item() == pytest.approx(expected[1].item(), rel=0.03)
     assert torch.cosine_similarity(rough[2].flatten(), expected[2].flatten(), dim=0) > 0.8

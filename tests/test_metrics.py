@@ -5,7 +5,8 @@ from tiny import choice_rows
 
 from promptgraft import load_task
 from promptgraft.data.baselines import constant_answer_warnings, trivial_baselines
-from promptgraft.data.metrics import bootstrap_interval, exact_match, f1
+from promptgraft.data.metrics import bootstrap_interval
+from promptgraft.data.scoring import Scorer
 
 
 @pytest.mark.parametrize(
@@ -19,8 +20,8 @@ from promptgraft.data.metrics import bootstrap_interval, exact_match, f1
     ],
 )
 def test_squad_scores(prediction, answers, expected_em, expected_f1):
-    assert exact_match(prediction, answers) == expected_em
-    assert f1(prediction, answers) == pytest.approx(expected_f1)
+    for rule in ("squad", "unicode"):
+        assert Scorer(rule)(prediction, answers) == pytest.approx((expected_em, expected_f1))
 
 
 def test_the_interval_agrees_with_resampling_rows():
@@ -46,7 +47,7 @@ def test_the_interval_of_em_is_the_exact_binomial_one(right, rows):
 
 def test_chance_has_a_guessers_interval():
     task = load_task(choice_rows(30))
-    chance = trivial_baselines(task, task.unsplit)["chance"]
+    chance = trivial_baselines(task, task.unsplit, Scorer())["chance"]
     assert chance.em == pytest.approx(100 / 3)
     assert chance.em_interval == pytest.approx(bootstrap_interval([1.0] * 10 + [0.0] * 20))
 
@@ -56,7 +57,9 @@ def test_the_majority_answer_comes_from_training_rows():
         return [{"question": f"q{i}?", "answer": answer} for i, answer in enumerate(answers)]
 
     task = load_task({"train": rows(["yes"] * 9 + ["no"]), "test": rows(["no"] * 3 + ["yes"])})
-    scores = {name: s.em for name, s in trivial_baselines(task, task.splits["test"]).items()}
+    scores = {
+        name: s.em for name, s in trivial_baselines(task, task.splits["test"], Scorer()).items()
+    }
     assert scores == {"majority answer": 25, "always True": 25, "always False": 75, "chance": 50}
 
 

@@ -11,6 +11,7 @@ from importlib.resources import files
 import pytest
 import torch
 import yaml
+from middle import generated
 from test_engine import VARIANTS as T5_VARIANTS
 from test_llama_engine import VARIANTS as LLAMA_VARIANTS
 from test_llama_engine import save as save_llama
@@ -116,7 +117,7 @@ def test_an_engine_asks_nothing_that_mps_lacks(tmp_path, variant, precision):
         engine.answer_logits(queries, [[(5, 1)]] * 2, torch.Generator()).sum().backward()
         engine.decoder_activations(queries)
         for beams in (1, 2):
-            engine.generate(queries, Decoding(3, beams, no_repeat_ngram=1))
+            generated(engine, queries, Decoding(3, beams, no_repeat_ngram=1))
     assert device.faults == {}
     # The backward pass, Adam, both searches and the ban on repeats were all reached.
     assert {"_softmax_backward_data", "addcdiv_", "argmax", "topk", "index_put_"} <= device.seen

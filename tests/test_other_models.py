@@ -5,7 +5,7 @@ import json
 import peft
 import pytest
 import torch
-from middle import token_losses
+from middle import generated, token_losses
 from tiny import FAST, choice_rows, colour_rows, write_rows
 from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, BertConfig, WhisperConfig
 
@@ -89,8 +89,8 @@ def test_no_result_depends_on_padding_or_neighbours(other_model, kind):
     together = token_losses(backbone, queries, answers)
     torch.testing.assert_close(together, torch.cat(alone), atol=1e-3, rtol=1e-4)
     for decoding in (Decoding(5), Decoding(5, beams=3, no_repeat_ngram=3)):
-        expected = [backbone.generate([query], decoding)[0] for query in queries]
-        assert backbone.generate(queries, decoding) == expected
+        expected = [generated(backbone, [query], decoding)[0] for query in queries]
+        assert generated(backbone, queries, decoding) == expected
         assert len(set(expected)) > 1 or kind == "gemma2"  # Untrained, it repeats the cue's end.
     activations = backbone.decoder_activations(queries)
     assert activations.shape[:2] == (4, REAL.get(kind, 2))

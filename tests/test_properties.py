@@ -14,7 +14,8 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from tiny import FAST, colour_rows
 
 from promptgraft import InputError, Prompt, ask, check, load_prompt, load_task, train
-from promptgraft.data.metrics import bootstrap_interval, exact_match, f1
+from promptgraft.data.metrics import bootstrap_interval
+from promptgraft.data.scoring import Scorer
 from promptgraft.prompts.files import prompt_bytes, write_prompt
 from promptgraft.prompts.prompt import AdamState
 
@@ -83,6 +84,8 @@ def test_a_mangled_file_is_read_or_refused_and_never_crashes(folder, suffix, dat
 @seeded
 @given(phrases, phrases, phrases)
 def test_the_metrics(first, second, third):
+    exact_match, f1 = (lambda *pair, part=part: Scorer()(*pair)[part] for part in (0, 1))
+    assert Scorer("unicode")(first, [first]) == (1, 1)
     assert exact_match(first, [first]) == f1(first, [first]) == 1
     assert 0 <= exact_match(first, [second]) <= f1(first, [second]) == f1(second, [first]) <= 1
     assert f1(first, [second, third]) == max(f1(first, [second]), f1(first, [third]))

@@ -4,6 +4,7 @@ import pytest
 
 from promptgraft import InputError, check, load_prompt, load_task
 from promptgraft.data.baselines import constant_answer_warnings, trivial_baselines
+from promptgraft.data.scoring import Scorer
 
 CONTEXTS = {
     "ropes": "background,situation",
@@ -68,7 +69,9 @@ def test_web_questions_keeps_answers_with_inner_quotes(shared):
 )
 def test_trivial_baselines(shared, file, baseline, em):
     task = load_task(shared / "data" / file)
-    assert trivial_baselines(task, task.unsplit)[baseline].em == pytest.approx(em, abs=0.005)
+    assert trivial_baselines(task, task.unsplit, Scorer())[baseline].em == pytest.approx(
+        em, abs=0.005
+    )
 
 
 @pytest.mark.parametrize(
@@ -124,7 +127,9 @@ def test_users_bad_files(shared, file, message):
 def test_copying_the_last_option_of_siqa_is_near_chance_and_is_called_out(shared):
     """What the authors' SIQA prompt does, without needing t5-base."""
     task = load_task(shared / "data/siqa/dev.jsonl")
-    assert trivial_baselines(task, task.unsplit)["always option 3"].em == pytest.approx(33.3, abs=2)
+    assert trivial_baselines(task, task.unsplit, Scorer())["always option 3"].em == pytest.approx(
+        33.3, abs=2
+    )
     copies = [row.choices[-1].lower() for row in task.unsplit]
     assert "picks the last option" in constant_answer_warnings(task.unsplit, copies)[0]
 

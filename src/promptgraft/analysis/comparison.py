@@ -111,6 +111,8 @@ def _obstacle(first: Results, second: Results, target: str) -> str | None:
     ours, theirs = first.facts(target), second.facts(target)
     if ours.mode and theirs.mode and ours.mode != theirs.mode:
         return f"answer modes differ: {ours.mode} and {theirs.mode}"
+    if ours.scoring != theirs.scoring:
+        return f"scoring rules differ: {ours.scoring} and {theirs.scoring}"
     for own, other in (
         (ours.test_digest, theirs.test_digest),
         (ours.rows.get("test"), theirs.rows.get("test")),

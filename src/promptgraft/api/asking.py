@@ -40,7 +40,9 @@ from promptgraft.validation import validate
 class Answer:
     id: str  # The row's own, or its number.
     question: str
-    answer: str
+    answer: str | None  # None if a prompt that can abstain finds none.
+    confidence: float | None = None  # From 0 to 1. None for a row with no question.
+    span: tuple[int, int] | None = None  # The answer's characters in the context, if it is there.
 
 
 @public()
@@ -58,8 +60,36 @@ def ask(
     device: str = "auto",
     precision: str = "fp32",
     engine: str = "auto",
-) -> str:
-    """Answer with a prompt, laid out and decoded as in its training, or with the bare model."""
+) -> str | None:
+    """Answer with a prompt, laid out and decoded as in its training, or with the bare model.
+
+    Only a prompt that was trained to abstain gives None. `ask_all` also gives the confidence.
+    """
+    options: dict[str, Any] = {
+        "template": template,
+        "model": model,
+        "recipe": recipe,
+        "settings": settings,
+    }
+    options |= {"device": device, "precision": precision, "engine": engine}
+    return ask_one(question, prompt, context, choices, candidate, **options).answer
+
+
+def ask_one(
+    question: str,
+    prompt: Prompt | PathLike | None,
+    context: str | None,
+    choices: Sequence[str],
+    candidate: str | None,
+    *,
+    template: str | None,
+    model: Model | None,
+    recipe: str | None,
+    settings: Mapping[str, Any] | None,
+    device: str,
+    precision: str,
+    engine: str,
+) -> Answer:
     if not isinstance(choices, Iterable):
         raise InputError("Give the choices as a list of texts.")
     example = Example(
@@ -69,6 +99,7 @@ def ask(
         context=as_text(context, "ask", "context"),
         choices=tuple(as_text(choice, "ask", "choices") for choice in choices),
         candidate=as_text(candidate, "ask", "candidate"),
+        written_context=context if isinstance(context, str) else "",
     )
     if not example.question:
         raise InputError("The question is blank. Give one.")
@@ -118,10 +149,10 @@ def ask_all(
     template, resolved = _layout_and_recipe(loaded, examples, template, recipe, settings)
     backbone = as_backbone(model, [loaded] if loaded else [], device, precision, engine)
     with show_progress(progress):
-        texts = iter(
+        found = iter(
             _answer([e for e in examples if e.question], loaded, backbone, resolved, template)
         )
-    answers = [Answer(e.id, e.question, next(texts) if e.question else "") for e in examples]
+    answers = [next(found) if e.question else Answer(e.id, "", "") for e in examples]
     if path is not None and path.suffix.lower() == ".csv":
         _write_csv(answers, path)
     elif path is not None:
@@ -130,10 +161,13 @@ def ask_all(
 
 
 def _write_csv(answers: Sequence[Answer], path: Path) -> None:
-    rows = [["id", "question", "answer"], *(asdict(one).values() for one in answers)]
+    rows: list[list[object]] = [
+        ["id", "question", "answer", "confidence", "span_start", "span_end"]
+    ]
+    rows += [[a.id, a.question, a.answer, a.confidence, *(a.span or (None, None))] for a in answers]
     # With the mark, a spreadsheet reads it as UTF-8.
-    write_atomically(path, csv_text(rows, digits=0).encode("utf-8-sig"))
-    if marked := sum(looks_like_formula(cell) for row in rows for cell in row):
+    write_atomically(path, csv_text(rows, digits=4).encode("utf-8-sig"))
+    if marked := sum(looks_like_formula(str(cell)) for row in rows for cell in row[:3]):
         announce(
             [
                 f"{marked:,} cell(s) of {path} got a leading apostrophe, so that a spreadsheet "
@@ -161,7 +195,7 @@ def _answer(
     backbone: Backbone,
     recipe: Recipe,
     template: str | None,
-) -> list[str]:
+) -> list[Answer]:
     if prompt:
         announce(check_backbone(prompt, backbone.identity) + training_warnings(prompt, examples))
     tensor = prompt.tensor if prompt else no_prompt(backbone)
@@ -175,6 +209,9 @@ def _answer(
     cut = [row.context_shown for row in rows if row.context_shown < len(row.example.context)]
     if cut and shows_field(encoder.template, "context"):
         which = "the context" if len(rows) == 1 else f"{len(cut):,} context(s)"
-        announce([f"Only the first {max(cut):,} characters of {which} fit max_input_tokens."])
-    answerer = Answerer(tensor, encoder, recipe.decoding, answer_tokens(prompt, recipe))
-    return [one.prediction for one in answer(answerer, examples, backbone)]
+        fix = " To read it all, set long_contexts=windows." * (not encoder.max_windows)
+        announce([f"Only the first {max(cut):,} characters of {which} fit max_input_tokens.{fix}"])
+    threshold = prompt.provenance.abstain_below if prompt and prompt.provenance else None
+    answerer = Answerer(tensor, encoder, recipe.decoding, answer_tokens(prompt, recipe), threshold)
+    found = answer(answerer, examples, backbone)
+    return [Answer(p.id, p.question, p.prediction, p.confidence, p.span) for p in found]

@@ -16,14 +16,19 @@ from promptgraft.tuning.task_data import TaskData, encode_task
 
 
 def in_its_own_layout(
-    data: TaskData, examples: Sequence[Example], backbone: Backbone, recipe: Recipe
+    data: TaskData,
+    examples: Sequence[Example],
+    valid: Sequence[Example],
+    backbone: Backbone,
+    recipe: Recipe,
 ) -> dict[str, Score]:
-    """Where a prompt brings another layout along, the bare model in that one is too easy to beat."""
+    """In a layout that a prompt brings along, the bare model may be too easy to beat."""
     name = default_layout(backbone.tokenizer, [data.task], recipe, None).template
     if name in (None, data.encoder.template) or len(backbone.tokenizer.likely.layouts) > 1:
         return {}
     own = encode_task(replace(data.task, splits={}, template=name), backbone.tokenizer, recipe)
     if own.encoder.encode(examples) == data.encoder.encode(examples):
         return {}
-    found = answer(own.answerer(no_prompt(backbone), recipe.decoding), examples, backbone)
+    answerer = own.fitted_answerer(no_prompt(backbone), recipe.decoding, backbone, valid)
+    found = answer(answerer, examples, backbone)
     return {f"{NO_PROMPT}, {name} layout": score_predictions(found)}

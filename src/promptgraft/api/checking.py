@@ -105,7 +105,7 @@ def check(
         audit=audit.splits,
         shared_inputs=audit.shared_inputs,
         baseline_split=split,
-        baselines=trivial_baselines(task, scored),
+        baselines=trivial_baselines(task, scored, resolved.decoding.scorer(task.closed)),
         preview=[
             _preview(row, pair, text, tokenizer)
             for row in data.encoder.encode(shown[:_PREVIEW_ROWS])

@@ -44,8 +44,8 @@ class ChangedExample:
     id: str
     question: str
     answers: tuple[str, ...]
-    before: str
-    after: str
+    before: str | None  # None for no answer.
+    after: str | None
 
 
 @dataclass(frozen=True)

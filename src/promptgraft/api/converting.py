@@ -35,6 +35,10 @@ from promptgraft.tuning.settings import DecodeSettings, Recipe
 from promptgraft.tuning.task_data import make_encoder
 
 _CARD = "README.md"
+_NO_THRESHOLD = (
+    "The scores rest on the prompt's threshold for abstaining, which the card's code does not "
+    "apply. There, an empty answer means that there is none."
+)
 
 
 @public()
@@ -112,6 +116,7 @@ def _recorded_scores(prompt: Prompt) -> CardScores | None:
         warnings=[
             *(warning for warning in record.warnings if warning.startswith(ALARM)),
             *record.caveats,
+            *[_NO_THRESHOLD] * (record.abstain_below is not None),
             "These rows chose the prompt, so they flatter it.",
             *baseline_warnings(found.score, found.baselines),
         ],
@@ -125,6 +130,7 @@ def _test_scores(
     settings = {
         "rank_closed_sets": encoder.wording.ranks,  # As the card's code does.
         "max_answer_tokens": answer_tokens(prompt, recipe),
+        "long_contexts": "cut",
     }
     found = evaluate(
         task, prompt, model=backbone, settings=settings, limit=limit, progress=progress
@@ -160,7 +166,9 @@ def _sample(prompt: Prompt, scored: Task | None) -> Example:
 def _encoder(prompt: Prompt, backbone: Backbone, scored: Task | None) -> tuple[Encoder, Recipe]:
     """That of the card's code and scores. It generates its answers wherever it can."""
     sample, recipe = _sample(prompt, scored), answering_recipe(prompt, None, None)
-    template, recipe = laid_out_for(prompt, [sample], scored and scored.template, recipe, None)
+    template, recipe = laid_out_for(
+        prompt, [sample], scored.template if scored else None, recipe, None
+    )
     own = prompt.provenance.task.labels if prompt.provenance else ()
     labels = scored.labels if scored else own
     ranking = recipe.override(
@@ -181,6 +189,8 @@ def _card(
         raise InputError(
             "A model card has no code for rank_by=calibrated. Train with another rank_by."
         )
+    if prompt.provenance and prompt.provenance.abstain_below is not None:
+        announce([_NO_THRESHOLD])
     encoder_decoder = bool(backbone.answer_start)
     if not encoder_decoder and (recipe.decoding.no_repeat_ngram or recipe.decoding.beams > 1):
         announce(

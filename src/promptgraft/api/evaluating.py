@@ -29,18 +29,20 @@ from promptgraft.data.baselines import (
 )
 from promptgraft.data.example import Example, Task
 from promptgraft.data.metrics import Score
+from promptgraft.data.scoring import ScoringRule
 from promptgraft.data.seen_rows import was_seen
 from promptgraft.data.splits import sample, split_rows
 from promptgraft.errors import InputError
 from promptgraft.outputs import check_writable, write_atomically
 from promptgraft.progress import show_progress
 from promptgraft.prompts.prompt import Prompt, check_backbone
-from promptgraft.tuning.answering import answer
+from promptgraft.tuning.answering import Answerer, answer
+from promptgraft.tuning.confidence import Confidence, judge_confidence, scores_by_kind
 from promptgraft.tuning.layout_choice import default_layout, layout_warnings
 from promptgraft.tuning.predictions import Prediction, score_predictions
 from promptgraft.tuning.settings import AnswerMode, Recipe
 from promptgraft.tuning.starts import no_prompt
-from promptgraft.tuning.task_data import TaskData, encode_task
+from promptgraft.tuning.task_data import TaskData, encode_task, training_limits
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,9 @@ class Result(Score):
     prompt: str | None  # None for the bare model.
     warnings: list[str]
     layout: str  # A layout's name, or a custom text.
+    confidence: Confidence | None  # None if it answered no row.
+    abstain_below: float | None  # The confidence under which it gave no answer.
+    by_kind: dict[str, Score]  # On "answerable" and "unanswerable" rows, where there are such.
     predictions: list[Prediction] = field(repr=False)
 
 
@@ -67,6 +72,7 @@ class Evaluation:
     results: list[Result]
     warnings: list[str]
     layout: str  # That of the baseline "no prompt".
+    scoring: ScoringRule
 
 
 @public(file="predictions")
@@ -117,7 +123,8 @@ def evaluate(
             raise InputError(f"With the template of {prompt.name}: {error}") from None
 
     views, decoding = [data_for(prompt) for prompt in loaded], resolved.decoding
-    trivial = trivial_baselines(task, examples)
+    trivial = trivial_baselines(task, examples, decoding.scorer(task.closed))
+    valid = _threshold_rows(task, split, limit, resolved)
     with show_progress(progress):
         if loaded:
             shared = data_for(first or loaded[0])
@@ -126,12 +133,18 @@ def evaluate(
                 task.template or _bare_layout(task, split, backbone, resolved, warnings), resolved
             )
         warnings = shared.audit(decoding).warnings + warnings
-        bare = answer(shared.answerer(no_prompt(backbone), decoding), examples, backbone)
+        if task.abstain and not valid:
+            warnings.append(
+                "No validation rows stand apart from these to choose a threshold on, so only a "
+                "prompt that has its own can abstain. For a lone file, pass --split test."
+            )
+        answerer = shared.fitted_answerer(no_prompt(backbone), decoding, backbone, valid)
+        bare = answer(answerer, examples, backbone)
         baselines = {NO_PROMPT: score_predictions(bare)}
         if loaded and not task.template:
-            baselines |= in_its_own_layout(shared, examples, backbone, resolved)
+            baselines |= in_its_own_layout(shared, examples, valid, backbone, resolved)
         baselines |= trivial
-        results = [] if loaded else [_result(None, shared, bare, trivial, [])]
+        results = [] if loaded else [_result(None, answerer, examples, bare, trivial, [])]
         for prompt, own, caution in zip(loaded, views, cautions, strict=True):
             caution += training_warnings(prompt, examples)
             if (
@@ -144,8 +157,14 @@ def evaluate(
                 caution.append(
                     f"Scored with its own template, unlike the baseline: {own.encoder.template}"
                 )
-            answers = answer(own.answerer(prompt.tensor, decoding), examples, backbone)
-            results.append(_result(prompt.name, own, answers, baselines, caution))
+            stored = prompt.provenance.abstain_below if prompt.provenance else None
+            rows = valid if stored is None else ()
+            answerer = own.fitted_answerer(prompt.tensor, decoding, backbone, rows)
+            if stored is not None:
+                answerer = replace(answerer, abstain_below=stored if task.abstain else 0)
+                caution += ["It can abstain, and may not here. See --abstain."] * (not task.abstain)
+            answers = answer(answerer, examples, backbone)
+            results.append(_result(prompt.name, answerer, examples, answers, baselines, caution))
     if path is not None:
         _write_predictions(results, path)
     return Evaluation(
@@ -161,7 +180,16 @@ def evaluate(
         results=results,
         warnings=warnings,
         layout=shared.encoder.template,
+        scoring=decoding.scoring,
     )
+
+
+def _threshold_rows(task: Task, split: str, limit: int | None, recipe: Recipe) -> Sequence[Example]:
+    """The validation rows that training would use, unless they are among the scored ones."""
+    if not task.abstain or split in ("all", "valid"):
+        return ()
+    most = training_limits({"valid": limit}, recipe)["valid"]
+    return sample(task.splits.get("valid", ()), most, task.data_seed)
 
 
 def _bare_layout(
@@ -215,7 +243,8 @@ def _choose_rows(
 
 def _result(
     name: str | None,
-    data: TaskData,
+    answerer: Answerer,
+    examples: Sequence[Example],
     predictions: list[Prediction],
     baselines: dict[str, Score],
     warnings: list[str],
@@ -223,14 +252,17 @@ def _result(
     score = score_predictions(predictions)
     warnings = [
         *warnings,
-        *constant_answer_warnings(data.task.splits["scored"], [p.prediction for p in predictions]),
+        *constant_answer_warnings(examples, [p.prediction for p in predictions]),
         *baseline_warnings(score, baselines),
     ]
     return Result(
         **asdict(score),
         prompt=name,
         warnings=warnings,
-        layout=data.encoder.template,
+        layout=answerer.encoder.template,
+        confidence=judge_confidence(predictions),
+        abstain_below=answerer.abstain_below,
+        by_kind={} if all(e.answers for e in examples) else scores_by_kind(predictions),
         predictions=predictions,
     )
 

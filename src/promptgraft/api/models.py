@@ -25,7 +25,7 @@ from promptgraft.tuning.settings import RECIPES, DecodeSettings, InputSettings, 
 Model = PathLike | Backbone
 
 _ANSWER_TOKENS = 64
-_WITH_LAYOUT = {"prompt_place", "rank_by"}
+_WITH_LAYOUT = {"prompt_place", "rank_by", "long_contexts"}
 
 
 @public()

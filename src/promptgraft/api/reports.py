@@ -8,6 +8,7 @@ from promptgraft.api.boundary import public
 from promptgraft.api.tasks import PathLike
 from promptgraft.data.metrics import Metric, check_metric
 from promptgraft.reporting.files import write_report
+from promptgraft.studies.rescoring import under_one_rule
 from promptgraft.studies.results import read_study
 from promptgraft.studies.score_files import read_scores, with_task_facts
 from promptgraft.studies.store import REPORT
@@ -40,6 +41,8 @@ def report(
     second = None if compare is None else _read(compare, tasks, metric)
     if second and first.name == second.name:
         first, second = replace(first, name=str(results)), replace(second, name=str(compare))
+    if second:
+        first, second = under_one_rule(first, second)
     folder = Path(out).expanduser()
     summary = write_report(first, second, folder, separate_files=True, overwrite=overwrite)
     return Report(folder / REPORT, summary)

@@ -20,6 +20,7 @@ from promptgraft.data.baselines import (
 )
 from promptgraft.data.example import Task
 from promptgraft.data.metrics import ROUNDING, Score
+from promptgraft.data.scoring import ScoringRule
 from promptgraft.data.splits import SPLITS
 from promptgraft.errors import InputError, TrainingError
 from promptgraft.progress import announce, show_progress
@@ -27,7 +28,6 @@ from promptgraft.prompts.files import prompt_destination, write_prompt
 from promptgraft.prompts.prompt import Prompt
 from promptgraft.prompts.provenance import Generating, Validation
 from promptgraft.studies.keys import JobKeys, Key
-from promptgraft.tuning.answering import answer
 from promptgraft.tuning.checkpoints import DEFAULT_SECONDS, check_interval, file_checkpoints
 from promptgraft.tuning.layout_choice import commonest_layout, default_layout, layout_warnings
 from promptgraft.tuning.predictions import score_predictions
@@ -58,6 +58,7 @@ class Training:
     baselines: dict[str, Score]
     warnings: list[str]
     layout: str  # A layout's name, or a custom text.
+    scoring: ScoringRule
 
 
 @public(file="out")
@@ -188,21 +189,21 @@ def _scored(prompt: Prompt, trained: Trained, backbone: Backbone, setup: Setup) 
     data, recipe, record = trained.spec.data, setup.recipe, prompt.provenance
     assert record is not None
     valid, mode = data.task.splits["valid"], recipe.decoding.mode(data.task.closed)
-    trivial = trivial_baselines(data.task, valid)
+    trivial = trivial_baselines(data.task, valid, recipe.decoding.scorer(data.task.closed))
 
     def score_of(tensor: torch.Tensor, own: TaskData) -> Score:
-        return score_predictions(answer(own.answerer(tensor, recipe.decoding), valid, backbone))
+        return score_predictions(own.validate(tensor, recipe.decoding, backbone)[0])
 
     score = score_predictions(trained.predictions)
     baselines = {NO_PROMPT: score_of(no_prompt(backbone), data)}
     if setup.inherits_layout:
-        baselines |= in_its_own_layout(data, valid, backbone, recipe)
+        baselines |= in_its_own_layout(data, valid, valid, backbone, recipe)
     baselines |= trivial
     generating = Generating(score=score, baselines=baselines)
     # An export must say how its card's code scores, and that generates wherever it can.
     if mode == "rank" and not data.encoder.wording.needs_ranking(valid[0]):
         writing = recipe.override({"rank_closed_sets": False})
-        view = encode_task(replace(data.task, splits={}), backbone.tokenizer, writing)
+        view = encode_task(replace(data.task, splits={"valid": valid}), backbone.tokenizer, writing)
         own, bare = (score_of(tensor, view) for tensor in (prompt.tensor, no_prompt(backbone)))
         generating = Generating(score=own, baselines={NO_PROMPT: bare, **trivial})
 
@@ -223,4 +224,5 @@ def _scored(prompt: Prompt, trained: Trained, backbone: Backbone, setup: Setup) 
         baselines=baselines,
         warnings=warnings,
         layout=data.encoder.template,
+        scoring=recipe.decoding.scoring,
     )

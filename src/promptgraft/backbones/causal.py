@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import torch
 from transformers import GenerationConfig
 
-from promptgraft.backbones.plain import PlainModel, decoding_options
-from promptgraft.backbones.protocol import Decoding, Query, before_end
+from promptgraft.backbones.plain import PlainModel, decoding_options, through_end
+from promptgraft.backbones.protocol import Decoding, Query
 from promptgraft.backbones.tokenizer import CausalText
 from promptgraft.data.tokens import Tokens
 
@@ -50,20 +50,18 @@ class CausalBackbone(PlainModel):
 
     @torch.no_grad()
     def generate(self, queries: Sequence[Query], decoding: Decoding) -> list[Tokens]:
-        end = self.tokenizer.end_token
+        end, stops = self.tokenizer.end_token, [*self.tokenizer.stop_tokens, *decoding.stop_tokens]
         embeddings, mask = self._embed(queries, side="left")
         self._check_length(mask.shape[1] + decoding.max_new_tokens - 1)
         # Given no input ids, it returns the new tokens alone, and bans repeats only among them.
         with self._running(), warnings.catch_warnings():
             # In place of the model's own file, which may ask for sampling.
-            self._model.generation_config = GenerationConfig(
-                eos_token_id=[*self.tokenizer.stop_tokens, *decoding.stop_tokens], pad_token_id=end
-            )
+            self._model.generation_config = GenerationConfig(eos_token_id=stops, pad_token_id=end)
             warnings.filterwarnings("ignore", "Passing `no_repeat_ngram_size`")
             sequences = self._model.generate(
                 inputs_embeds=embeddings, attention_mask=mask, **decoding_options(decoding)
             )
-        return [before_end(row, end, *decoding.stop_tokens) for row in sequences.tolist()]
+        return [through_end(row, {*stops}) for row in sequences.tolist()]
 
     def decoder_activations(self, queries: Sequence[Query]) -> torch.Tensor:
         answer = [[(self.tokenizer.end_token,)]]

@@ -24,6 +24,11 @@ def choose_device(name: str) -> torch.device:
     return torch.device(name)
 
 
+def device_is_full(error: RuntimeError) -> bool:
+    """Whether a smaller batch may fit. On MPS, torch raises no error class of its own."""
+    return isinstance(error, torch.OutOfMemoryError) or "MPS backend out of memory" in str(error)
+
+
 def check_precision(precision: str, device: torch.device) -> list[str]:
     """Refuse a precision that cannot work here. Return a warning for one that will be slow."""
     if precision == "fp16":

@@ -1,7 +1,8 @@
 """What the two backbones that run a `transformers` model as it is have in common."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any, Literal
 
@@ -9,16 +10,23 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from promptgraft.backbones.own_draws import OwnDraws
-from promptgraft.backbones.protocol import Decoding, Query, require_finite, require_positions
+from promptgraft.backbones.protocol import (
+    Decoding,
+    Query,
+    Written,
+    require_finite,
+    require_positions,
+)
 from promptgraft.data.tokens import Tokenizer, Tokens
 from promptgraft.prompts.provenance import ModelIdentity
 
 _BATCH_TOKENS = 8192
+_SCORED_AT_ONCE = 8
 # What `transformers` calls the activation of a feed-forward block, or of its gate.
 _ACTIVATIONS = {"act", "act_fn", "activation_fn", "activation", "gelu_impl"}
 
 
-class PlainModel:
+class PlainModel(ABC):
     engine = "transformers"
     shares_prefix = False
     answer_start: Tokens = ()
@@ -52,6 +60,30 @@ class PlainModel:
         # Every beam or option gets its own copy of the input. A row of logits is as large as
         # about eight tokens' activations.
         return _BATCH_TOKENS // (input_tokens * answers + 8 * logit_rows)
+
+    @abstractmethod
+    def answer_logits(
+        self,
+        queries: Sequence[Query],
+        answers: Sequence[Sequence[Tokens]],
+        dropout: torch.Generator | None = None,
+    ) -> torch.Tensor: ...
+
+    @abstractmethod
+    def generate(self, queries: Sequence[Query], decoding: Decoding) -> list[Tokens]:
+        """By `transformers`, each with the token that ended it."""
+
+    @torch.no_grad()
+    def write(self, queries: Sequence[Query], decoding: Decoding) -> list[Written]:
+        """Scored in a second pass: `generate` would keep every step's logits for the batch."""
+        answers, found = self.generate(queries, decoding), []
+        for first in range(0, len(queries), _SCORED_AT_ONCE):
+            own = answers[first : first + _SCORED_AT_ONCE]
+            logits = self.answer_logits(queries[first : first + len(own)], [[a] for a in own])
+            tokens = [token for answer in own for token in answer]
+            scores = logits.log_softmax(-1)[range(len(tokens)), tokens].cpu()
+            found += [float(part.sum()) for part in scores.split([*map(len, own)])]
+        return [*map(Written, answers, found)]
 
     @contextmanager
     def _running(self, dropout: torch.Generator | None = None) -> Iterator[None]:
@@ -111,6 +143,11 @@ class PlainModel:
         return torch.stack(found).view(len(queries), -1, len(found[0]))
 
 
+def through_end(tokens: Sequence[int], ends: Set[int]) -> Tokens:
+    last = next((i for i, token in enumerate(tokens) if token in ends), len(tokens))
+    return tuple(tokens[: last + 1])
+
+
 def decoding_options(decoding: Decoding) -> dict[str, Any]:
     def checked(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         require_finite(scores)
@@ -119,6 +156,7 @@ def decoding_options(decoding: Decoding) -> dict[str, Any]:
     return {
         "logits_processor": [checked],
         "max_new_tokens": decoding.max_new_tokens,
+        **({"min_new_tokens": 1} if decoding.must_write else {}),
         "num_beams": decoding.beams,
         "no_repeat_ngram_size": decoding.no_repeat_ngram,
         **({"length_penalty": decoding.length_penalty} if decoding.beams > 1 else {}),

@@ -26,8 +26,14 @@ class Decoding:
     beams: int = 1
     length_penalty: float = 1.0
     no_repeat_ngram: int = 0
-    # They end a decoder-only model's answer as its end token does, and are left out as that is.
+    # They end a decoder-only model's answer as its end token does.
     stop_tokens: Tokens = ()
+    must_write: bool = False  # Its first token is never one that ends an answer.
+
+
+class Written(NamedTuple):
+    tokens: Tokens  # With the one that ended the answer, unless its length did.
+    log_probability: float  # Of them all, as the model gives it before any token is banned.
 
 
 def require_finite(scores: torch.Tensor) -> None:
@@ -89,8 +95,8 @@ class Backbone(Protocol):
         device, dropout is on and draws from it alone.
         """
 
-    def generate(self, queries: Sequence[Query], decoding: Decoding) -> list[Tokens]:
-        """Each query's answer, up to but without its end token."""
+    def write(self, queries: Sequence[Query], decoding: Decoding) -> list[Written]:
+        """Each query's answer."""
 
     def decoder_activations(self, queries: Sequence[Query]) -> torch.Tensor:
         """The decoder's feed-forward pre-activations, or a gated block's gates, where it writes

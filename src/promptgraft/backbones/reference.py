@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from transformers import GenerationConfig
 
-from promptgraft.backbones.plain import PlainModel, decoding_options
-from promptgraft.backbones.protocol import Decoding, Query, before_end
+from promptgraft.backbones.plain import PlainModel, decoding_options, through_end
+from promptgraft.backbones.protocol import Decoding, Query
 from promptgraft.data.tokens import Tokens
 
 
@@ -65,7 +65,7 @@ class ReferenceBackbone(PlainModel):
                 **decoding_options(decoding),
             )
         end = self.tokenizer.end_token
-        return [before_end(row[len(self.answer_start) :], end) for row in sequences.tolist()]
+        return [through_end(row[len(self.answer_start) :], {end}) for row in sequences.tolist()]
 
     def decoder_activations(self, queries: Sequence[Query]) -> torch.Tensor:
         answer = [[(self.tokenizer.end_token,)]]

@@ -7,7 +7,9 @@ from typer import Argument, Option
 import promptgraft
 from promptgraft.cli import flags
 from promptgraft.cli.output import print_json, say
+from promptgraft.data.questions import read_document
 from promptgraft.errors import InputError
+from promptgraft.tuning.predictions import NO_ANSWER
 
 
 def command(
@@ -19,6 +21,9 @@ def command(
         Option("--prompt", metavar="PROMPT", help="A trained prompt's file or adapter, not text."),
     ] = None,
     context: Annotated[str | None, Option(help="The text that holds the evidence.")] = None,
+    context_file: Annotated[
+        Path | None, Option(metavar="FILE", help="A text file that holds it, of any length.")
+    ] = None,
     choices: Annotated[list[str] | None, Option("--choice", help="An option. Repeatable.")] = None,
     candidate: Annotated[
         str | None, Option(help="A proposed answer to judge true or false.")
@@ -59,16 +64,22 @@ def command(
             raise InputError(
                 f"{question} is a file. To answer its questions, put --file before it."
             )
-        shown = None if no_context else context
-        answer = promptgraft.ask(
-            question, prompt, context=shown, choices=choices or (), candidate=candidate, **options
+        from promptgraft.api.asking import ask_one  # Here, so that `--help` does not load torch.
+
+        if context_file:
+            if context is not None:
+                raise InputError("Give --context or --context-file, and not both.")
+            context = read_document(context_file.expanduser(), encoding)
+        found = ask_one(
+            question, prompt, None if no_context else context, choices or (), candidate, **options
         )
         if as_json:
-            print_json({"question": question, "prompt": prompt, "answer": answer})
+            details = {"answer": found.answer, "confidence": found.confidence, "span": found.span}
+            print_json({"question": question, "prompt": prompt, **details})
         else:
-            say(answer)
+            say("There is no answer." if found.answer is None else found.answer)
         return
-    if file is None or question or context or choices or candidate:
+    if file is None or question or context or context_file or choices or candidate:
         raise InputError(
             "Give one QUESTION with its --context and --choice, or a --file of questions with "
             "its --out."
@@ -89,5 +100,5 @@ def command(
         say(
             f"Wrote {len(answers):,} answers to {out}."
             if out
-            else "\n".join(a.answer for a in answers)
+            else "\n".join(NO_ANSWER if a.answer is None else a.answer for a in answers)
         )

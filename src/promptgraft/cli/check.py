@@ -4,6 +4,7 @@ from promptgraft.cli.output import print_json, print_scores, print_table, print_
 
 _AUDIT_ROWS = {
     "rows": "rows",
+    "long_contexts": "contexts read in windows",
     "cut_inputs": "contexts cut",
     "lost_answers": "answers lost in that cut",
     "cut_answers": "answers cut",

@@ -5,7 +5,7 @@ from typer import Option
 
 import promptgraft
 from promptgraft.cli import flags
-from promptgraft.cli.output import print_json, print_scores, print_warnings
+from promptgraft.cli.output import print_json, print_scores, print_table, print_warnings
 from promptgraft.data.audit import about
 from promptgraft.data.baselines import NO_PROMPT
 
@@ -59,10 +59,26 @@ def command(
 def print_evaluation(evaluation: "promptgraft.Evaluation") -> None:
     print_scores(
         f"{evaluation.task}: {evaluation.n:,} rows of split '{evaluation.split}' on "
-        f"{evaluation.model}, answer mode: {evaluation.mode}, layout: {evaluation.layout}",
+        f"{evaluation.model}, answer mode: {evaluation.mode}, layout: {evaluation.layout}, "
+        f"scoring rule: {evaluation.scoring}",
         [(result.prompt, result) for result in evaluation.results if result.prompt],
         evaluation.baselines,
     )
+    named = [(result.prompt or NO_PROMPT, result) for result in evaluation.results]
+    if kinds := [(f"{name}: {kind}", own) for name, r in named for kind, own in r.by_kind.items()]:
+        print_scores("By kind of row", kinds, {})
+    rows = [
+        [
+            name,
+            "-" if own.auroc is None else f"{own.auroc:.2f}",
+            *(f"{s.em:.1f} / {s.f1:.1f}" for s in (own.top_50, own.top_80)),
+        ]
+        for name, result in named
+        if (own := result.confidence)
+    ]
+    if rows:
+        title = "Confidence, on the rows answered. AUROC is 0.5 by chance, and 1 if it is perfect"
+        print_table(title, ["", "AUROC", "EM / F1, surest 50%", "surest 80%"], rows)
 
 
 def print_evaluation_warnings(evaluation: "promptgraft.Evaluation") -> None:

@@ -60,6 +60,8 @@ def print_training(result: "promptgraft.Training") -> None:
     title = f"{result.n:,} validation rows, answer mode: {result.mode}, layout: {result.layout}"
     scores = [(f"prompt of step {result.kept_step}", result.validation)]
     print_scores(title, scores, result.baselines)
+    if (record := result.prompt.provenance) and record.abstain_below is not None:
+        say(f"\nIt says that there is no answer below a confidence of {record.abstain_below:.3g}.")
     say(
         f"\nWrote {result.prompt.name}. These rows chose the prompt, so use `promptgraft eval` for "
         "a test score."

@@ -11,7 +11,8 @@ from statistics import fmean
 from promptgraft.data.baselines import commonest_position
 from promptgraft.data.encoding import Encoded, Encoder
 from promptgraft.data.example import Example, Task
-from promptgraft.data.metrics import exact_match, holds_answer, normalize
+from promptgraft.data.metrics import holds_answer
+from promptgraft.data.scoring import Scorer
 from promptgraft.data.suitability import suitability_warnings
 from promptgraft.data.template import shows_field
 from promptgraft.data.tokens import Tokens
@@ -32,6 +33,7 @@ class SplitAudit:
     unspellable_answers: int
     best_em: float  # The most that generating can score, given this vocabulary and length.
     unanswerable: int = 0
+    long_contexts: int = 0  # Those that are read in windows, and not cut.
 
 
 @dataclass(frozen=True)
@@ -54,17 +56,20 @@ def audit_task(
     encoded: Mapping[str, Sequence[Encoded]],
     encoder: Encoder,
     *,
-    ranked: bool,
+    scorer: Scorer,
     tidy: bool,
 ) -> Audit:
-    """`ranked` and `tidy` say how answers will be made, which decides what can be reached."""
+    """`scorer` and `tidy` say how answers will be made, which decides what can be reached."""
     encoded = {name: rows for name, rows in encoded.items() if rows}
     examples = {name: [row.example for row in rows] for name, rows in encoded.items()}
     everything = [example for split in examples.values() for example in split]
     answered = {
         name: rows for name in examples if (rows := [e for e in examples[name] if e.answers])
     }
-    splits = {name: _audit_split(task, rows, encoder, tidy) for name, rows in encoded.items()}
+    splits = {
+        name: _audit_split(task, rows, encoder, Scorer(scorer.rule), tidy)
+        for name, rows in encoded.items()
+    }
     shared = {}
     for earlier, later in combinations(encoded, 2):
         inputs = set(map(_inputs, encoded[earlier]))
@@ -75,12 +80,12 @@ def audit_task(
         *task.warnings,
         *(_label_warnings(task, answered) if answered else ()),
         *_abstain_warnings(task, splits),
-        *_lookalike_warnings(task, everything),
+        *_lookalike_warnings(task, everything, scorer),
         *_number_warnings(task, [example for example in everything if example.answers]),
         *_context_warnings(everything),
         *suitability_warnings(task, everything),
         *template_warnings(encoder.template, everything),
-        *_token_warnings(splits, encoder, ranked),
+        *_token_warnings(splits, encoder, scorer.ranked),
     ]
     for pair, count in shared.items():
         if count:
@@ -96,12 +101,14 @@ def _inputs(row: Encoded) -> frozenset[Tokens]:
     return frozenset(pair.input for pair in row.pairs)
 
 
-def _audit_split(task: Task, rows: Sequence[Encoded], encoder: Encoder, tidy: bool) -> SplitAudit:
+def _audit_split(
+    task: Task, rows: Sequence[Encoded], encoder: Encoder, scorer: Scorer, tidy: bool
+) -> SplitAudit:
     cut = [row for row in rows if row.context_shown < len(row.example.context)]
     answers = list({answer for row in rows for answer in row.example.answers})
     spellable, reachable = set(), set()
     for answer, tokens in zip(answers, encoder.answer_tokens(answers), strict=True):
-        if exact_match(encoder.tokenizer.decode(tokens, tidy=tidy), [answer]):
+        if scorer(encoder.tokenizer.decode(tokens, tidy=tidy), [answer])[0]:
             spellable.add(answer)
             if encoder.cut_answer(tokens) == tokens:
                 reachable.add(answer)
@@ -122,6 +129,7 @@ def _audit_split(task: Task, rows: Sequence[Encoded], encoder: Encoder, tidy: bo
         unspellable_answers=sum(spellable.isdisjoint(example.answers) for example in answered),
         best_em=100 * ((len(rows) - out_of_reach) / len(rows)),
         unanswerable=len(rows) - len(answered),
+        long_contexts=sum(row.in_windows for row in rows),
     )
 
 
@@ -213,13 +221,12 @@ def _label_warnings(task: Task, splits: Mapping[str, Sequence[Example]]) -> list
     return warnings
 
 
-def _lookalike_warnings(task: Task, examples: Sequence[Example]) -> list[str]:
+def _lookalike_warnings(task: Task, examples: Sequence[Example], scorer: Scorer) -> list[str]:
     def has_lookalike(example: Example) -> bool:
-        right = set(map(normalize, example.answers))
         wrong = set(task.options(example)).difference(example.answers)
-        return not right.isdisjoint(map(normalize, wrong))
+        return any(scorer(option, example.answers)[0] for option in wrong)
 
-    count = sum(map(has_lookalike, examples)) if task.closed else 0
+    count = sum(map(has_lookalike, examples)) if task.closed and not scorer.by_identity else 0
     if count <= 0.01 * len(examples):
         return []
     return [
@@ -267,6 +274,8 @@ def _token_warnings(splits: Mapping[str, SplitAudit], encoder: Encoder, ranked: 
     )
     messages = {
         "cut_inputs": f"{share('cut_inputs')} contexts are cut to fit {limit}.{lost}",
+        "long_contexts": f"{share('long_contexts')} contexts do not fit {limit}, so each is read "
+        f"in windows: the {encoder.max_windows} that best match its question (max_windows).",
         "overlong_inputs": f"{share('overlong_inputs')} inputs exceed {limit} with no context. "
         "Their questions and choices are kept whole.",
         "cut_answers": f"{share('cut_answers')} answers are cut (the setting "

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from promptgraft.data.example import Example, Task
-from promptgraft.data.metrics import ROUNDING, Score, exact_match, f1, normalize, summarize
+from promptgraft.data.metrics import ROUNDING, Score, summarize
+from promptgraft.data.scoring import Scorer, normalize
 
 NO_PROMPT = "no prompt"
 
@@ -13,17 +14,14 @@ _NEARLY_ALWAYS = 0.9
 _MIN_ROWS_TO_JUDGE = 8
 
 
-def trivial_baselines(task: Task, examples: Sequence[Example]) -> dict[str, Score]:
+def trivial_baselines(task: Task, examples: Sequence[Example], scorer: Scorer) -> dict[str, Score]:
     """Score `examples` by rules that never read the question."""
 
     def score(guesses: Sequence[Sequence[str]]) -> Score:
         """When one of each example's guesses is taken at random."""
         pairs = [(g, e.answers) for some, e in zip(guesses, examples, strict=True) for g in some]
-        return summarize(
-            [exact_match(*pair) for pair in pairs],
-            [f1(*pair) for pair in pairs],
-            [1 / len(some) for some in guesses for _ in some],
-        )
+        ems, f1s = zip(*(scorer(*pair) for pair in pairs), strict=True)
+        return summarize(ems, f1s, [1 / len(some) for some in guesses for _ in some])
 
     baselines = {}
     known = task.splits.get("train") or examples
@@ -58,8 +56,13 @@ def commonest_position(
     return name, count / len(examples)
 
 
-def constant_answer_warnings(examples: Sequence[Example], predictions: Sequence[str]) -> list[str]:
+def constant_answer_warnings(examples: Sequence[Example], given: Sequence[str | None]) -> list[str]:
     if len(examples) < _MIN_ROWS_TO_JUDGE:
+        return []
+    if (share := given.count(None) / len(given)) >= _NEARLY_ALWAYS:
+        return [f"Nearly always says that there is no answer ({share:.0%} of the time)."]
+    examples = [e for e, one in zip(examples, given, strict=True) if one is not None]
+    if len(predictions := [one for one in given if one is not None]) < _MIN_ROWS_TO_JUDGE:
         return []
     commonest, count = Counter(normalize(p) or p for p in predictions).most_common(1)[0]
     if count >= _NEARLY_ALWAYS * len(predictions):
@@ -80,7 +83,7 @@ def _picked(example: Example, prediction: str) -> int | None:
     """A generated option can be cut short or misspelt, so take the closest one."""
     if prediction in example.choices:
         return example.choices.index(prediction)
-    overlaps = [f1(prediction, [choice]) for choice in example.choices]
+    overlaps = [Scorer()(prediction, [choice])[1] for choice in example.choices]
     return overlaps.index(max(overlaps)) if max(overlaps) >= 0.5 else None
 
 

@@ -95,7 +95,7 @@ class DraftReader:
                 draft.unlabelled = unsure or row in thrown_out
             drafts.append(draft)
         # The hub's mark of a hidden test set.
-        if all(draft.answers == ("-1",) for draft in drafts):
+        if all(draft.answers == ("-1",) and "-1" not in draft.choices for draft in drafts):
             for draft in drafts:
                 draft.answers = ()
         if thrown_out:

@@ -1,19 +1,23 @@
 """Examples to token ids. Only the context is ever cut from an input."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Literal, NamedTuple
 
 from promptgraft.data.example import Example
 from promptgraft.data.layouts import RankRule
-from promptgraft.data.template import split_verdicts
+from promptgraft.data.metrics import holds_answer
+from promptgraft.data.template import shows_field, split_verdicts
 from promptgraft.data.tokens import Tokenized, Tokenizer, Tokens
+from promptgraft.data.windows import Document, Window
 from promptgraft.data.wording import Wording, row_name
 from promptgraft.errors import InputError
 
 ANSWER_TOKEN_CAP = 256  # Where answers are cut when their length is left to the data.
 _CHUNK = 512  # Rows tokenized at once: their offsets take far more memory than their ids.
+_LONGEST_TOKEN = 12  # In characters, as a mean over a whole input.
+_WINDOW_STEP = 16
 
 
 class Pair(NamedTuple):
@@ -39,6 +43,8 @@ class Encoded:
     target_cut: bool
     place: int  # The prompt stands before this token of an input.
     contest: Contest | None  # None where the answer is generated.
+    # Then its input is the window that holds the right answer: for teaching, never for answering.
+    in_windows: bool = False
 
     @property
     def input(self) -> Tokens:
@@ -69,6 +75,7 @@ class Encoder:
     max_input_tokens: int
     max_answer_tokens: int | None
     prompt_place: Literal["inside", "first"]
+    max_windows: int | None  # None cuts a long context.
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -92,6 +99,58 @@ class Encoder:
         return self.tokenizer.end_token if of_turn is None else of_turn
 
     def encode(self, examples: Sequence[Example]) -> list[Encoded]:
+        """For training, and for the loss of the right answers."""
+        rows = []
+        for example, (row, windows) in zip(examples, self._fitted(examples), strict=True):
+            if windows:
+                holding = (
+                    w
+                    for w in windows
+                    if holds_answer(_part(example, w).context, example.answers[:1])
+                )
+                window = windows[0] if row.contest else next(holding, windows[0])
+                (row,) = self._encode([_part(example, window)])
+                row = replace(
+                    row, example=example, context_shown=len(example.context), in_windows=True
+                )
+            rows.append(row)
+        return rows
+
+    def readings(self, examples: Sequence[Example]) -> list[list[tuple[Encoded, Window]]]:
+        """For answering: each example's one input, or its likeliest windows."""
+        found = []
+        for example, (row, windows) in zip(examples, self._fitted(examples), strict=True):
+            read = windows[: self.max_windows]
+            rows = self._encode([_part(example, window) for window in read]) if read else [row]
+            found.append([*zip(rows, read or [Window(0, row.context_shown, 1.0)], strict=True)])
+        return found
+
+    def _fitted(self, examples: Sequence[Example]) -> Iterator[tuple[Encoded, list[Window]]]:
+        """Each row cut to fit and, if that lost some context and need not, all of its windows."""
+        if not self.max_windows or not shows_field(self.template, "context"):
+            yield from ((row, []) for row in self._encode(examples))
+            return
+        # No more than surely overflows, or each question would pay for its whole document.
+        most = _LONGEST_TOKEN * self.max_input_tokens
+        heads = [
+            replace(e, context=e.context[:most]) if len(e.context) > most else e for e in examples
+        ]
+        document = lru_cache(maxsize=64)(partial(Document, self.tokenizer))
+        for example, row in zip(examples, self._encode(heads), strict=True):
+            size = self._window_tokens(example) if row.context_shown < len(example.context) else 0
+            if size < _WINDOW_STEP:
+                yield row if row.example is example else replace(row, example=example), []
+            else:
+                query = " ".join([example.question, example.candidate, *example.choices])
+                yield row, document(example.context, size).windows(query)
+
+    def _window_tokens(self, example: Example) -> int:
+        """Rounded down, so that a document's questions share their windows."""
+        (bare,) = self._encode([replace(example, context=".")])
+        room = self.max_input_tokens - max(len(pair.input) for pair in bare.pairs)
+        return room // _WINDOW_STEP * _WINDOW_STEP
+
+    def _encode(self, examples: Sequence[Example]) -> list[Encoded]:
         encoded = []
         spell = lru_cache(maxsize=8)(self._spell)  # Rows with the same options share their tokens.
         for start in range(0, len(examples), _CHUNK):
@@ -105,9 +164,11 @@ class Encoder:
         return encoded
 
     def answer_tokens(self, answers: Sequence[str]) -> list[Tokens]:
-        """Whole answers, each on one line and with its end token."""
+        """Whole answers, each on one line and with its end token. No answer is that token alone."""
         lines = [" ".join(self.wording.as_text(answer).split()) for answer in answers]
-        tokenized = self.tokenizer.tokenize([self.tokenizer.answer_lead + line for line in lines])
+        tokenized = self.tokenizer.tokenize(
+            [line and self.tokenizer.answer_lead + line for line in lines]
+        )
         return [(*answer.ids, self.end_token) for answer in tokenized]
 
     def cut_answer(self, tokens: Tokens) -> Tokens:
@@ -185,3 +246,7 @@ class Encoder:
         first_dropped = inside[max(0, len(inside) - excess)]
         shown = max(0, tokens.spans[first_dropped][0] - context.start)
         return (*start, *tokens.ids[:first_dropped], *tokens.ids[inside[-1] + 1 :], *end), shown
+
+
+def _part(example: Example, window: Window) -> Example:
+    return replace(example, context=example.context[window.start : window.stop])

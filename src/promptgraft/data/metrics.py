@@ -1,8 +1,6 @@
-"""SQuAD's exact match and F1, with bootstrap intervals."""
+"""Mean scores, with bootstrap intervals."""
 
 import re
-import string
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -15,8 +13,6 @@ Metric = Literal["em", "f1"]
 METRICS: tuple[Metric, ...] = ("em", "f1")
 ROUNDING = 1e-9  # In points. Scores this close are equal: one row is worth far more.
 
-_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
-_ARTICLE = re.compile(r"\b(?:a|an|the)\b")
 _WORD = re.compile(r"\w+")
 _RESAMPLES = 4000
 _TAIL = 0.025
@@ -37,35 +33,16 @@ def check_metric(metric: str) -> None:
         raise InputError(f"Unknown metric {metric!r}. Choose from: {', '.join(METRICS)}.")
 
 
-def normalize(text: str) -> str:
-    return " ".join(_ARTICLE.sub(" ", text.lower().translate(_NO_PUNCTUATION)).split())
-
-
-def exact_match(prediction: str, answers: Sequence[str]) -> float:
-    return float(normalize(prediction) in map(normalize, answers))
-
-
-def f1(prediction: str, answers: Sequence[str]) -> float:
-    predicted = Counter(normalize(prediction).split())
-
-    def against(answer: str) -> float:
-        expected = Counter(normalize(answer).split())
-        words = predicted.total() + expected.total()
-        return 2 * (predicted & expected).total() / words if words else 1.0
-
-    return max(map(against, answers), default=0.0)
-
-
 def holds_answer(context: str, answers: Sequence[str]) -> bool:
     """Whether an answer stands in the context as whole words."""
 
     def words(text: str) -> str:
         return f" {' '.join(_WORD.findall(text.casefold()))} "
 
+    whole = words(context)
     # Chinese and Japanese have no spaces to find words by.
     return bool(context) and any(
-        words(answer) in words(context) or (not answer.isascii() and answer in context)
-        for answer in answers
+        words(answer) in whole or (not answer.isascii() and answer in context) for answer in answers
     )
 
 

@@ -5,11 +5,12 @@ from pathlib import Path
 
 from promptgraft.data.example import Example
 from promptgraft.data.options import ReadOptions
-from promptgraft.data.readers import read_in_place
+from promptgraft.data.readers import decode_text, read_in_place
 from promptgraft.data.readers.frames import read_rows
 from promptgraft.data.readers.nesting import flatten
 from promptgraft.data.sheets import read_sheet
 from promptgraft.errors import InputError
+from promptgraft.validation import validate
 
 
 def read_questions(data: object, options: ReadOptions) -> tuple[list[Example], list[str]]:
@@ -44,3 +45,18 @@ def read_questions(data: object, options: ReadOptions) -> tuple[list[Example], l
     blank = len(records) - len(drafts)
     notice = [f"{blank:,} row(s) have no question, so their answers are blank."] if blank else []
     return examples, [*sheet.warnings, *notice]
+
+
+def read_document(path: Path, encoding: str) -> str:
+    """With its line endings as they are, so that a span counts the file's own characters."""
+    if not path.exists() or path.is_dir():
+        raise InputError(f"{path}: no such file. Check the path.")
+    content = path.read_bytes()
+    if content.startswith((b"%PDF", b"PK\x03\x04")):
+        raise InputError(f"{path} is not plain text. Save its text as a .txt file.")
+    text = decode_text(content, path, validate(ReadOptions, {"encoding": encoding}, "Data options"))
+    if "\0" in text or not text.strip():
+        raise InputError(
+            f"{path} is empty, or not {encoding} text. Check it, or name its --encoding."
+        )
+    return text

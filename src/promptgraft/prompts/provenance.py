@@ -71,6 +71,7 @@ class Provenance(BaseModel, frozen=True):
     warnings: tuple[str, ...]
     diverged_at: int | None = None  # The step by which the loss was no longer finite.
     generating: Generating | None = None  # A study does not measure it.
+    abstain_below: float | None = None  # The confidence under which there is no answer.
     rate_share: float | None = None  # Of a fresh start's rate. Format version 1 does not say.
 
     @property

@@ -10,7 +10,7 @@ from promptgraft.analysis.gains import Gain
 from promptgraft.analysis.matrices import baselines
 from promptgraft.reporting.tables.table import Cell
 from promptgraft.studies.table import Results
-from promptgraft.tuning.predictions import Prediction
+from promptgraft.tuning.predictions import NO_ANSWER, Prediction
 
 _SHOWN = 5
 _CHARACTERS = 300
@@ -82,9 +82,8 @@ def _row(before: Prediction, after: Prediction) -> Sequence[str]:
     texts = (
         before.id,
         before.question,
-        " | ".join(before.answers),
-        before.prediction,
-        after.prediction,
+        " | ".join(before.answers) or NO_ANSWER,
+        *(NO_ANSWER if one.prediction is None else one.prediction for one in (before, after)),
     )
     return [
         t if len(t) <= _CHARACTERS else t[:_CHARACTERS] + "\N{HORIZONTAL ELLIPSIS}" for t in texts

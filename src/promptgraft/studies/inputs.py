@@ -63,7 +63,10 @@ class StudyInputs:
             test_digest=hashlib.sha256(rows.encode()).hexdigest(),
             mode=recipe.decoding.mode(task.closed),
             changed_settings={k: value for k, value in recipe.flat().items() if value != named[k]},
-            baselines=trivial_baselines(task, test) if name in self.study.target_names else {},
+            baselines=trivial_baselines(task, test, recipe.decoding.scorer(task.closed))
+            if name in self.study.target_names
+            else {},
+            scoring=recipe.decoding.scoring,
             layout=self.tasks[name].encoder.template,
         )
 

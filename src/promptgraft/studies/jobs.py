@@ -75,10 +75,12 @@ def train(
 
 def score(task: str, recipe: Recipe, prompt: torch.Tensor, context: JobContext) -> Output:
     data, test = context.data(task), context.data(task).task.splits["test"]
-    found = answer(data.answerer(prompt, recipe.decoding), test, context.backbone)
+    valid = data.task.splits["valid"]
+    own = data.fitted_answerer(prompt, recipe.decoding, context.backbone, valid)
+    found = answer(own, test, context.backbone)
     warnings = constant_answer_warnings(test, [one.prediction for one in found])
-    mode = recipe.decoding.mode(data.task.closed)
-    return Output(job_files.of_scoring(found), {"mode": mode, "warnings": warnings})
+    record = {"mode": recipe.decoding.mode(data.task.closed), "abstain_below": own.abstain_below}
+    return Output(job_files.of_scoring(found), record | {"warnings": warnings})
 
 
 def signature(prompt: Prompt, context: JobContext) -> Output:

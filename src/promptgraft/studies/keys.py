@@ -54,6 +54,8 @@ class JobKeys:
 
     def scoring(self, data: TaskData, decoding: DecodeSettings, prompt: torch.Tensor) -> Key:
         own = {"test": self._rows(data, "test", decoding), "settings": _answering(data, decoding)}
+        if data.task.abstain:  # The validation rows choose its threshold.
+            own["valid"] = self._rows(data, "valid", decoding)
         return key_of("score", self._model | own | {"prompt": tensor_digest(prompt)})
 
     def signature(self, prompt: Prompt) -> Key:
@@ -100,8 +102,11 @@ def _rows_digest(data: TaskData, split: str, decoding: DecodeSettings) -> str:
     """Of the tokens as well as the text, which takes in the template and the tokenizer."""
     task = data.task
     digest = hashlib.sha256(json.dumps([decoding.mode(task.closed), task.labels]).encode())
+    digest.update(b"abstain" * task.abstain)
     for row in data.rows[split]:
         example = row.example
         text = [example.id, example.fingerprint, example.question, example.choices, example.answers]
+        if row.in_windows:  # Its tokens are only those of one window.
+            text += [example.context, data.encoder.max_windows]
         digest.update(json.dumps([text, *chain(*row.pairs)]).encode())
     return digest.hexdigest()

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 
 from promptgraft.data.example import AnswerFormat, Evidence
 from promptgraft.data.metrics import Score
+from promptgraft.data.scoring import ScoringRule
 from promptgraft.prompts.provenance import ModelIdentity
 from promptgraft.tuning.settings import AnswerMode
 
@@ -46,6 +47,7 @@ class TaskSummary(BaseModel, frozen=True):
     mode: AnswerMode
     changed_settings: dict[str, Any]  # Where its settings depart from the named recipe.
     baselines: dict[str, Score]  # The trivial ones, on the test rows. Empty for a mere source.
+    scoring: ScoringRule = "squad"
     layout: str | None = None  # Format version 1 does not say.
 
 

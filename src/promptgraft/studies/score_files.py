@@ -15,6 +15,7 @@ from promptgraft.data.options import ReadOptions
 from promptgraft.data.paths import column_key
 from promptgraft.data.readers import read_records
 from promptgraft.data.records import as_text
+from promptgraft.data.scoring import ScoringRule
 from promptgraft.data.splits import SPLITS
 from promptgraft.errors import InputError
 from promptgraft.studies.manifest import Kind
@@ -46,6 +47,7 @@ class _ScoreRow(BaseModel):
     trivial_em: Percent | None = None
     trivial_f1: Percent | None = None
     mode: str | None = None
+    scoring: Annotated[ScoringRule, _LOWER] = "squad"
     warnings: str | None = None
 
     @model_validator(mode="after")
@@ -88,10 +90,10 @@ def read_scores(path: Path, metric: Metric) -> Results:
         scores = row.model_dump(include={"em", "f1"}, exclude_none=True)
         cell[row.seed] = SeedResult(scores, [row.warnings] if row.warnings else [])
         known = tasks.setdefault(row.target, own := _facts(row))
-        if (known.mode, known.rows) != (own.mode, own.rows):
+        if (known.mode, known.scoring, known.rows) != (own.mode, own.scoring, own.rows):
             raise InputError(
-                f"{where}: {row.target} is scored in two answer modes, or on two numbers of rows, "
-                "which cannot be compared. Put each in a file of its own."
+                f"{where}: {row.target} is scored in two answer modes, under two rules, or on two "
+                "numbers of rows, which cannot be compared. Put each in a file of its own."
             )
     for _, row in scored:
         if metric == "em" and row.no_prompt_em is not None:
@@ -159,6 +161,7 @@ def _facts(row: _ScoreRow) -> TaskFacts:
     return TaskFacts(
         rows={} if row.n is None else {"test": row.n},
         mode=row.mode,
+        scoring=row.scoring,
         trivial={metric: (name, n) for metric, (name, n) in trivial.items() if n is not None},
     )
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from promptgraft.data.example import AnswerFormat, Evidence
 from promptgraft.data.metrics import METRICS, Metric
+from promptgraft.data.scoring import ScoringRule
 from promptgraft.prompts.provenance import Validation
 from promptgraft.prompts.similarity import Signature
 from promptgraft.studies import job_files
@@ -41,6 +42,7 @@ class TaskFacts:
     evidence: Evidence | None = None
     rows: Mapping[str, int] = field(default_factory=dict)
     mode: str | None = None
+    scoring: ScoringRule = "squad"  # Also of a scores file that does not say.
     layout: str | None = None
     test_digest: str | None = None
     # For each metric, the name and the score of the best baseline that needs no model.
@@ -158,6 +160,7 @@ def task_facts(task: TaskSummary) -> TaskFacts:
         evidence=task.evidence,
         rows=task.rows,
         mode=task.mode,
+        scoring=task.scoring,
         layout=task.layout,
         test_digest=task.test_digest,
         trivial={metric: best(metric) for metric in METRICS} if task.baselines else {},

@@ -9,6 +9,7 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from promptgraft.backbones.fast.layout import upload
+from promptgraft.backbones.hardware import device_is_full
 from promptgraft.backbones.protocol import Backbone, Query
 from promptgraft.data.tokens import Tokens
 from promptgraft.progress import progress_bar
@@ -42,7 +43,7 @@ def request_losses(
     def of_batch(batch: list[int], queries: list[Query]) -> Sequence[torch.Tensor]:
         own = [distinct[index].answers for index in batch]
         losses = token_losses(backbone.answer_logits(queries, own), own).cpu()
-        return losses.split([distinct[index].tokens for index in batch])
+        return torch.split(losses, [distinct[index].tokens for index in batch])
 
     # Twice the mean. Sizing every batch for the one longest answer would make them all tiny.
     counts = [request.tokens for request in distinct]
@@ -78,8 +79,8 @@ def in_batches(
             batch = order[done : whole if whole > done else stop]
             try:
                 found = work(batch, [Query(prompt, inputs[index], place) for index in batch])
-            except torch.OutOfMemoryError:
-                if not (most := len(batch) // 2):
+            except RuntimeError as error:
+                if not ((most := len(batch) // 2) and device_is_full(error)):
                     raise
                 continue
             results.update(zip(batch, found, strict=True))

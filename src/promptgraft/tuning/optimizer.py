@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import torch
 
+from promptgraft.backbones.hardware import device_is_full
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.encoding import Encoded
 from promptgraft.progress import logger
@@ -97,9 +98,9 @@ class PromptOptimizer:
                 terms = self._dropout(), self._guard, self._spec.compares_options
                 loss = accumulate_gradient(self._backbone, leaf, batch, size, *terms)
                 return loss, leaf.grad
-            except torch.OutOfMemoryError:
+            except RuntimeError as error:
                 self._micro_batch_size = min(size or len(batch), len(batch)) // 2
-                if not self._micro_batch_size:
+                if not (self._micro_batch_size and device_is_full(error)):
                     raise
             logger.warning(
                 "Out of GPU memory. Going on with %d row(s) at a time.", self._micro_batch_size

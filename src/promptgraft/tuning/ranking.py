@@ -24,7 +24,7 @@ def option_costs(contest: Contest, token_losses: torch.Tensor) -> torch.Tensor:
 
 
 def _evening(lengths: Sequence[int]) -> torch.Tensor:
-    """To each option's loss at the row's mean length, so that a softmax over them keeps its scale."""
+    """To each option's loss at the row's mean length, so that a softmax keeps its scale."""
     own = torch.tensor(lengths, dtype=torch.float32).clamp(min=1)
     return own.mean() / own
 

@@ -12,7 +12,6 @@ from promptgraft.backbones.protocol import Backbone
 from promptgraft.progress import logger, progress_bar
 from promptgraft.prompts.prompt import AdamState
 from promptgraft.prompts.provenance import Validation
-from promptgraft.tuning.answering import answer
 from promptgraft.tuning.checkpoints import Checkpoints
 from promptgraft.tuning.objective import mean_loss
 from promptgraft.tuning.optimizer import PromptOptimizer, Snapshot
@@ -40,6 +39,7 @@ class Progress:
     stale: int = 0
     stopped_early: bool = False
     diverged_at: int | None = None
+    abstain_below: float | None = None
 
 
 class Run:
@@ -77,8 +77,8 @@ class Run:
                     self.advance(self._next_stop, checkpoints, tick)
                 else:
                     break
-        start = self._start.prompt
-        return Trained(self.spec, start, own.kept, own.predictions, own.history, own.diverged_at)
+        kept = own.kept, own.predictions, own.abstain_below
+        return Trained(self.spec, self._start.prompt, *kept, own.history, own.diverged_at)
 
     @property
     def _next_stop(self) -> int:
@@ -112,8 +112,7 @@ class Run:
         if not math.isfinite(loss):
             own.diverged_at, own.unvalidated = step, []
             return
-        answerer = data.answerer(snapshot.prompt, self.spec.decoding)
-        predictions = answer(answerer, data.task.splits["valid"], self.backbone)
+        predictions, threshold = data.validate(snapshot.prompt, self.spec.decoding, self.backbone)
         (em, f1), epoch = mean_scores(predictions), step / self.optimizer.steps_per_epoch
         logger.info(
             "%s, step %d of %d (epoch %.3g): validation loss %.3f, EM %.1f, F1 %.1f",
@@ -127,6 +126,7 @@ class Run:
         own.stale = 0 if merit > own.best else own.stale + 1
         if merit >= own.best:  # A tie keeps the later prompt, but is no reason to go on.
             own.best, own.kept, own.predictions = merit, snapshot, predictions
+            own.abstain_below = threshold
         if rules.patience and own.stale >= rules.patience and step >= rules.min_steps:
             own.stopped_early, own.diverged_at = True, None
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from promptgraft.data.layouts import RankRule
+from promptgraft.data.scoring import Scorer, ScoringRule
 from promptgraft.errors import InputError, suggest
 from promptgraft.prompts.provenance import MAX_PROMPT_LENGTH
 from promptgraft.validation import Settings, validate
@@ -67,6 +68,8 @@ class InputSettings(Settings):
     choose_layout: bool = True
     prompt_place: Literal["inside", "first"] = "inside"
     max_input_tokens: TokenLimit = 412
+    long_contexts: Literal["windows", "cut"] = "windows"
+    max_windows: PositiveInt = 4
     max_answer_tokens: TokenLimit | None = None
 
 
@@ -77,9 +80,13 @@ class DecodeSettings(Settings):
     length_penalty: float = 1.0
     no_repeat_ngram: NonNegativeInt = 0
     tidy_spaces: bool = False
+    scoring: ScoringRule = "unicode"
 
     def mode(self, closed: bool) -> AnswerMode:
         return "rank" if closed and self.rank_closed_sets else "generate"
+
+    def scorer(self, closed: bool) -> Scorer:
+        return Scorer(self.scoring, self.mode(closed) == "rank")
 
 
 class Execution(Settings):
@@ -125,6 +132,8 @@ VERSION_1: dict[str, Any] = {
     "rank_by": "total",
     "shuffle_options": False,
     "compare_options": False,
+    "long_contexts": "cut",
+    "scoring": "squad",
 }
 
 _PAPER = AllSettings(

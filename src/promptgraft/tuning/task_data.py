@@ -1,19 +1,22 @@
 """A task laid out and tokenized for one model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
+from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.audit import Audit, audit_task
 from promptgraft.data.encoding import Encoded, Encoder
-from promptgraft.data.example import Task
+from promptgraft.data.example import Example, Task
 from promptgraft.data.splits import limit_task, require_training_rows
 from promptgraft.data.template import judges_options
 from promptgraft.data.tokens import Tokenizer
 from promptgraft.data.wording import Wording
 from promptgraft.errors import InputError
-from promptgraft.tuning.answering import Answerer
+from promptgraft.tuning.abstaining import abstained, best_threshold
+from promptgraft.tuning.answering import Answerer, answer
+from promptgraft.tuning.predictions import Prediction
 from promptgraft.tuning.settings import DecodeSettings, Recipe
 
 
@@ -24,11 +27,35 @@ class TaskData:
     rows: dict[str, Sequence[Encoded]]  # For each split.
 
     def answerer(self, prompt: torch.Tensor, decoding: DecodeSettings) -> Answerer:
-        return Answerer(prompt, self.encoder, decoding)
+        """It gives its best answer to every question, until it is given a threshold."""
+        return Answerer(
+            prompt, self.encoder, decoding, abstain_below=0 if self.task.abstain else None
+        )
+
+    def fitted_answerer(
+        self,
+        prompt: torch.Tensor,
+        decoding: DecodeSettings,
+        backbone: Backbone,
+        valid: Sequence[Example],
+    ) -> Answerer:
+        """Where the task has unanswerable rows, with the threshold that is best on `valid`."""
+        own = self.answerer(prompt, decoding)
+        if not (self.task.abstain and valid):
+            return own
+        return replace(own, abstain_below=best_threshold(answer(own, valid, backbone)))
+
+    def validate(
+        self, prompt: torch.Tensor, decoding: DecodeSettings, backbone: Backbone
+    ) -> tuple[list[Prediction], float | None]:
+        """The answers on the validation rows, under the threshold that is best on them."""
+        found = answer(self.answerer(prompt, decoding), self.task.splits["valid"], backbone)
+        threshold = best_threshold(found) if self.task.abstain else None
+        return abstained(found, threshold), threshold
 
     def audit(self, decoding: DecodeSettings) -> Audit:
-        ranked, tidy = self.encoder.wording.ranks, decoding.tidy_spaces
-        return audit_task(self.task, self.rows, self.encoder, ranked=ranked, tidy=tidy)
+        scorer, tidy = decoding.scorer(self.task.closed), decoding.tidy_spaces
+        return audit_task(self.task, self.rows, self.encoder, scorer=scorer, tidy=tidy)
 
 
 def training_limits(limits: Mapping[str, int | None], recipe: Recipe) -> dict[str, int | None]:
@@ -57,7 +84,9 @@ def make_encoder(
     ranks, own = recipe.decoding.mode(closed) == "rank", recipe.limits
     wording = Wording(tokenizer, template or tokenizer.fixed_layout, labels, ranks)
     rank_by = recipe.decoding.rank_by or wording.layout.rank_by
-    return Encoder(wording, rank_by, own.max_input_tokens, own.max_answer_tokens, own.prompt_place)
+    windows = own.max_windows if own.long_contexts == "windows" else None
+    limits = own.max_input_tokens, own.max_answer_tokens
+    return Encoder(wording, rank_by, *limits, own.prompt_place, windows)
 
 
 def encode_task(task: Task, tokenizer: Tokenizer, recipe: Recipe) -> TaskData:

@@ -26,6 +26,7 @@ class Trained:
     start: torch.Tensor
     kept: Snapshot
     predictions: list[Prediction]  # The kept prompt's, on the validation rows.
+    abstain_below: float | None
     history: list[Validation]
     diverged_at: int | None  # If set, `kept` is the best prompt from before that step.
 
@@ -57,6 +58,7 @@ class Trained:
             kept_step=self.kept.step,
             warnings=tuple(warnings),
             diverged_at=self.diverged_at,
+            abstain_below=self.abstain_below,
             rate_share=min(
                 (rate_share(one, backbone, spec.training, spec.seed) for one in sources),
                 default=1.0,

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from promptgraft.backbones.fast.layout import upload
-from promptgraft.backbones.protocol import Decoding, require_finite
+from promptgraft.backbones.protocol import Decoding, Written, require_finite
 from promptgraft.data.tokens import Tokens
 
 
@@ -25,12 +25,17 @@ class Stepper(Protocol):
         order; `parents` gives each prefix's row in the call before."""
 
 
-def _log_probabilities(
-    logits: torch.Tensor, start: Tokens, prefixes: Sequence[Tokens], decoding: Decoding
+def _without_banned(
+    scores: torch.Tensor,
+    start: Tokens,
+    prefixes: Sequence[Tokens],
+    decoding: Decoding,
+    stops: Set[int],
 ) -> torch.Tensor:
-    scores = logits.log_softmax(-1)
+    """Of log probabilities. Banned after the softmax, the other tokens' scores do not rise."""
     require_finite(scores[:, :1])  # The softmax spreads a NaN over its row.
-    # Banned after the softmax, so the other tokens' scores do not rise.
+    if decoding.must_write and not prefixes[0]:
+        scores.index_fill_(1, upload([*stops], scores.device), -math.inf)
     if banned := [
         (row, token)
         for row, prefix in enumerate(prefixes)
@@ -52,27 +57,28 @@ def _repeats(tokens: Tokens, size: int) -> list[int]:
     ]
 
 
-def search(stepper: Stepper, count: int, decoding: Decoding, stops: Set[int]) -> list[Tokens]:
-    """Each input's answer, with the token of `stops` that ended it, if one did."""
+def search(stepper: Stepper, count: int, decoding: Decoding, stops: Set[int]) -> list[Written]:
     return (_greedy if decoding.beams == 1 else _beam_search)(stepper, count, decoding, stops)
 
 
-def _greedy(stepper: Stepper, count: int, decoding: Decoding, stops: Set[int]) -> list[Tokens]:
+def _greedy(stepper: Stepper, count: int, decoding: Decoding, stops: Set[int]) -> list[Written]:
     answers: list[Tokens] = [()] * count
+    totals = np.zeros(count)
     live = list(range(count))
     parents: list[int] = []
     for _ in range(decoding.max_new_tokens):
         prefixes = [answers[i] for i in live]
         logits = stepper.logits(dict.fromkeys(live, 1), prefixes, parents)
-        scores = _log_probabilities(logits, stepper.start, prefixes, decoding)
-        tokens = scores.argmax(-1).tolist()
+        scores = _without_banned(logits.log_softmax(-1), stepper.start, prefixes, decoding, stops)
+        best, tokens = (part.tolist() for part in scores.max(-1))
+        totals[live] += best
         for index, token in zip(live, tokens, strict=True):
             answers[index] += (token,)
         parents = [row for row, token in enumerate(tokens) if token not in stops]
         live = [live[row] for row in parents]
         if not live:
             break
-    return answers
+    return [*map(Written, answers, totals.tolist())]
 
 
 @dataclass
@@ -80,7 +86,7 @@ class _Search:
     """One input's beam search."""
 
     running: list[tuple[float, Tokens]] = field(default_factory=lambda: [(0.0, ())])
-    finished: list[tuple[float, Tokens]] = field(default_factory=list)  # The best first.
+    finished: list[tuple[float, Written]] = field(default_factory=list)  # The best first.
 
     def advance(
         self, candidates: list[tuple[float, int, int]], decoding: Decoding, stops: Set[int]
@@ -93,7 +99,9 @@ class _Search:
             answer = (*self.running[beam][1], token)
             if token in stops or length == decoding.max_new_tokens:
                 if rank < decoding.beams:
-                    self.finished.append((score / length**decoding.length_penalty, answer))
+                    self.finished.append(
+                        (score / length**decoding.length_penalty, Written(answer, score))
+                    )
             elif len(running) < decoding.beams:
                 running.append((score, answer))
                 parents.append(beam)
@@ -128,7 +136,9 @@ def _best_tokens(
         count *= 4
 
 
-def _beam_search(stepper: Stepper, count: int, decoding: Decoding, stops: Set[int]) -> list[Tokens]:
+def _beam_search(
+    stepper: Stepper, count: int, decoding: Decoding, stops: Set[int]
+) -> list[Written]:
     inputs = [_Search() for _ in range(count)]
     parents: list[int] = []
     while live := {index: one for index, one in enumerate(inputs) if one.running}:
@@ -136,7 +146,7 @@ def _beam_search(stepper: Stepper, count: int, decoding: Decoding, stops: Set[in
         readers = {index: len(one.running) for index, one in live.items()}
         prefixes = [tokens for _, tokens in beams]
         logits = stepper.logits(readers, prefixes, parents)
-        scores = _log_probabilities(logits, stepper.start, prefixes, decoding)
+        scores = _without_banned(logits.log_softmax(-1), stepper.start, prefixes, decoding, stops)
         best, words = _best_tokens(scores, decoding.beams, stops)
         sums = torch.tensor([score for score, _ in beams])[:, None]
         totals = (best + sums).tolist()

@@ -13,7 +13,7 @@ from promptgraft.backbones.llama.attention import make_tiles
 from promptgraft.backbones.llama.model import Layer, Llama
 from promptgraft.backbones.llama.stepper import LlamaStepper
 from promptgraft.backbones.llama.tree import Tree
-from promptgraft.backbones.protocol import Decoding, Query, before_end, require_positions
+from promptgraft.backbones.protocol import Decoding, Query, Written, require_positions
 from promptgraft.backbones.tokenizer import CausalText
 from promptgraft.data.tokens import Tokens
 from promptgraft.prompts.provenance import ModelIdentity
@@ -84,16 +84,13 @@ class LlamaEngine:
         return logits.index_select(0, upload([rows[node] for node in nodes], self.device))
 
     @torch.no_grad()
-    def generate(self, queries: Sequence[Query], decoding: Decoding) -> list[Tokens]:
+    def write(self, queries: Sequence[Query], decoding: Decoding) -> list[Written]:
         batch = self._pack(queries, room=decoding.max_new_tokens - 1)
         kept: list[torch.Tensor] = []
         states = self._states(batch, [path[-1] for path in batch.tree.paths], kept)
         stepper = LlamaStepper(self.model, batch.tree, states, kept, decoding.beams)
         stops = {*self.tokenizer.stop_tokens, *decoding.stop_tokens}
-        return [
-            before_end(found, self.tokenizer.end_token, *decoding.stop_tokens)
-            for found in search(stepper, len(queries), decoding, stops)
-        ]
+        return search(stepper, len(queries), decoding, stops)
 
     @torch.no_grad()
     def decoder_activations(self, queries: Sequence[Query]) -> torch.Tensor:

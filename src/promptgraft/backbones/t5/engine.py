@@ -9,7 +9,7 @@ import torch
 from promptgraft.backbones.fast.layout import upload
 from promptgraft.backbones.fast.ops import NO_DROPOUT, Dropout
 from promptgraft.backbones.fast.search import search
-from promptgraft.backbones.protocol import Decoding, Query, before_end
+from promptgraft.backbones.protocol import Decoding, Query, Written
 from promptgraft.backbones.t5.model import T5, Memory
 from promptgraft.backbones.t5.stepper import T5Stepper
 from promptgraft.data.tokens import Tokenizer, Tokens
@@ -61,10 +61,9 @@ class T5Engine:
         return self.model.decode(upload(shifted, self.device), list(map(len, flat)), memory, drop)
 
     @torch.no_grad()
-    def generate(self, queries: Sequence[Query], decoding: Decoding) -> list[Tokens]:
+    def write(self, queries: Sequence[Query], decoding: Decoding) -> list[Written]:
         stepper = T5Stepper(self.model, *self._encode(queries, NO_DROPOUT))
-        end = self.tokenizer.end_token
-        return [before_end(found, end) for found in search(stepper, len(queries), decoding, {end})]
+        return search(stepper, len(queries), decoding, {self.tokenizer.end_token})
 
     @torch.no_grad()
     def decoder_activations(self, queries: Sequence[Query]) -> torch.Tensor:

@@ -36,7 +36,7 @@ def read_records(path: Path, options: ReadOptions) -> list[Record]:
     label_file = path.with_name(f"{Path(path.name.removesuffix('.gz')).stem}-labels.lst")
     if label_file.is_file():
         with _opened(label_file) as file:
-            labels = _decode(file.read(), label_file, options)
+            labels = decode_text(file.read(), label_file, options)
         return attach_label_file(records, labels, str(label_file))
     return records
 
@@ -53,7 +53,9 @@ def read_in_place(path: Path, options: ReadOptions) -> list[Record]:
         elif suffix in _BINARY_READERS:
             found = _BINARY_READERS[suffix](file, str(path), options)
         else:
-            found = _TEXT_READERS[suffix](_decode(file.read(), path, options), str(path), options)
+            found = _TEXT_READERS[suffix](
+                decode_text(file.read(), path, options), str(path), options
+            )
         records = list(flatten(found, options))
     if all(record.fields is BLANK_ROW for record in records):
         raise InputError(
@@ -73,7 +75,7 @@ def _opened(path: Path) -> Iterator[Any]:
         ) from None
 
 
-def _decode(content: bytes, path: Path, options: ReadOptions) -> str:
+def decode_text(content: bytes, path: Path, options: ReadOptions) -> str:
     try:
         return content.decode(options.encoding)
     except UnicodeDecodeError as error:

@@ -44,6 +44,7 @@ def tasks_table(findings: Findings) -> Table | None:
             "Evidence": facts.evidence,
             "Answer mode": facts.mode,
             "Layout": facts.layout,
+            "Scoring rule": facts.scoring if results.has_rows else None,
             **{split.title(): facts.rows.get(split) for split in SPLITS},
             "Size group": SIZE_GROUPS[size_group(facts.rows["train"])]
             if "train" in facts.rows

@@ -1,0 +1,26 @@
+"""Where an answer stands in its context."""
+
+import re
+
+from promptgraft.data.scoring import UNSPACED
+
+Span = tuple[int, int]
+
+_NO_WORD_BEFORE = rf"(?:(?<!\w)|(?<={UNSPACED.pattern}))"
+_NO_WORD_AFTER = rf"(?:(?!\w)|(?={UNSPACED.pattern}))"
+
+
+def find_span(answer: str, context: str, start: int, stop: int) -> Span | None:
+    """Its first whole-word match in the part that the model read. A tokenizer changes spacing, and
+    a model may change case, so those count only when there is a choice."""
+    if not (letters := "".join(answer.split())):
+        return None
+    loose = r"\s*".join(map(re.escape, letters))
+    before, after = (
+        edge if letter.isalnum() and not UNSPACED.match(letter) else ""
+        for letter, edge in ((letters[0], _NO_WORD_BEFORE), (letters[-1], _NO_WORD_AFTER))
+    )
+    for text, flags in ((re.escape(answer), 0), (loose, 0), (loose, re.IGNORECASE)):
+        if found := re.compile(before + text + after, flags).search(context, start, stop):
+            return found.span()
+    return None

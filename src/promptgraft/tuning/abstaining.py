@@ -1,0 +1,37 @@
+"""Say that there is no answer where the confidence is under a threshold, and choose that."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from promptgraft.tuning.predictions import Prediction
+
+NEVER_ANSWER = 2.0  # Above any confidence.
+
+
+def abstained(predictions: Sequence[Prediction], threshold: float | None) -> list[Prediction]:
+    """Scored as in SQuAD 2.0: no answer is right exactly where the row has none."""
+
+    def silent(one: Prediction) -> Prediction:
+        right = float(not one.answers)
+        return replace(one, prediction=None, span=None, em=right, f1=right)
+
+    return [
+        silent(one) if threshold and (one.confidence or 0) < threshold else one
+        for one in predictions
+    ]
+
+
+def best_threshold(predictions: Sequence[Prediction]) -> float:
+    """For answers that were all given: the one with the best EM + F1, halfway between two rows.
+    Of equally good ones, it is the middle one, which is the safest on other rows."""
+    confidences = np.array([one.confidence or 0 for one in predictions])
+    gains = np.array([2 * (not one.answers) - one.em - one.f1 for one in predictions])
+    if all(one.answers for one in predictions):
+        return 0.0
+    distinct, places = np.unique(confidences, return_inverse=True)
+    totals = np.append(0, np.bincount(places, gains).cumsum())  # Of silencing the lowest 0, 1, ...
+    thresholds = [0, *(distinct[1:] + distinct[:-1]) / 2, NEVER_ANSWER]
+    best = np.flatnonzero(totals >= totals.max() - 1e-9)
+    return float(thresholds[best[(len(best) - 1) // 2]])

@@ -1,0 +1,154 @@
+"""Confidence, and saying that there is no answer."""
+
+import json
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import mannwhitneyu
+from tiny import FAST, choice_rows, colour_rows, write_rows
+
+from promptgraft import ask, evaluate, load_model, load_prompt, load_task, run_study, select, train
+from promptgraft.backbones.protocol import Decoding, Query
+from promptgraft.prompts.files import write_prompt
+from promptgraft.tuning.abstaining import abstained, best_threshold
+from promptgraft.tuning.confidence import judge_confidence
+from promptgraft.tuning.predictions import Prediction
+
+
+def made_up(seed, rows=60):
+    draw, found = np.random.default_rng(seed), []
+    for confidence in draw.random(rows).round(1):
+        answers = ("x",) * int(draw.random() < confidence)
+        em = float(bool(answers) and draw.random() < 0.7)
+        found.append(Prediction("", "", "x", answers, em, em, float(confidence)))
+    return found
+
+
+def half_unanswerable(rows):
+    return [
+        row | {"context": "Nobody knows.", "answer": ""} if i % 2 else row
+        for i, row in enumerate(rows)
+    ]
+
+
+@pytest.mark.parametrize("kind", ["t5", "llama"])
+@pytest.mark.parametrize("beams", [1, 3])
+@pytest.mark.parametrize("must_write", [False, True])
+def test_an_answers_probability_is_the_plain_models(
+    tiny_folder, other_model, kind, beams, must_write
+):
+    pair = [
+        load_model(tiny_folder, engine=e) if kind == "t5" else other_model(kind, e)
+        for e in ("fast", "transformers")
+    ]
+    draw = torch.Generator().manual_seed(0)
+    queries = [Query(torch.randn(2, 32, generator=draw), (5 + n, 9, 7)) for n in range(24)]
+    decoding = Decoding(
+        5, beams, stop_tokens=tuple(range(10, 90)) * (kind == "llama"), must_write=must_write
+    )
+    fast, plain = (model.write(queries, decoding) for model in pair)
+    assert [one.tokens for one in fast] == [one.tokens for one in plain]
+    assert [one.log_probability for one in fast] == pytest.approx(
+        [one.log_probability for one in plain], abs=1e-3
+    )
+    assert kind == "t5" or (min(len(one.tokens) for one in fast) > 1) == must_write
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_threshold_is_the_best_of_all(seed):
+    def score(threshold):
+        return sum(one.em for one in abstained(made_up(seed), threshold))
+
+    assert (
+        score(best_threshold(made_up(seed)))
+        == max(map(score, np.arange(-0.05, 1.1, 0.1)))
+        > score(0)
+    )
+
+
+def test_confidence_is_judged_by_its_order():
+    found = made_up(0, 101)
+    right, wrong = ([one.confidence for one in found if one.em == em] for em in (1, 0))
+    judged = judge_confidence(found)
+    assert judged.auroc == pytest.approx(
+        mannwhitneyu(right, wrong).statistic / len(right) / len(wrong)
+    )
+    surest = sorted(found, key=lambda one: -one.confidence)
+    assert judged.top_50.em == pytest.approx(100 * np.mean([one.em for one in surest[:51]]))
+    assert judged.top_80.em == pytest.approx(100 * np.mean([one.em for one in surest[:81]]))
+    assert judge_confidence([one for one in found if one.em]).auroc is None
+    assert judge_confidence(abstained(found, 2)) is None
+
+
+def test_a_real_model_learns_to_abstain(t5_small, tmp_path, cli):
+    rows = half_unanswerable(colour_rows(48))
+    for name, part in {"train": rows[:24], "valid": rows[24:36], "test": rows[36:]}.items():
+        write_rows(tmp_path / f"data/{name}.jsonl", part)
+    out, lines = tmp_path / "p.safetensors", tmp_path / "lines.jsonl"
+    trained = train(load_task(tmp_path / "data", abstain=True), out, model=t5_small, settings=FAST)
+    threshold = load_prompt(out).provenance.abstain_below
+    assert 0 < threshold < 1
+    assert trained.baselines["never answer"].em == 50
+    found = cli(
+        "eval", tmp_path / "data", "--prompt", out, "--abstain", "--predictions", lines, "--json"
+    ).json
+    (result,) = found["results"]
+    assert (found["n"], result["abstain_below"], found["baselines"]["never answer"]["em"]) == (
+        12,
+        threshold,
+        50,
+    )
+    assert result["em"] == pytest.approx(np.mean([own["em"] for own in result["by_kind"].values()]))
+    assert result["em"] > 75
+    for line in map(json.loads, lines.read_text().splitlines()):
+        assert (line["prediction"] is None) == (line["confidence"] < threshold)
+        assert line["answers"] or line["em"] == (line["prediction"] is None)
+    question = [rows[1]["question"], "--context", "Nobody knows.", "--prompt", out]
+    assert cli("ask", *question).out == "There is no answer.\n"
+    assert cli("ask", *question, "--json").json["answer"] is None
+    assert (
+        ask(rows[0]["question"], out, context=rows[0]["context"], model=t5_small)
+        == rows[0]["answer"]
+    )
+    without = evaluate(tmp_path / "data", out, model=t5_small)
+    assert (without.n, "See --abstain" in " ".join(without.results[0].warnings)) == (6, True)
+
+
+@pytest.mark.parametrize("template", ["paper", "{question} {option} {context} -> True/False"])
+def test_options_may_all_be_wrong(tiny, tmp_path, template):
+    task = load_task(half_unanswerable(choice_rows(30)), abstain=True, template=template)
+    prompt = train(task, model=tiny, settings=FAST | {"compare_options": True}).prompt
+    always, never = (
+        replace(prompt, provenance=prompt.provenance.model_copy(update={"abstain_below": n}))
+        for n in (0, 2)
+    )
+    write_prompt(never, tmp_path / "never.safetensors")
+    found = evaluate(task, [always, tmp_path / "never.safetensors"], model=tiny, split="train")
+    assert found.results[1].em == found.baselines["never answer"].em
+    assert all(
+        0 < p.confidence < 1 and math.isfinite(p.confidence) for p in found.results[0].predictions
+    )
+    assert all(p.prediction is not None for p in found.results[0].predictions)
+
+
+def test_thresholds_come_from_validation_rows_alone(tiny, tmp_path):
+    rows = half_unanswerable(colour_rows(40))
+    splits = {
+        "train": rows[:20],
+        "valid": [row | {"answer": ""} for row in rows[20:29]] + rows[:1],
+        "test": rows[30:],
+    }
+    for name, part in splits.items():
+        write_rows(tmp_path / f"data/{name}.jsonl", part)
+    task = load_task(tmp_path / "data", abstain=True)
+    assert {p.prediction for p in evaluate(task, model=tiny).results[0].predictions} == {None}
+    lone = evaluate(load_task(rows, abstain=True), model=tiny)
+    assert (lone.results[0].abstain_below, "--split test" in " ".join(lone.warnings)) == (0, True)
+    (tmp_path / "s.toml").write_text('tasks.a = {data = "data", abstain = true}')
+    study = run_study(tmp_path / "s.toml", tmp_path / "out", model=tiny, settings=FAST)
+    assert {(one.em, one.predictions[0].prediction) for one in study.scores} == {(50, None)}
+    raced = select(task, study.folder, model=tiny, settings=FAST)
+    assert raced.training.prompt.provenance.abstain_below > 1

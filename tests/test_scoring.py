@@ -1,0 +1,78 @@
+"""The two scoring rules, and results that were scored under different ones."""
+
+import csv
+
+import pytest
+from tiny import FAST, write_rows
+
+from promptgraft import check, evaluate, load_task, report, run_study
+from promptgraft.data.scoring import Scorer
+from promptgraft.tuning import answering
+
+CURLY = "Baker\N{RIGHT SINGLE QUOTATION MARK}s Yard"
+
+
+@pytest.mark.parametrize(
+    ("prediction", "answer", "unicode", "squad"),
+    [
+        ("Baker's Yard", CURLY, (1, 1), (0, 0.5)),
+        ("\N{LATIN SMALL LIGATURE FI}ve \N{FULLWIDTH DIGIT TWO}", "«five 2»", (1, 1), (0, 0)),
+        ("厨房", "楼下的厨房", (0, 4 / 7), (0, 0)),
+        ("ประตู", "ประตูแดง", (0, 10 / 13), (0, 0)),
+        ("", "A", (0, 0), (1, 1)),
+        ("Gate A", "A", (0, 2 / 3), (0, 0)),
+        ("gate B", "B", (0, 2 / 3), (0, 2 / 3)),
+        ("the", "The The", (0, 2 / 3), (1, 1)),
+        ("-", "+", (0, 0), (1, 1)),
+        ("+", "+", (1, 1), (1, 1)),
+    ],
+)
+def test_the_two_rules(prediction, answer, unicode, squad):
+    assert Scorer("unicode")(prediction, [answer]) == pytest.approx(unicode)
+    assert Scorer("squad")(prediction, [answer]) == pytest.approx(squad)
+
+
+def test_a_ranked_option_is_right_by_its_identity(tiny, monkeypatch):
+    rows = [
+        {"question": f"{n} less {n + 1}?", "choices": ["1", "-1"], "answer": "-1"} for n in range(9)
+    ]
+    task = load_task(rows, labels="text", template="paper")
+    monkeypatch.setattr(answering, "best_option", lambda *_: 0)
+    for rule, em, chance in (("unicode", 0, 50), ("squad", 100, 100)):
+        found = evaluate(task, model=tiny, settings={"scoring": rule})
+        assert (found.scoring, found.results[0].em, found.results[0].f1) == (rule, em, em)
+        assert found.baselines["chance"].em == chance
+        warnings = check(task, model=tiny, settings={"scoring": rule}).warnings
+        assert any("scores as right" in text for text in warnings) == (rule == "squad")
+    assert evaluate(task, model=tiny, recipe="paper").scoring == "squad"
+
+
+def test_a_comparison_puts_both_sides_under_one_rule(tiny, tmp_path, monkeypatch):
+    rows = [{"question": f"Where is shop {n}?", "answer": CURLY} for n in range(20)]
+    write_rows(tmp_path / "shops.jsonl", rows)
+    (tmp_path / "s.toml").write_text(
+        'tasks.shops = {data = "shops.jsonl", answer_format = "freeform"}'
+    )
+    monkeypatch.setattr(
+        answering, "_generate", lambda _, rows, __: [("Baker's Yard", 0)] * len(rows)
+    )
+    for rule, em in (("unicode", 100), ("squad", 0)):
+        settings = FAST | {"scoring": rule}
+        study = run_study(tmp_path / "s.toml", tmp_path / rule, model=tiny, settings=settings)
+        with (study.folder / "scores.csv").open() as file:
+            assert {(float(r["em"]), r["scoring"]) for r in csv.DictReader(file)} == {(em, rule)}
+
+    def compared(first, second):
+        out = tmp_path / "out"
+        summary = report(tmp_path / first, out, compare=tmp_path / second, overwrite=True).summary
+        (row,) = summary["comparison"]
+        return (
+            [*row["vanilla"]],
+            row["not_comparable"],
+            "scored again" in " ".join(summary["warnings"]),
+        )
+
+    assert compared("unicode", "squad") == ([100, 100], None, True)
+    assert compared("squad", "unicode") == ([0, 0], None, True)
+    assert compared("unicode", "squad/scores.csv") == ([0, 0], None, True)
+    assert "rules differ" in compared("unicode/scores.csv", "squad/scores.csv")[1]
