@@ -14,7 +14,7 @@ from transformers import AutoModelForSeq2SeqLM
 from promptgraft import InputError, load_model
 from promptgraft.backbones.fast import layout, ops
 from promptgraft.backbones.fast.int8 import Int8Linear
-from promptgraft.backbones.fast.linear import FloatLinear, OneDnnLinear
+from promptgraft.backbones.fast.linear import FloatLinear, OneDnnLinear, products
 from promptgraft.backbones.protocol import Decoding, Query
 from promptgraft.backbones.t5 import engine, feed_forward, model
 from promptgraft.backbones.t5.weights import convert
@@ -217,6 +217,18 @@ def test_onednn_products_equal_the_plain_ones(tokens, transposed):
     torch.testing.assert_close(*found)
 
 
+@pytest.mark.skipif(not OneDnnLinear.usable(torch.device("cpu"), torch.float32), reason="AVX-512")
+def test_the_products_of_decoding_equal_the_plain_ones():
+    torch.manual_seed(0)
+    left, right = torch.randn(3, 50, 256), torch.randn(3, 256, 200) / 16
+    for own in (right, right.mT.contiguous().mT):
+        torch.testing.assert_close(products(left, own), left @ right)
+        linear = OneDnnLinear(own[0].T, None, torch.device("cpu"), torch.float32)
+        with torch.no_grad():
+            torch.testing.assert_close(linear(left[0]), left[0] @ right[0])
+        assert "_packed" in vars(linear)
+
+
 def test_an_int8_product_is_close_in_both_directions_and_token_by_token():
     torch.manual_seed(0)
     weight, norm = torch.randn(96, 64), torch.rand(64) - 0.3
@@ -240,9 +252,12 @@ def test_an_int8_product_is_close_in_both_directions_and_token_by_token():
 def test_lower_precisions_stay_near_fp32(pair, name, precision):
     fast = pair(name)[0]
     exact = losses_and_gradient(fast)
-    rough = losses_and_gradient(load_model(fast.identity.name, device="cpu", precision=precision))
+    backbone = load_model(fast.identity.name, device="cpu", precision=precision)
+    rough = losses_and_gradient(backbone)
     assert rough[0].mean().item() == pytest.approx(exact[0].mean().item(), rel=0.1)
     assert torch.cosine_similarity(rough[1], exact[1], dim=0) > 0.7
+    ours, theirs = (b.generate(batch(b)[0], Decoding(2, beams=2)) for b in (backbone, fast))
+    assert sum(map(tuple.__eq__, ours, theirs)) > len(ours) / 2
 
 
 @needs_int8

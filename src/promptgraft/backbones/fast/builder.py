@@ -21,6 +21,12 @@ class Builder:
     def dtype(self) -> torch.dtype:
         return torch.bfloat16 if self.precision == "bf16" else torch.float32
 
+    @property
+    def decoding_dtype(self) -> torch.dtype:
+        """For attention while decoding. Under int8, float32 would take most of the time."""
+        rough = self.precision == "int8" and torch.cpu.get_capabilities().get("avx512_bf16")
+        return torch.bfloat16 if rough else self.dtype
+
     def linear(self, weight: torch.Tensor, norm: torch.Tensor | None = None) -> Linear:
         """Without a norm to fold in, it may hold `weight` itself."""
         if self.precision == "int8":

@@ -34,7 +34,8 @@ class Runs:
         return [part.unflatten(0, shape) for part, shape in zip(parts, self._shapes, strict=True)]
 
     def join(self, blocks: Sequence[torch.Tensor]) -> torch.Tensor:
-        return torch.cat([block.flatten(0, 1) for block in blocks])
+        flat = [block.flatten(0, 1) for block in blocks]
+        return torch.cat(flat) if len(flat) > 1 else flat[0]
 
 
 class Padded:

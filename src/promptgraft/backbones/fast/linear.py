@@ -1,12 +1,16 @@
 """Products with weights that never change, so the backward pass needs nothing saved."""
 
 import os
+from functools import cached_property
 from typing import Any, Protocol
 
 import torch
 from torch.nn import functional
 
 _FEW_TOKENS = 64  # Up to here, as in decoding, BLAS is faster with the weight on the left.
+_PACKED_TOKENS = 128  # Up to here, much of a product's time goes on rearranging its weight.
+_PACKED_NUMBERS = 2**22  # No larger weight is held twice, so a large model's memory does not grow.
+_LOOPED_WORK = 2**21  # Multiplications that repay a call of oneDNN.
 
 # oneDNN and torch each keep up to 1,024 compiled kernels, one for each shape. Packed batches
 # seldom repeat a token count, so memory would grow with the steps. A pass needs a few dozen.
@@ -51,7 +55,16 @@ class OneDnnLinear(FloatLinear):
         return bool(wide and dtype == torch.float32 and torch.backends.mkldnn.enabled)
 
     def __call__(self, x: torch.Tensor) -> torch.Tensor:
+        small = len(x) <= _PACKED_TOKENS and self.weight.numel() <= _PACKED_NUMBERS
+        if small and not torch.is_grad_enabled():
+            return _times_transposed(x, self._packed)
         return frozen_product(x, self)
+
+    @cached_property
+    def _packed(self) -> torch.Tensor:
+        """In the kernel's own order. Only forward passes can read it."""
+        packed: torch.Tensor = torch.ops.mkldnn._reorder_linear_weight(self.weight, _PACKED_TOKENS)
+        return packed
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         if len(x) <= _FEW_TOKENS:
@@ -60,6 +73,14 @@ class OneDnnLinear(FloatLinear):
 
     def backward(self, grad: torch.Tensor) -> torch.Tensor:
         return _times_transposed(grad, self.weight.T)
+
+
+def products(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+    """`torch.bmm` with no gradient. It is for shapes that recur: oneDNN compiles each new one."""
+    large = left.shape[1] * right.shape[1] * right.shape[2] >= _LOOPED_WORK
+    if not (large and OneDnnLinear.usable(left.device, left.dtype)):
+        return torch.bmm(left, right)
+    return torch.stack([_times_transposed(a, b.T) for a, b in zip(left, right, strict=True)])
 
 
 def _times_transposed(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
@@ -75,6 +96,8 @@ class _BothWays(Protocol):
 
 def frozen_product(x: torch.Tensor, linear: _BothWays) -> torch.Tensor:
     """For kernels that autograd does not know."""
+    if not x.requires_grad:
+        return linear.forward(x)
     y: torch.Tensor = _Product.apply(x, linear)  # type: ignore[no-untyped-call]
     return y
 

@@ -9,11 +9,15 @@ from torch.nn import functional
 _LEVELS = 2**16
 
 
+def _inverse_rms(x: torch.Tensor, eps: float) -> torch.Tensor:
+    length: torch.Tensor = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
+    return length.square_().div_(x.shape[-1]).add_(eps).rsqrt_()
+
+
 class _Normalize(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: torch.Tensor, eps: float) -> torch.Tensor:
-        length = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
-        scale = length.square_().div_(x.shape[-1]).add_(eps).rsqrt_()
+        scale = _inverse_rms(x, eps)
         y: torch.Tensor = x * scale
         ctx.save_for_backward(y, scale)
         return y
@@ -27,6 +31,8 @@ class _Normalize(torch.autograd.Function):
 
 def normalize(x: torch.Tensor, eps: float) -> torch.Tensor:
     """RMS norm without its weight, which is folded into the next product."""
+    if not x.requires_grad:
+        return x * _inverse_rms(x, eps)
     y: torch.Tensor = _Normalize.apply(x, eps)  # type: ignore[no-untyped-call]
     return y
 

@@ -7,11 +7,12 @@ The residual stream is float32 in every precision.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 
 from promptgraft.backbones.fast.layout import Layout, Padded, make_layout
-from promptgraft.backbones.fast.linear import Linear
+from promptgraft.backbones.fast.linear import Linear, products
 from promptgraft.backbones.fast.ops import NO_DROPOUT, Dropout, attend, normalize
 from promptgraft.backbones.t5.feed_forward import FeedForward, SparseFeedForward
 
@@ -86,6 +87,14 @@ class Memory:
         self.readers = make_layout(readers, lengths, states.device)
 
 
+class Block(NamedTuple):
+    """The encoder's output in decoding: padded, so that every step's products have one shape."""
+
+    states: torch.Tensor  # [B, length, D]
+    key_mask: torch.Tensor  # [B, 1, length]
+    readers: Layout  # One block too.
+
+
 @dataclass(frozen=True)
 class CrossAttention:
     """Answers are short, so the key and value projections are applied on the answer's side.
@@ -98,6 +107,7 @@ class CrossAttention:
     key: torch.Tensor  # [H, K, D]
     value: torch.Tensor  # [H, D, K]
     out: Linear
+    stepping: tuple[torch.Tensor, torch.Tensor]  # `key` and `value`, in decoding's type.
 
     def __call__(self, x: torch.Tensor, memory: Memory, drop: Dropout) -> torch.Tensor:
         heads = len(self.key)
@@ -112,6 +122,15 @@ class CrossAttention:
             blocks.append(torch.bmm(weights, states).unflatten(1, (-1, heads)))
         mixed = memory.readers.join(blocks).transpose(0, 1) @ self.value  # [H, M, K]
         return self.out(mixed.transpose(0, 1).flatten(1))
+
+    def step(self, x: torch.Tensor, block: Block) -> torch.Tensor:
+        (key, value), heads = self.stepping, len(self.key)
+        q = self.query(x).unflatten(1, (heads, -1)).transpose(0, 1).to(key.dtype).contiguous()
+        (q,) = block.readers.split(products(q, key).transpose(0, 1))  # [B, readers, H, D]
+        scores = products(q.flatten(1, 2), block.states.mT) + block.key_mask
+        mixed = products(scores.softmax(-1).to(key.dtype), block.states)
+        mixed = block.readers.join([mixed.unflatten(1, (-1, heads))]).transpose(0, 1)
+        return self.out(products(mixed.contiguous(), value).transpose(0, 1).flatten(1).float())
 
 
 @dataclass(frozen=True)
@@ -133,6 +152,7 @@ class T5:
     eps: float
     dropout_rate: float
     start_token: int
+    decoding_dtype: torch.dtype
 
     def encode(self, x: torch.Tensor, lengths: Sequence[int], drop: Dropout) -> torch.Tensor:
         """[N, D] embeddings to [N, D] states."""
@@ -155,11 +175,13 @@ class T5:
         x = drop(self.embeddings[tokens].float())
         for layer in self.decoder:
             x = x + drop(layer.attention(normalize(x, self.eps), layout, biases, drop))
-            x = self._read_and_feed_forward(layer, x, memory, drop)
+            assert layer.cross_attention is not None
+            x = x + drop(layer.cross_attention(normalize(x, self.eps), memory, drop))
+            x = x + drop(layer.feed_forward(normalize(x, self.eps), drop))
         return self.head(drop(normalize(x, self.eps))).float()
 
     def decode_step(
-        self, tokens: torch.Tensor, past: Sequence[torch.Tensor], memory: Memory
+        self, tokens: torch.Tensor, past: Sequence[torch.Tensor], block: Block
     ) -> tuple[torch.Tensor, list[torch.Tensor]]:
         """The logits after one more token for each sequence, and each layer's longer past."""
         bias = self.decoder_bias(past[0].shape[3] + 1 if past else 1)[:, :, -1:]
@@ -169,7 +191,10 @@ class T5:
                 normalize(x, self.eps), past[index] if past else None, bias
             )
             present.append(keys_and_values)
-            x = self._read_and_feed_forward(layer, x + mixed, memory, NO_DROPOUT)
+            assert layer.cross_attention is not None
+            x = x + mixed
+            x = x + layer.cross_attention.step(normalize(x, self.eps), block)
+            x = x + layer.feed_forward(normalize(x, self.eps), NO_DROPOUT)
         return self.head(normalize(x, self.eps)).float(), present
 
     def first_activations(self, count: int, memory: Memory) -> torch.Tensor:
@@ -182,10 +207,3 @@ class T5:
             found.append(layer.feed_forward.pre_activations(normalize(x, self.eps)))
             x = x + layer.feed_forward(normalize(x, self.eps), NO_DROPOUT)
         return torch.stack(found, dim=1).float()
-
-    def _read_and_feed_forward(
-        self, layer: Layer, x: torch.Tensor, memory: Memory, drop: Dropout
-    ) -> torch.Tensor:
-        assert layer.cross_attention is not None
-        x = x + drop(layer.cross_attention(normalize(x, self.eps), memory, drop))
-        return x + drop(layer.feed_forward(normalize(x, self.eps), drop))

@@ -37,6 +37,7 @@ def convert(source: Any, device: torch.device, precision: str) -> T5:
         eps=config.layer_norm_epsilon,
         dropout_rate=config.dropout_rate,
         start_token=config.decoder_start_token_id,
+        decoding_dtype=build.decoding_dtype,
     )
 
 
@@ -66,11 +67,13 @@ class _Builder(Builder):
             return weight.view(self.config.num_heads, -1, self.config.d_model)
 
         cross = part.EncDecAttention
+        key, value = by_head(cross.k), by_head(cross.v).mT
         return CrossAttention(
             query=self.linear(cross.q.weight, part.layer_norm.weight),
-            key=by_head(cross.k),
-            value=by_head(cross.v).mT,
+            key=key,
+            value=value,
             out=self.linear(cross.o.weight.clone()),
+            stepping=(key.to(self.decoding_dtype), value.to(self.decoding_dtype)),
         )
 
     def _feed_forward(self, part: Any) -> FeedForward | SparseFeedForward:
