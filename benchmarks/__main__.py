@@ -2,17 +2,32 @@
 
 import argparse
 import json
+import shutil
 import sys
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
 import torch
 
-from benchmarks import claims, cluster, guard, int8, memory, racing, recipe, scoring, steps
+from benchmarks import (
+    claims,
+    cluster,
+    decoder_scoring,
+    guard,
+    int8,
+    memory,
+    racing,
+    recipe,
+    scoring,
+    steps,
+)
+from benchmarks.made_up import with_random_weights
+from benchmarks.tables import markdown
 from benchmarks.timing import Row
-from benchmarks.workloads import Workload, with_random_weights
+from benchmarks.workloads import DECODER, Workload
 
 # These take their model and data from a study file, and nothing from the flags.
 STUDY_TABLES: dict[str, Callable[[Workload], list[Row]]] = {
@@ -24,10 +39,21 @@ STUDY_TABLES: dict[str, Callable[[Workload], list[Row]]] = {
     "source-size": lambda _: claims.source_size(racing.results_of()),
     "evidence": lambda _: claims.evidence(racing.results_of()),
 }
+DECODER_TABLES: dict[str, Callable[[Workload], list[Row]]] = {
+    f"decoder-{name}{ending}": run
+    for ending in ("", "-20")  # The prompt's length, where it is not 100.
+    for name, run in {
+        "step": steps.run,
+        "memory": memory.run_step,
+        "scoring": decoder_scoring.run_greedy,
+        "ranking": decoder_scoring.run_ranking,
+    }.items()
+}
 TABLES: dict[str, Callable[[Workload], list[Row]]] = {
     "step": steps.run,
     "memory": memory.run_step,
     "scoring": scoring.run,
+    **DECODER_TABLES,
     "scaling": memory.run_scaling,
     "recipe": lambda workload: recipe.run(workload.data),
     "int8": lambda workload: int8.run(workload.data),
@@ -39,11 +65,12 @@ TABLES: dict[str, Callable[[Workload], list[Row]]] = {
 SPEED_TABLES = ["step", "memory", "scoring", "scaling"]
 
 
-def main() -> None:
+def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=TABLES, help="the tables to make")
     parser.add_argument("--quick", action="store_true", help="the speed tables, on t5-small")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--save", type=Path, help="a folder for each table's NAME.json")
     parser.add_argument(
         "--data", type=Path, default=Path("../shared/data"), help="the data sets' folders"
     )
@@ -58,13 +85,21 @@ def main() -> None:
     )
     parser.add_argument("--rounds", type=int, help="timed rounds of each contender")
     parser.add_argument(
-        "--random-weights", action="store_true", help="t5-base's shape, with no download"
+        "--random-weights",
+        action="store_true",
+        help="made-up weights and rows of the real ones' shapes, with no download and no data",
     )
+    parser.add_argument("--llama-server", help="llama.cpp's server, if it is not on the PATH")
     options = parser.parse_args()
-    if not (options.data / "squad").is_dir():
+    if not options.random_weights and not (options.data / "squad").is_dir():
         parser.error(f"{options.data} holds no squad folder. Name the data's folder with --data.")
+    if options.llama_server and not shutil.which(options.llama_server):
+        parser.error(f"{options.llama_server} is not a program that can be run.")
+    return options
 
-    workload = Workload(
+
+def _workload(options: argparse.Namespace, name: str) -> Workload:
+    t5 = Workload(
         model="google-t5/t5-small" if options.quick else "google-t5/t5-base",
         data=options.data,
         prompts=options.prompts if options.prompts.is_dir() and not options.quick else None,
@@ -72,30 +107,50 @@ def main() -> None:
         rounds=options.rounds or (1 if options.quick else 3),
         scored_rows=16 if options.quick else 32,
     )
-    names = options.only or (SPEED_TABLES if options.quick else [*TABLES])
-    setup = _versions()
-    if not STUDY_TABLES.keys() >= set(names):
-        setup = _described(workload, options.random_weights) | setup
-    report: dict[str, object] = {"setup": setup}
-    if not options.json:
-        print(setup)
-    with tempfile.TemporaryDirectory() as folder:
-        if options.random_weights:
-            workload = with_random_weights(workload, Path(folder))
-        for name in names:
-            report[name] = rows = TABLES[name](workload)
-            print(
-                _markdown(name, rows), file=sys.stderr if options.json else sys.stdout, flush=True
-            )
+    if name not in DECODER_TABLES:
+        return t5
+    comparable = options.device == "cpu" and not options.random_weights
+    server = shutil.which(options.llama_server or "llama-server") if comparable else None
+    if "scoring" in name and not server:
+        needs = "the CPU, real weights, and its place on the PATH or in --llama-server"
+        print(f"llama-server is left out. It needs {needs}.", file=sys.stderr)
+    length = 20 if name.endswith("-20") else 100
+    return replace(t5, model=DECODER, decoder_only=True, prompt_length=length, llama_server=server)
+
+
+def main() -> None:
+    options = _options()
+    if options.save:
+        options.save.mkdir(parents=True, exist_ok=True)
+    report: Row = {"setup": {}}
+    for name in options.only or (SPEED_TABLES if options.quick else TABLES):
+        workload, setup = _workload(options, name), _versions()
+        if name not in STUDY_TABLES:
+            setup = _described(workload, options.random_weights) | setup
+        with tempfile.TemporaryDirectory() as folder:
+            if options.random_weights:
+                workload = with_random_weights(workload, Path(folder))
+            rows = TABLES[name](workload)
+        report["setup"][name], report[name] = setup, rows
+        if options.save:
+            text = json.dumps({"setup": setup, name: rows}, indent=1)
+            (options.save / f"{name}.json").write_text(text + "\n")
+        header = [key.replace("_", " ") for key in rows[0]]
+        table = markdown(header, [list(row.values()) for row in rows])
+        where = sys.stderr if options.json else sys.stdout
+        print(f"\n## {name}\n\n{setup}\n\n{table}", file=where, flush=True)
     if options.json:
         print(json.dumps(report, indent=1))
 
 
 def _described(workload: Workload, random_weights: bool) -> Row:
     on_gpu = workload.device == "cuda"
+    trained = workload.prompts and not random_weights
+    t5_prompts = "trained" if trained else "untrained"
     return {
-        "model": "random weights of t5-base's shape" if random_weights else workload.model,
-        "scoring_prompts": "trained" if workload.prompts and not random_weights else "untrained",
+        "model": workload.model + ("'s shape, with random weights" if random_weights else ""),
+        "prompt_length": workload.prompt_length,
+        "scoring_prompts": "written" if workload.decoder_only else t5_prompts,
         "device": torch.cuda.get_device_name()
         if on_gpu
         else torch.cpu.get_capabilities()["cpu_name"],
@@ -107,17 +162,6 @@ def _described(workload: Workload, random_weights: bool) -> Row:
 
 def _versions() -> Row:
     return {package: version(package) for package in ("torch", "transformers", "peft")}
-
-
-def _markdown(name: str, rows: list[Row]) -> str:
-    def line(cells: list[object]) -> str:
-        return (
-            "| " + " | ".join(f"{c:.3g}" if isinstance(c, float) else str(c) for c in cells) + " |"
-        )
-
-    header: list[object] = [key.replace("_", " ") for key in rows[0]]
-    body = [line(list(row.values())) for row in rows]
-    return "\n".join([f"\n## {name}\n", line(header), "|---" * len(header) + "|", *body])
 
 
 if __name__ == "__main__":

@@ -8,8 +8,9 @@ from pathlib import Path
 from unittest.mock import patch
 
 import promptgraft
+from benchmarks.made_up import with_random_weights
 from benchmarks.timing import Row
-from benchmarks.workloads import Workload, with_random_weights
+from benchmarks.workloads import Workload
 from promptgraft.data.synthetic import synthetic_tasks
 from promptgraft.studies.jobs import Job
 from promptgraft.studies.needs import Need, study_needs

@@ -16,7 +16,7 @@ import torch
 
 import promptgraft
 from benchmarks.peers import peft_step
-from benchmarks.steps import engine_step, random_batch
+from benchmarks.steps import STRONGER, engine_step, grouped_batch, random_batch
 from benchmarks.timing import Row
 from benchmarks.workloads import Workload
 from promptgraft.data.encoding import Encoded
@@ -46,26 +46,26 @@ def _measure(work: Callable[[], object], device: str) -> Row:
 
 
 def _one_step(
-    workload: Workload, precision: str | None, start: list[list[float]], batch: Sequence[Encoded]
+    workload: Workload, name: str, start: list[list[float]], batch: Sequence[Encoded]
 ) -> Row:
     prompt = torch.tensor(start)
-    step = (
-        engine_step(workload.backbone(precision), prompt)
-        if precision
-        else peft_step(workload, prompt)
-    )
+    if name in ("PEFT", STRONGER):
+        step = peft_step(workload, prompt, name == STRONGER and workload.device == "cpu")
+    else:
+        step = engine_step(workload.backbone(name.removeprefix("promptgraft ")), prompt)
     return _measure(lambda: step(batch), workload.device)
 
 
 def run_step(workload: Workload) -> list[Row]:
     backbone = workload.backbone(workload.precisions[0])
     start = workload.untrained_prompt(backbone).tolist()
-    batch = random_batch(workload.rows(backbone, "squad", "train"), 0)
+    rows = workload.rows(backbone, "squad", "train")
+    batch = random_batch(rows, 0)
+    batches = {"PEFT": batch, STRONGER: grouped_batch(rows, batch)}
+    batches |= {f"promptgraft {precision}": batch for precision in workload.precisions}
     peaks = {
-        f"promptgraft {precision}" if precision else "PEFT": _in_fresh_process(
-            _one_step, workload, precision, start, batch
-        )["peak_gb"]
-        for precision in (None, *workload.precisions)
+        name: _in_fresh_process(_one_step, workload, name, start, own)["peak_gb"]
+        for name, own in batches.items()
     }
     return [
         {"contender": name, "peak_gb": peak, "share_of_peft": peak / peaks["PEFT"]}

@@ -1,41 +1,72 @@
 """PEFT and CTranslate2, set up to do the same work as the engine."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoModelForSeq2SeqLM
+from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
-from benchmarks.workloads import RECIPE, Workload
+from benchmarks.workloads import Workload
+from promptgraft.backbones.fast.builder import Builder
+from promptgraft.backbones.fast.linear import Linear
+from promptgraft.backbones.protocol import Decoding
 from promptgraft.data.encoding import Encoded
 from promptgraft.data.tokens import Tokens
 
 Step = Callable[[Sequence[Encoded]], float]
 
+LEARNING_RATE = 0.005
+_NO_LABEL = -100
 
-def peft_step(workload: Workload, prompt: torch.Tensor) -> Step:
+
+def use_engine_kernels(model: torch.nn.Module) -> None:
+    """Every product with a weight then runs as the engine's do, forward and backward."""
+
+    def product(linear: Linear, x: torch.Tensor) -> torch.Tensor:
+        return linear(x.flatten(0, -2)).unflatten(0, x.shape[:-1])
+
+    build = Builder(None, torch.device("cpu"), "fp32")
+    for module in model.modules():
+        if isinstance(module, torch.nn.Linear) and module.bias is None:
+            module.forward = partial(product, build.linear(module.weight.detach()))
+
+
+def peft_step(workload: Workload, prompt: torch.Tensor, engine_kernels: bool = False) -> Step:
     """One update on a batch padded to its longest row, with dropout off."""
     import peft
 
+    causal = workload.decoder_only
     dtype = torch.bfloat16 if workload.precisions[0] == "bf16" else torch.float32
-    base = AutoModelForSeq2SeqLM.from_pretrained(workload.model, dtype=dtype)
+    auto = AutoModelForCausalLM if causal else AutoModelForSeq2SeqLM
+    base = auto.from_pretrained(workload.model, dtype=dtype)
+    if engine_kernels:
+        use_engine_kernels(base)
     config = peft.PromptTuningConfig(
-        task_type="SEQ_2_SEQ_LM", num_virtual_tokens=len(prompt), num_transformer_submodules=1
+        task_type="CAUSAL_LM" if causal else "SEQ_2_SEQ_LM",
+        num_virtual_tokens=len(prompt),
+        num_transformer_submodules=1,
     )
     model = peft.get_peft_model(base, config).to(workload.device).eval()
     weight = model.prompt_encoder["default"].embedding.weight
     weight.data.copy_(prompt)
-    optimizer = torch.optim.AdamW([weight], lr=RECIPE.training.learning_rate)
+    optimizer = torch.optim.AdamW([weight], lr=LEARNING_RATE)
+
+    def padded(rows: Sequence[Tokens], value: int = 0) -> torch.Tensor:
+        return pad_sequence(list(map(torch.tensor, rows)), True, value).to(workload.device)
 
     def step(batch: Sequence[Encoded]) -> float:
-        inputs = pad_sequence([torch.tensor(row.input) for row in batch], True).to(workload.device)
-        labels = pad_sequence([torch.tensor(row.target) for row in batch], True, -100).to(
-            workload.device
-        )
+        inputs, labels = [row.input for row in batch], [row.target for row in batch]
+        if causal:
+            inputs = [row.input + row.target for row in batch]
+            labels = [(_NO_LABEL,) * len(row.input) + row.target for row in batch]
         optimizer.zero_grad()
         loss = model(
-            input_ids=inputs, attention_mask=(inputs != 0).long(), labels=labels, use_cache=False
+            input_ids=padded(inputs),
+            attention_mask=padded([(1,) * len(row) for row in inputs]),
+            labels=padded(labels, _NO_LABEL),
+            use_cache=False,
         ).loss
         loss.backward()
         optimizer.step()
@@ -64,7 +95,7 @@ def export_ctranslate2(model: str, prompt_rows: torch.Tensor, folder: Path) -> N
 
 
 def ctranslate2_generate(
-    folder: Path, precision: str
+    folder: Path, precision: str, decoding: Decoding
 ) -> Callable[[range, Sequence[Encoded]], list[Tokens]]:
     import ctranslate2
 
@@ -79,10 +110,10 @@ def ctranslate2_generate(
         prompt = [f"p{row}" for row in prompt_rows]
         results = translator.translate_batch(
             [prompt + [special[t] if t < 3 else str(t) for t in row.input] for row in rows],
-            beam_size=RECIPE.decoding.beams,
-            length_penalty=RECIPE.decoding.length_penalty,
-            no_repeat_ngram_size=RECIPE.decoding.no_repeat_ngram,
-            max_decoding_length=19,
+            beam_size=decoding.beams,
+            length_penalty=decoding.length_penalty,
+            no_repeat_ngram_size=decoding.no_repeat_ngram,
+            max_decoding_length=decoding.max_new_tokens,
             min_decoding_length=0,
         )
         return [

@@ -27,14 +27,26 @@ def interleave(
     return seconds
 
 
-def speed_up(reference: Sequence[float], seconds: Sequence[float]) -> Row:
-    ratios = [theirs / ours for theirs, ours in zip(reference, seconds, strict=True)]
-    return {
-        "seconds": median(seconds),
-        "speed_up": median(ratios),
-        "lowest": min(ratios),
-        "highest": max(ratios),
-    }
+def speed_ups(task: str, seconds: Mapping[str, Sequence[float]]) -> list[Row]:
+    """Against the first contender, and against any that has the engine's kernels."""
+
+    def ratios(theirs: str, ours: str) -> list[float]:
+        return [a / b for a, b in zip(seconds[theirs], seconds[ours], strict=True)]
+
+    first = next(iter(seconds))
+    stronger = next((name for name in seconds if "same kernels" in name), None)
+    return [
+        {
+            "task": task,
+            "contender": name,
+            "seconds": median(seconds[name]),
+            "speed_up": median(ratios(first, name)),
+            "lowest": min(ratios(first, name)),
+            "highest": max(ratios(first, name)),
+            **({"over_same_kernels": median(ratios(stronger, name))} if stronger else {}),
+        }
+        for name in seconds
+    ]
 
 
 def _wait_for_gpu() -> None:

@@ -1,25 +1,25 @@
 """The model, data and prompts that the speed benchmarks run on."""
 
-import string
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 import torch
-from transformers import T5Config, T5ForConditionalGeneration, T5Tokenizer
 
 import promptgraft
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.encoding import Encoded
+from promptgraft.data.example import Example, Task
 from promptgraft.data.splits import sample
-from promptgraft.tuning.settings import RECIPES
+from promptgraft.tuning.settings import RECIPES, Recipe
 from promptgraft.tuning.starts import fresh_start
-from promptgraft.tuning.task_data import make_encoder
+from promptgraft.tuning.task_data import TaskData, encode_task
 
 TASKS = ("squad", "wq")
-RECIPE = RECIPES["paper"]
-_BASE_SHAPE = {"d_model": 768, "d_ff": 3072, "num_layers": 12, "num_heads": 12}
+DECODER = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+_load_task = cache(promptgraft.load_task)
 
 
 @dataclass(frozen=True)
@@ -30,47 +30,46 @@ class Workload:
     device: str
     rounds: int
     scored_rows: int  # In each round.
+    decoder_only: bool = False
+    prompt_length: int = 100
+    llama_server: str | None = None
 
     @property
     def precisions(self) -> tuple[str, ...]:
         """The first is PEFT's too."""
-        return ("fp32", "int8") if self.device == "cpu" else ("bf16",)
+        if self.device != "cpu":
+            return ("bf16",)
+        return ("fp32",) if self.decoder_only else ("fp32", "int8")
+
+    @property
+    def recipe(self) -> Recipe:
+        """Four beams for T5, as in the paper, and greedy for a decoder-only model."""
+        shared = {"prompt_length": self.prompt_length, "max_answer_tokens": 20}
+        recipe = RECIPES["default" if self.decoder_only else "paper"]
+        return recipe.override(shared | {"start": "vocabulary"})
 
     def backbone(self, precision: str, engine: str = "fast") -> Backbone:
         return promptgraft.load_model(
             self.model, device=self.device, precision=precision, engine=engine
         )
 
+    def task(self, name: str) -> Task:
+        return _load_task(self.data / name)
+
+    def encode(self, backbone: Backbone, task: str, examples: Sequence[Example]) -> TaskData:
+        """As a test split, in the `paper` text for T5 and the `completion` text for the others."""
+        own = replace(self.task(task), splits={"test": examples}, template=None)
+        return encode_task(own, backbone.tokenizer, self.recipe)
+
     def rows(self, backbone: Backbone, task: str, split: str) -> Sequence[Encoded]:
-        examples = sample(promptgraft.load_task(self.data / task).splits[split], 2000, 0)
-        return make_encoder(backbone.tokenizer, None, RECIPE).encode(examples)
+        examples = sample(self.task(task).splits[split], 2000, 0)
+        return self.encode(backbone, task, examples).rows["test"]
 
     def untrained_prompt(self, backbone: Backbone) -> torch.Tensor:
-        return fresh_start(backbone, RECIPE.override({"start": "vocabulary"}).training, seed=0)
+        return fresh_start(backbone, self.recipe.training, seed=0)
 
     def scoring_prompt(self, backbone: Backbone, task: str) -> torch.Tensor:
         """A trained one where there is one: an untrained prompt's answers ramble."""
         if self.prompts is None:
             return self.untrained_prompt(backbone)
         return promptgraft.load_prompt(self.prompts / f"{task}.pkl").tensor
-
-
-def with_random_weights(
-    workload: Workload, folder: Path, shape: Mapping[str, int] = _BASE_SHAPE
-) -> Workload:
-    """A model that needs no download. Its vocabulary is the data's own words."""
-    words: Counter[str] = Counter()
-    for task in TASKS:
-        for example in promptgraft.load_task(workload.data / task).splits["train"]:
-            text = f"{example.question} {example.context}"
-            words.update(word.strip(string.punctuation) for word in text.split())
-    pieces = dict.fromkeys(
-        ["▁", *string.printable.strip(), *(f"▁{w}" for w, _ in words.most_common(20000))]
-    )
-    special = [(token, 0.0) for token in ("<pad>", "</s>", "<unk>", "<extra_id_0>")]
-    T5Tokenizer(
-        vocab=[*special, *((piece, -1.0) for piece in pieces)], extra_ids=1
-    ).save_pretrained(folder)
-    torch.manual_seed(0)
-    T5ForConditionalGeneration(T5Config(decoder_start_token_id=0, **shape)).save_pretrained(folder)
-    return replace(workload, model=str(folder), prompts=None)

@@ -1,0 +1,75 @@
+"""Print the speed tables of docs/performance.md from saved results."""
+
+import argparse
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from benchmarks.timing import Row
+
+_TASKS = {"squad": "SQuAD", "wq": "WebQuestions", "siqa": "SIQA"}
+_MEMORY = "Peak memory, SQuAD"
+# Each of the page's tables, and the benchmarks that fill its columns.
+_PAGE = [
+    ["step", "memory"],
+    ["scoring"],
+    ["decoder-step", "decoder-memory"],
+    ["decoder-step-20", "decoder-memory-20"],
+    ["decoder-scoring", "decoder-ranking"],
+    ["decoder-scoring-20", "decoder-ranking-20"],
+]
+
+
+def markdown(header: Sequence[object], lines: Sequence[Sequence[object]]) -> str:
+    def line(cells: Sequence[object]) -> str:
+        texts = (f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells)
+        return f"| {' | '.join(texts)} |"
+
+    return "\n".join([line(header), "|---" * len(header) + "|", *map(line, lines)])
+
+
+def by_contender(title: str, rows: Sequence[Row]) -> str:
+    """A line for each contender, and a column for each task."""
+    cells: dict[str, dict[str, str]] = {}
+    for row in rows:
+        column = _TASKS[row["task"]] if "task" in row else _MEMORY
+        cells.setdefault(row["contender"], {})[column] = _cell(row)
+    columns = list(dict.fromkeys(column for own in cells.values() for column in own))
+    lines = [[name, *(own.get(column, "") for column in columns)] for name, own in cells.items()]
+    return markdown([title, *columns], lines)
+
+
+def _cell(row: Row) -> str:
+    if "peak_gb" in row:
+        return f"{row['peak_gb']:.1f} GB, {row['share_of_peft']:.2f}x"
+    if row["lowest"] == row["highest"] == 1:  # The one that the others are compared with.
+        return f"{row['seconds']:.3g} s"
+    text = f"{row['speed_up']:.1f}x ({row['lowest']:.1f} to {row['highest']:.1f})"
+    if "over_same_kernels" in row and row["contender"].startswith("promptgraft"):
+        text += f", **{row['over_same_kernels']:.1f}x**"
+    return text + (f", {row['same_answers']}/{row['of']}" if "of" in row else "")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.tables", description=__doc__)
+    parser.add_argument("folder", nargs="?", type=Path, default=Path(__file__).parent / "results")
+    parser.add_argument("--into", type=Path, help="a page whose tables to replace with these")
+    options = parser.parse_args()
+    for names in _PAGE:
+        title = f"`--only {' '.join(names)}`"
+        files = {name: f for name in names if (f := options.folder / f"{name}.json").exists()}
+        rows = [row for name, file in files.items() for row in json.loads(file.read_text())[name]]
+        if not rows:
+            continue
+        print(table := by_contender(title, rows), end="\n\n")
+        if options.into:
+            old = rf"(?m)^\| {title} \|.*(\n\|.*)*"
+            page, found = re.subn(old, table, options.into.read_text())
+            if not found:
+                parser.error(f"{options.into} has no table that begins with {title}.")
+            options.into.write_text(page)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,47 @@
+"""The speed benchmarks, on tiny made-up models. No time is judged."""
+
+import pytest
+
+from benchmarks import decoder_scoring, steps
+from benchmarks.made_up import with_random_weights
+from benchmarks.tables import by_contender
+from benchmarks.timing import speed_ups
+from benchmarks.workloads import Workload
+
+T5 = {"d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 1, "num_heads": 2, "vocab_size": 900}
+LLAMA = {"hidden_size": 36, "intermediate_size": 16, "num_hidden_layers": 1, "vocab_size": 2000}
+
+
+def tiny(folder, decoder_only):
+    workload = Workload("", folder, None, "cpu", 1, 4, decoder_only, prompt_length=8)
+    return with_random_weights(workload, folder, LLAMA if decoder_only else T5)
+
+
+@pytest.mark.parametrize("decoder_only", [False, True])
+def test_both_pefts_have_the_engines_loss_and_gradient(tmp_path, decoder_only):
+    workload = tiny(tmp_path, decoder_only)
+    backbone = workload.backbone("fp32")
+    start = workload.untrained_prompt(backbone)
+    batch = workload.encode(backbone, "wq", workload.task("wq").splits["test"][:5]).rows["test"]
+    contenders = [steps.peft_step(workload, start, kernels) for kernels in (False, True)]
+    own = steps.engine_step(backbone, start)
+    expected = [own(batch) for _ in range(3)]  # The later losses follow from the gradients.
+    assert expected[2] < expected[0]
+    for step in contenders:
+        assert [step(batch) for _ in range(3)] == pytest.approx(expected, abs=1e-5)
+
+
+def test_the_decoders_contenders_give_the_same_answers(tmp_path):
+    workload = tiny(tmp_path, decoder_only=True)
+    rows = decoder_scoring.run_greedy(workload) + decoder_scoring.run_ranking(workload)
+    assert [row["same_answers"] for row in rows] == [2] * 3 + [4] * 6
+
+
+def test_the_pages_table_has_each_rounds_ratio_against_both_rivals():
+    seconds = {"PEFT": [8, 12, 30], "PEFT, same kernels": [4, 4, 5], "promptgraft": [1, 2, 10]}
+    memory = {"contender": "promptgraft", "peak_gb": 2.0, "share_of_peft": 0.25}
+    assert by_contender("", [*speed_ups("wq", seconds), memory]).splitlines()[2:] == [
+        "| PEFT | 12 s |  |",
+        "| PEFT, same kernels | 3.0x (2.0 to 6.0) |  |",
+        "| promptgraft | 6.0x (3.0 to 8.0), **2.0x** | 2.0 GB, 0.25x |",
+    ]
