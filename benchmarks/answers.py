@@ -8,6 +8,7 @@ import torch
 from benchmarks.peers import use_engine_kernels
 from benchmarks.timing import Row, interleave, speed_ups
 from benchmarks.workloads import Workload
+from promptgraft.backbones.plain import PlainModel
 from promptgraft.backbones.protocol import Backbone, Decoding, Query
 from promptgraft.data.encoding import Encoded
 from promptgraft.tuning.answering import answer
@@ -33,7 +34,7 @@ def decoding_of(workload: Workload) -> Decoding:
 
 
 def by_generate(
-    workload: Workload, backbone: Backbone, prompt: torch.Tensor, rows: Sequence[Encoded]
+    workload: Workload, backbone: PlainModel, prompt: torch.Tensor, rows: Sequence[Encoded]
 ) -> list[str]:
     """In batches of like length."""
     order = sorted(range(len(rows)), key=lambda index: len(rows[index].input))

@@ -21,7 +21,7 @@ from promptgraft.tuning.settings import RECIPES
 from promptgraft.tuning.starts import no_prompt
 from promptgraft.tuning.task_data import encode_task
 
-_QUESTIONS = 300
+_QUESTIONS = 250
 _MOST_WINDOWS = 4
 _WEIGHTS = (0, 1, 2, 4, 8, 16)
 
@@ -72,13 +72,9 @@ def choose(model: Backbone, data: Path) -> Result:
 def measure(model: Backbone, data: Path) -> Result:
     """Seconds are those of this process's CPU, for all of `evaluate` with a loaded model."""
     found = {}
-    for name, folder, settings in (
-        ("passages", "covidqa", {}),
-        ("articles", "covidqa_articles", {}),
-        ("articles, cut", "covidqa_articles", {"long_contexts": "cut"}),
-    ):
+    for name, folder in (("passages", "covidqa"), ("articles", "covidqa_articles")):
         task, began = public_task(data, folder), time.process_time()
-        (result,) = promptgraft.evaluate(task, model=model, settings=settings).results
+        (result,) = promptgraft.evaluate(task, model=model).results
         found[name] = {"rows": len(result.predictions), "seconds": time.process_time() - began}
         found[name] |= {"em": result.em, "f1": result.f1, "f1_interval": result.f1_interval}
     return found

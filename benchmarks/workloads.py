@@ -46,7 +46,7 @@ class Workload:
         """Four beams for T5, as in the paper, and greedy for a decoder-only model."""
         shared = {"prompt_length": self.prompt_length, "max_answer_tokens": 20}
         recipe = RECIPES["default" if self.decoder_only else "paper"]
-        return recipe.override(shared | {"start": "vocabulary"})
+        return recipe.override(shared | {"start": "vocabulary", "long_contexts": "cut"})
 
     def backbone(self, precision: str, engine: str = "fast") -> Backbone:
         return promptgraft.load_model(
