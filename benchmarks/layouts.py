@@ -33,7 +33,9 @@ Scores = dict[str, list[float]]  # Under each rule: 0 or 1 for an option, F1 for
 
 RULES: tuple[RankRule, ...] = get_args(RankRule)
 # Its inputs and losses hold all that the other rules need, so one pass serves every rule.
-_RECIPE = RECIPES["default"].override({"rank_by": "calibrated"})
+_RECIPE = RECIPES["default"].override(
+    {"rank_by": "calibrated", "scoring": "squad", "long_contexts": "cut"}
+)
 _CHUNK = 60
 _FAR_BEHIND = 2  # In standard errors of the paired difference, under its own best rule.
 _LENGTH_BIAS = ("length_bias.jsonl", "length_bias_control.jsonl")

@@ -24,7 +24,7 @@ from promptgraft.tuning.checkpoints import DEFAULT_SECONDS, file_checkpoints
 from promptgraft.tuning.objective import mean_loss
 from promptgraft.tuning.optimizer import PromptOptimizer
 from promptgraft.tuning.run import Run
-from promptgraft.tuning.settings import RECIPES, Recipe
+from promptgraft.tuning.settings import RECIPES, VERSION_1, Recipe
 from promptgraft.tuning.spec import RunSpec
 from promptgraft.tuning.starts import PlainStart, no_prompt
 from promptgraft.tuning.task_data import TaskData, encode_task
@@ -53,7 +53,7 @@ def _task(data: Path, name: str, valid_rows: int) -> promptgraft.Task:
 
 @dataclass(frozen=True)
 class Setting:
-    """A model on a task. Every prompt is judged in fp32 with the default recipe's answers."""
+    """A model on a task, in the paper's text. Every prompt is judged in fp32, by ranking."""
 
     data: Path
     model: str
@@ -62,12 +62,13 @@ class Setting:
 
     def prepared(self, recipe: Recipe) -> TaskData:
         task = _task(self.data, self.task, self.valid_rows)
-        return encode_task(task, cpu_model(self.model).tokenizer, recipe)
+        return encode_task(task, cpu_model(self.model).tokenizer, recipe.override(VERSION_1))
 
     def optimizer(self, recipe: Recipe) -> PromptOptimizer:
         return self._run(recipe, 0, "fp32").optimizer
 
     def _run(self, recipe: Recipe, seed: int, precision: str) -> Run:
+        recipe = recipe.override(VERSION_1)
         spec = RunSpec(PlainStart(), self.prepared(recipe), recipe.training, recipe.decoding, seed)
         return Run(spec, cpu_model(self.model, precision), recipe.execution)
 
