@@ -19,7 +19,7 @@ from benchmarks.tasks import SOURCES, public_task
 from promptgraft.analysis.intervals import paired_differences
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.example import Example
-from promptgraft.data.layouts import LAYOUTS, RankRule
+from promptgraft.data.layouts import LAYOUTS, RankRule, usual_rule
 from promptgraft.data.splits import sample
 from promptgraft.tuning.answering import answer
 from promptgraft.tuning.layout_choice import default_layout
@@ -52,7 +52,7 @@ def scores_by_layout(
         for first in range(0, len(test), _CHUNK):
             for rule, more in _scores(model, task, test[first : first + _CHUNK], layout).items():
                 own[rule] += more
-            lead = found[layouts[0]][LAYOUTS[layouts[0]].rank_by][: first + _CHUNK]
+            lead = found[layouts[0]][usual_rule(task.labels)][: first + _CHUNK]
             gaps = np.subtract(lead, max(own.values(), key=fmean))
             if gaps.mean() > _FAR_BEHIND * gaps.std(ddof=1) / len(gaps) ** 0.5:
                 break
@@ -110,7 +110,7 @@ def main() -> None:
         else:
             task = public_task(options.shared / "data", name)
         found = scores_by_layout(model, task, layouts, options.rows)
-        own = {layout: np.array(found[layout][LAYOUTS[layout].rank_by]) for layout in layouts}
+        own = {layout: np.array(found[layout][usual_rule(task.labels)]) for layout in layouts}
         best = max(
             (n for n in own if len(own[n]) == len(own[default])), key=lambda n: own[n].mean()
         )

@@ -38,7 +38,7 @@ def scored(model, inputs):
 
 
 def trained(model, inputs, size=None):
-    rows = [Encoded(None, (Pair(tokens, (2,)),), 0, False) for tokens in inputs]
+    rows = [Encoded(None, (Pair(tokens, (2,)),), 0, False, 0, None) for tokens in inputs]
     parts = [[row.input for row in part] for part in _micro_batches(model, rows, 100, size)]
     assert sorted(tokens for part in parts for tokens in part) == sorted(inputs)
     return parts

@@ -129,7 +129,8 @@ def test_whole_inputs_count_as_shared_and_questions_alone_do_not(tiny):
 )
 def test_label_warnings(tiny, answers, message):
     rows = [{"question": f"q{i}?", "answer": answer} for i, answer in enumerate(answers)]
-    assert any(message in warning for warning in check(rows, model=tiny).warnings)
+    warnings = check(rows, model=tiny, settings={"rank_closed_sets": False}).warnings
+    assert any(message in warning for warning in warnings)
 
 
 def test_templates_are_checked(tiny):

@@ -220,7 +220,7 @@ def test_a_race_in_which_all_diverge_has_no_winner(tiny, colours, tmp_path):
     settings = FAST | {"weight_decay": 1e38, "learning_rate": 1e3}
     with pytest.raises(TrainingError, match="not finite from any start"):
         select(colours, source, out, model=tiny, settings=settings, checkpoint_seconds=0)
-    assert not [*out.parent.iterdir()]
+    assert not out.parent.exists()
 
 
 @pytest.mark.parametrize("kind", ["fast", "transformers", "gpt2"])
@@ -244,7 +244,7 @@ def test_a_prompt_is_saved_before_its_baselines_are_scored(
     def fail(*_):
         raise error
 
-    monkeypatch.setattr("promptgraft.api.training.answer", fail)
+    monkeypatch.setattr("promptgraft.api.training.no_prompt", fail)
     with pytest.raises(error):
         train(colours, tmp_path / "p.safetensors", model=tiny, settings=FAST)
     assert load_prompt(tmp_path / "p.safetensors").tensor.equal(expected.tensor)

@@ -256,7 +256,7 @@ def test_lower_precisions_stay_near_fp32(pair, name, precision):
     rough = losses_and_gradient(backbone)
     assert rough[0].mean().item() == pytest.approx(exact[0].mean().item(), rel=0.1)
     assert torch.cosine_similarity(rough[1], exact[1], dim=0) > 0.7
-    ours, theirs = (b.generate(batch(b)[0], Decoding(2, beams=2)) for b in (backbone, fast))
+    ours, theirs = (generated(b, batch(b)[0], Decoding(2, beams=2)) for b in (backbone, fast))
     assert sum(map(tuple.__eq__, ours, theirs)) > len(ours) / 2
 
 

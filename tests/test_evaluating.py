@@ -93,13 +93,13 @@ def test_a_small_file_is_ranked_over_all_the_prompts_labels(tiny):
 def test_eval_and_ask_use_the_prompts_template(tiny, monkeypatch):
     task = load_task(colour_rows(20), template="{context} answer {question}")
     prompt = train(task, model=tiny, settings=FAST).prompt
-    inputs, real = set(), tiny.generate
+    inputs, real = set(), tiny.write
 
     def recording(queries, decoding):
         inputs.update(tiny.tokenizer.decode(query.tokens) for query in queries)
         return real(queries, decoding)
 
-    monkeypatch.setattr(tiny, "generate", recording)
+    monkeypatch.setattr(tiny, "write", recording)
     evaluate([{"question": "What", "context": "door", "answer": "x"}], prompt, model=tiny)
     ask("What", prompt, context="gate", model=tiny)
     assert inputs == {"door answer What", "gate answer What"}
@@ -146,7 +146,7 @@ def test_ask_says_when_the_input_is_not_what_the_prompt_was_trained_on(tiny, col
     ]:
         caplog.clear()
         ask("What colour?", prompt, model=tiny, **options)
-        assert [warning in said for said in caplog.messages] == [True] * bool(warning)
+        assert warning in caplog.messages[0] if warning else not caplog.messages
 
 
 def test_a_file_is_not_asked_as_a_question(cli, colours):

@@ -31,7 +31,7 @@ def uneven_rows(backbone, **settings):
 @pytest.mark.parametrize("kind", [*CAUSAL, *REAL])
 def test_the_loss_covers_only_the_answer_and_equals_pefts(other_model, kind):
     backbone = other_model(kind)
-    rows, tensor = uneven_rows(backbone), backbone.token_embeddings()[40:45]
+    rows, tensor = uneven_rows(backbone, prompt_place="first"), backbone.token_embeddings()[40:45]
     base = AutoModelForCausalLM.from_pretrained(backbone.identity.name, dtype=torch.float32)
     config = peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=5)
     peer = peft.get_peft_model(base, config).eval()
@@ -127,7 +127,10 @@ def test_a_whole_study(other_model, kind, colours, tmp_path):
     write_rows(tmp_path / "choice.jsonl", choice_rows(40))
     (tmp_path / "study.toml").write_text('tasks = ["colours.jsonl", "choice.jsonl"]')
     study = run_study(
-        tmp_path / "study.toml", tmp_path / "out", model=other_model(kind), settings=FAST
+        tmp_path / "study.toml",
+        tmp_path / "out",
+        model=other_model(kind),
+        settings=FAST | {"choose_layout": False},
     )
     summary = json.loads((tmp_path / "out/summary.json").read_text())
     assert (study.missing, len(summary["similarity"])) == (0, 5)

@@ -17,17 +17,20 @@ from promptgraft import (
 )
 from promptgraft.prompts.files import write_prompt
 from promptgraft.prompts.prompt import tensor_digest
+from promptgraft.tuning import race
 from promptgraft.tuning.optimizer import PromptOptimizer
 from promptgraft.tuning.race import chance_above_zero, plan_rounds, race_steps
 
-SETTINGS = FAST | {"steps": 24, "learning_rate": 0.05}
+SETTINGS = FAST | {"steps": 24, "learning_rate": 0.05, "choose_layout": False}
 
 
 @pytest.fixture(scope="module")
 def expert(tiny):
     """Trained on rows like the target's, and none of its own."""
     rows = [{**row, "question": f"{row['question']}?"} for row in colour_rows(48)]
-    return train(rows, model=tiny, settings=FAST | {"steps": 80, "prompt_length": 6}).prompt
+    return train(
+        rows, model=tiny, settings=FAST | {"steps": 80, "prompt_length": 6, "choose_layout": False}
+    ).prompt
 
 
 def noise(count):
@@ -83,7 +86,11 @@ def test_the_test_rows_play_no_part(tiny, expert):
     assert rankings[0] == rankings[1]
 
 
-def test_do_not_transfer_is_an_answer(tiny, tiny_folder, colours, cli, tmp_path):
+def test_do_not_transfer_is_an_answer(tiny, tiny_folder, colours, cli, tmp_path, monkeypatch):
+    def overflowing(backbone, prompt, rows, compare, real=race.row_losses):
+        return [loss * float(prompt.square().mean()) for loss in real(backbone, prompt, rows)]
+
+    monkeypatch.setattr(race, "row_losses", overflowing)
     write_prompt(Prompt("huge", torch.full((3, 32), 3e38)), tmp_path / "sources/huge.safetensors")
     out = tmp_path / "best.safetensors"
     result = cli(

@@ -2,6 +2,7 @@ import csv
 import json
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 import torch
@@ -67,6 +68,7 @@ def test_a_study_gives_what_the_single_commands_give(run, tiny, tmp_path, colour
 
 
 def test_only_what_is_missing_is_done(run):
+    run = partial(run, settings=FAST | {"choose_layout": False})  # A trial depends on the tasks.
     assert run().jobs_run == 4 + 10
     assert run().jobs_run == 0
     assert run(TWO + THIRD).jobs_run == (9 + 21) - 14

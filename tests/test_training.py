@@ -15,8 +15,7 @@ from promptgraft import (
     train,
 )
 from promptgraft.backbones.t5 import engine
-from promptgraft.tuning import gradient
-from promptgraft.tuning import run as runs
+from promptgraft.tuning import gradient, task_data
 from promptgraft.tuning.gradient import accumulate_gradient
 from promptgraft.tuning.objective import mean_loss
 from promptgraft.tuning.optimizer import PromptOptimizer
@@ -93,13 +92,13 @@ def test_each_epoch_meets_every_row_once_in_a_new_order(tiny, colours, monkeypat
 
 
 def test_a_tie_keeps_the_later_prompt_and_three_stale_epochs_stop(tiny, colours, monkeypatch):
-    scores, real = iter([0.9, 0.2, 0.5, 0.4, 0.5, 0.3, 1.0]), runs.answer
+    scores, real = iter([0.9, 0.2, 0.5, 0.4, 0.5, 0.3, 1.0]), task_data.answer
 
     def scripted(*arguments):
         score = next(scores)
         return [replace(prediction, f1=score) for prediction in real(*arguments)]
 
-    monkeypatch.setattr(runs, "answer", scripted)
+    monkeypatch.setattr(task_data, "answer", scripted)
     run = train(colours, model=tiny, recipe="paper", settings={"prompt_length": 2})
     assert [point.epoch for point in run.history] == [0, 1, 2, 3, 4, 5]
     assert run.kept_step == run.prompt.optimizer.step == 8
@@ -158,7 +157,7 @@ def test_a_non_finite_loss_stops_and_keeps_the_last_good_prompt(
 def test_the_audit_speaks_before_the_first_step(tiny, caplog):
     caplog.set_level("INFO", "promptgraft")
     prompt = train(choice_rows(30, always_last=True), model=tiny, settings=FAST).prompt
-    assert "the last option" in caplog.messages[0]
+    assert "the last option" in caplog.messages[1]  # After the choice of layout.
     later = evaluate(colour_rows(10), prompt, model=tiny).results[0]
     assert "In the data it was trained on" in later.warnings[0]
 
@@ -197,7 +196,9 @@ def test_the_defaults_fit_a_tiny_set(other_model, name):
     rows = [{"question": question, "answer": answer} for question, answer in pairs.items()]
     task = load_task({"train": rows * 50, "valid": rows, "test": rows}, answer_format="categorical")
     start, end = train(
-        task, model=other_model(name), settings={"steps": 30, "batch_size": 4}
+        task,
+        model=other_model(name),
+        settings={"steps": 30, "batch_size": 4, "choose_layout": False},
     ).history
     assert start.em <= 50
     assert end.em == 100

@@ -10,6 +10,7 @@ from version_1 import VERSION_1, answers_of, recorded, results_of, stored_model
 
 import promptgraft
 from promptgraft.progress import logger
+from promptgraft.tuning.settings import VERSION_1 as FIRST_SETTINGS
 
 PROMPTS, STUDIES = recorded("prompts"), recorded("studies")
 
@@ -100,7 +101,7 @@ def test_the_redoing_is_announced_before_anything_is_rewritten(tmp_path, monkeyp
 def test_a_fresh_study_gives_the_released_scores(name, tmp_path):
     if name == "paper" and not torch.backends.mkl.is_available():
         pytest.skip("the stored scores rest on dropout masks that MKL's generator drew")
-    found = unaffected(name, results_of(run(name, tmp_path)))
+    found = unaffected(name, results_of(run(name, tmp_path, settings=FIRST_SETTINGS)))
     released = unaffected(name, STUDIES[name])
     assert found["cells"] == released["cells"]
     assert found["losses"] == pytest.approx(released["losses"], abs=1e-3)

@@ -78,7 +78,7 @@ def main(arguments: list[str] | None = None) -> None:
         print_error(error)
         sys.exit(2)
     except (TrainingError, OSError) as error:
-        print_error(TrainingError(memory_advice(error) or error))
+        print_error(TrainingError(advice) if (advice := memory_advice(error)) else error)
         sys.exit(1)
     except (MemoryError, RuntimeError) as error:
         if not (advice := memory_advice(error)):

@@ -44,7 +44,6 @@ class Layout:
     """`usual` serves each kind of row that has no form of its own."""
 
     usual: Form
-    rank_by: RankRule
     listed: Form | None = None  # Shows the options: a row's own, or its task's labels.
     ranked: Form | None = None  # For a row's own options when they are ranked, in its place.
     ranked_alone: Form | None = None  # The same for a row with no context.
@@ -68,11 +67,10 @@ _COMPLETION = Form(_ASKED + "[\nChoices:{choices}]\nAnswer:", marker="\n-")
 _ENTAILS = " -> entailment/contradiction"
 
 LAYOUTS = {
-    "paper": Layout(_PAPER, "total"),
+    "paper": Layout(_PAPER),
     # The forms of SQuAD, BoolQ, MultiRC and MNLI in the training mixture of Raffel et al.
     "t5": Layout(
         _PAPER,
-        "total",
         ranked=Form(
             "mnli hypothesis: {question}[ {candidate}] {option} premise: {context}" + _ENTAILS
         ),
@@ -82,15 +80,13 @@ LAYOUTS = {
     ),
     "lettered": Layout(
         _COMPLETION,
-        "total",
         listed=Form(_ASKED + "\nOptions:{choices}\nAnswer:", letters=True),
         truth=Form(_ASKED + "\nAnswer yes or no.\nAnswer:", truth=("yes", "no")),
         candidate=Form(_ASKED + "\nIs that right, yes or no?\nAnswer:", truth=("yes", "no")),
     ),
-    "completion": Layout(_COMPLETION, "total"),
+    "completion": Layout(_COMPLETION),
     "chat": Layout(
         Form(_ASKED + "[\nChoices:{choices}]\nAnswer in a few words.", marker="\n-"),
-        "per_character",
         listed=Form(_ASKED + "\nChoices:{choices}\nAnswer with one of the choices.", marker="\n-"),
         # A small model picks from a list by position. It does better with each option as its
         # own answer to the bare question.
@@ -102,6 +98,12 @@ LAYOUTS = {
 }
 
 
+def usual_rule(labels: Sequence[str]) -> RankRule:
+    """A task's labels are the same in every row, so their lengths are a prior that training
+    learns. A row's own options differ, and total probability would favour the short ones."""
+    return "total" if labels else "per_character"
+
+
 def layout_of(template: str) -> Layout:
     """From a layout's name or a custom text."""
-    return LAYOUTS.get(template) or Layout(Form(template), "total")
+    return LAYOUTS.get(template) or Layout(Form(template))

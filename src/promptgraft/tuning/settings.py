@@ -75,7 +75,7 @@ class InputSettings(Settings):
 
 class DecodeSettings(Settings):
     rank_closed_sets: bool = True
-    rank_by: RankRule | None = None  # None leaves it to the layout.
+    rank_by: RankRule | None = None  # None leaves it to the kind of options.
     beams: PositiveInt = 1
     length_penalty: float = 1.0
     no_repeat_ngram: NonNegativeInt = 0

@@ -9,6 +9,7 @@ from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.audit import Audit, audit_task
 from promptgraft.data.encoding import Encoded, Encoder
 from promptgraft.data.example import Example, Task
+from promptgraft.data.layouts import usual_rule
 from promptgraft.data.splits import limit_task, require_training_rows
 from promptgraft.data.template import judges_options
 from promptgraft.data.tokens import Tokenizer
@@ -83,7 +84,7 @@ def make_encoder(
         )
     ranks, own = recipe.decoding.mode(closed) == "rank", recipe.limits
     wording = Wording(tokenizer, template or tokenizer.fixed_layout, labels, ranks)
-    rank_by = recipe.decoding.rank_by or wording.layout.rank_by
+    rank_by = recipe.decoding.rank_by or usual_rule(labels)
     windows = own.max_windows if own.long_contexts == "windows" else None
     limits = own.max_input_tokens, own.max_answer_tokens
     return Encoder(wording, rank_by, *limits, own.prompt_place, windows)
