@@ -10,7 +10,17 @@ import torch
 from scipy.stats import mannwhitneyu
 from tiny import FAST, choice_rows, colour_rows, write_rows
 
-from promptgraft import ask, evaluate, load_model, load_prompt, load_task, run_study, select, train
+from promptgraft import (
+    ask,
+    convert,
+    evaluate,
+    load_model,
+    load_prompt,
+    load_task,
+    run_study,
+    select,
+    train,
+)
 from promptgraft.backbones.protocol import Decoding, Query
 from promptgraft.prompts.files import write_prompt
 from promptgraft.tuning.abstaining import abstained, best_threshold
@@ -153,3 +163,13 @@ def test_thresholds_come_from_validation_rows_alone(tiny, tmp_path):
         assert [p.prediction for p in one.predictions].count(None) >= 7
     raced = select(task, study.folder, model=tiny, settings=FAST)
     assert raced.training.prompt.provenance.abstain_below > 0
+
+
+def test_a_lone_file_gives_the_bare_model_a_threshold_too(tiny, tmp_path):
+    rows = [row | {"answer": ""} if i else row for i, row in enumerate(colour_rows(30))]
+    task = load_task(rows, abstain=True, answer_format="freeform")  # Some splits have no answer.
+    prompt = train(task, model=tiny, settings=FAST).prompt
+    found = evaluate(task, prompt, model=tiny)
+    assert found.baselines["no prompt"] == found.baselines["never answer"]
+    card = convert(prompt, tmp_path, to="peft", task=task, model=tiny) / "README.md"
+    assert "threshold for abstaining" in card.read_text()

@@ -140,6 +140,13 @@ def test_a_chat_template_that_fails_or_is_absent(chatty, tiny):
         load_task([ROW], template="letterd")
 
 
+def test_a_label_is_its_own_target_whatever_the_other_labels(t5_small):
+    task = load_task(colour_rows(40), template="lettered", answer_format="categorical")
+    found = check(task, model=t5_small).preview[0]
+    assert "Options:\n- black" in found.text
+    assert found.target == f"{found.answers[0]}</s>"
+
+
 def test_more_options_than_letters_are_listed_by_their_text(t5_small):
     row = ROW | {"choices": [*map(str, range(30))], "answer": "28"}
     task = load_task([row], template="lettered", labels="text")
@@ -194,7 +201,15 @@ def test_predictions_are_options_and_not_letters(other_model, settings):
 
 @pytest.mark.parametrize(
     ("written", "option"),
-    [("(B)", "y"), ("B", "y"), ("B. y", "y"), ("(C)", "(C)"), ("A cat", "A cat"), ("x", "x")],
+    [
+        ("(B)", "y"),
+        ("B", "y"),
+        ("B. y", "y"),
+        ("(C)", "(C)"),
+        ("A cat", "A cat"),
+        ("x", "x"),
+        ("A. Lincoln", "A. Lincoln"),
+    ],
 )
 def test_a_written_letter_stands_for_its_option(written, option):
     assert LAYOUTS["lettered"].listed.option_in(written, ["x", "y"]) == option
@@ -255,7 +270,8 @@ def test_older_and_foreign_prompts_keep_their_text_and_place(t5_small):
         (found,) = evaluate(rows, prompt, model=model, recipe="default").results
         assert (found.layout, found.predictions) == ("completion", expected.predictions)
     record = train(rows, source=released, model=model, settings={"steps": 1}).prompt.provenance
-    assert (record.task.template, record.settings["prompt_place"]) == (None, "first")
+    kept = [record.settings[name] for name in ("prompt_place", "long_contexts", "rank_by")]
+    assert (record.task.template, kept) == (None, ["first", "cut", "total"])
     found = evaluate(choice_rows(3), Prompt("foreign", torch.ones(1, 512)), model=t5_small)
     assert (found.layout, [*found.baselines][:2]) == (
         "paper",

@@ -120,7 +120,7 @@ def test_an_engine_asks_nothing_that_mps_lacks(tmp_path, variant, precision):
             generated(engine, queries, Decoding(3, beams, no_repeat_ngram=1))
     assert device.faults == {}
     # The backward pass, Adam, both searches and the ban on repeats were all reached.
-    assert {"_softmax_backward_data", "addcdiv_", "max", "topk", "index_put_"} <= device.seen
+    assert {"_softmax_backward_data", "addcdiv_", "max.dim", "topk", "index_put_"} <= device.seen
 
 
 @pytest.mark.parametrize(

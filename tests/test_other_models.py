@@ -130,7 +130,7 @@ def test_a_whole_study(other_model, kind, colours, tmp_path):
         tmp_path / "study.toml",
         tmp_path / "out",
         model=other_model(kind),
-        settings=FAST | {"choose_layout": False},
+        settings=FAST | {"choose_layout": False, "prompt_place": "first"},
     )
     summary = json.loads((tmp_path / "out/summary.json").read_text())
     assert (study.missing, len(summary["similarity"])) == (0, 5)

@@ -50,13 +50,14 @@ def test_rounds_halve_the_field_and_double_the_steps_within_a_fifth():
 def test_the_winner_is_the_prompt_that_training_from_it_gives(tiny, expert, colours, monkeypatch):
     steps, real = [], PromptOptimizer.step
     monkeypatch.setattr(PromptOptimizer, "step", lambda self: steps.append(1) or real(self))
-    found = select(colours, [*noise(3), expert], model=tiny, settings=SETTINGS, budget=70)
+    settings = SETTINGS | {"prompt_length": 6}
+    found = select(colours, [*noise(3), expert], model=tiny, settings=settings, budget=70)
     assert (found.winner, found.confidence) == (expert.name, pytest.approx(1, abs=0.025))
     assert [standing.steps for standing in found.ranking] == [20, 20, 10, 5, 5]
     assert None in [standing.source for standing in found.ranking]
     assert len(steps) == found.race_steps + found.finishing_steps == 60 + 4
 
-    alone = train(colours, source=expert, model=tiny, settings={**SETTINGS, "prompt_length": 6})
+    alone = train(colours, source=expert, model=tiny, settings=settings)
     assert torch.equal(found.training.prompt.tensor, alone.prompt.tensor)
     assert [point.loss for point in found.training.history] == [p.loss for p in alone.history]
     assert found.training.prompt.provenance.lineage == alone.prompt.provenance.lineage

@@ -5,10 +5,10 @@ import json
 from dataclasses import replace
 
 import pytest
-from tiny import FAST
+from tiny import FAST, colour_rows
 from version_1 import VERSION_1, stored_model
 
-from promptgraft import ask, ask_all, check, evaluate, load_task, train
+from promptgraft import ask, ask_all, check, convert, evaluate, load_task, train
 from promptgraft.data.spans import find_span
 from promptgraft.data.windows import Document
 from promptgraft.tuning.settings import RECIPES
@@ -88,7 +88,16 @@ def test_released_prompts_keep_cutting_unless_asked(caplog):
     assert "To read it all, set long_contexts=windows" in caplog.text
 
 
-def test_the_audit_and_training_with_windows(tiny):
+def test_a_comparison_says_when_only_one_side_reads_windows():
+    model, old = stored_model("t5"), VERSION_1 / "prompts/default.safetensors"
+    new = train(
+        colour_rows(12), source=old, model=model, settings={"steps": 1, "long_contexts": "windows"}
+    ).prompt
+    found = evaluate([ROW], [new, old], model=model).results
+    assert ["long_contexts differs" in " ".join(one.warnings) for one in found] == [False, True]
+
+
+def test_the_audit_and_training_with_windows(tiny, tmp_path):
     rows = [ROW | {"context": f"{n} {DOCUMENT[11000:13000]}"} for n in range(10)]
     task = load_task(rows, template="paper")
     audit = check(task, model=tiny).audit["train"]
@@ -96,6 +105,8 @@ def test_the_audit_and_training_with_windows(tiny):
     assert check(task, model=tiny, recipe="paper").audit["train"].lost_answers == 8
     found = train(task, model=tiny, settings=FAST | {"steps": 1})
     assert found.prompt.provenance.settings["long_contexts"] == "windows"
+    card = convert(found.prompt, tmp_path, to="peft", model=tiny) / "README.md"
+    assert "reading long contexts in windows" in card.read_text()
 
 
 @pytest.mark.parametrize(
@@ -106,6 +117,7 @@ def test_the_audit_and_training_with_windows(tiny):
         ("5 %  more", "It is 5%\nMORE.", (6, 13)),
         ("a+b (c)", "So a+b (c).", (3, 10)),
         ("B2", "在B2层", (1, 3)),
+        ("5", "From 3.5 or 5,000 to 5.", (21, 22)),
         ("blue", "A red cat", None),
         ("", "A red cat", None),
     ],

@@ -43,7 +43,7 @@ def claim(path: Path | None, *, is_folder: bool = False) -> Iterator[None]:
     folder = real if is_folder else real.parent
     name = "" if is_folder else f".{hashlib.sha256(os.fsencode(real.name)).hexdigest()[:16]}"
     made = [place for place in (folder, *folder.parents) if not place.exists()]
-    lock = FileLock(folder / f"{name}.lock")
+    lock = FileLock(folder / f"{name}.promptgraft.lock")
     try:
         lock.acquire(timeout=0)
     except Timeout:

@@ -35,6 +35,10 @@ from promptgraft.tuning.settings import DecodeSettings, Recipe
 from promptgraft.tuning.task_data import make_encoder
 
 _CARD = "README.md"
+_NO_WINDOWS = (
+    "The scores rest on reading long contexts in windows, which the card's code does not do. "
+    "With a shortened context they can be far lower."
+)
 _NO_THRESHOLD = (
     "The scores rest on the prompt's threshold for abstaining, which the card's code does not "
     "apply. There, an empty answer means that there is none."
@@ -117,6 +121,7 @@ def _recorded_scores(prompt: Prompt) -> CardScores | None:
             *(warning for warning in record.warnings if warning.startswith(ALARM)),
             *record.caveats,
             *[_NO_THRESHOLD] * (record.abstain_below is not None),
+            *[_NO_WINDOWS] * record.task.has_long_contexts,
             "These rows chose the prompt, so they flatter it.",
             *baseline_warnings(found.score, found.baselines),
         ],
@@ -136,9 +141,8 @@ def _test_scores(
         task, prompt, model=backbone, settings=settings, limit=limit, progress=progress
     )
     (result,) = found.results
-    return CardScores(
-        f"{found.n:,} test rows", found.task, result, found.baselines, result.warnings
-    )
+    warnings = result.warnings + [_NO_THRESHOLD] * (result.abstain_below is not None)
+    return CardScores(f"{found.n:,} test rows", found.task, result, found.baselines, warnings)
 
 
 def _sample(prompt: Prompt, scored: Task | None) -> Example:
@@ -191,6 +195,8 @@ def _card(
         )
     if prompt.provenance and prompt.provenance.abstain_below is not None:
         announce([_NO_THRESHOLD])
+    if prompt.provenance and prompt.provenance.task.has_long_contexts:
+        announce([_NO_WINDOWS] * (scored is None))
     encoder_decoder = bool(backbone.answer_start)
     if not encoder_decoder and (recipe.decoding.no_repeat_ngram or recipe.decoding.beams > 1):
         announce(

@@ -124,7 +124,7 @@ def evaluate(
 
     views, decoding = [data_for(prompt) for prompt in loaded], resolved.decoding
     trivial = trivial_baselines(task, examples, decoding.scorer(task.closed))
-    valid = _threshold_rows(task, split, limit, resolved)
+    valid = () if split == "valid" else _threshold_rows(task, examples, limit, resolved)
     with show_progress(progress):
         if loaded:
             shared = data_for(first or loaded[0])
@@ -153,6 +153,7 @@ def evaluate(
             ):
                 caution.append("Validated with other answer settings than this comparison uses.")
             caution += layout_warnings(prompt, own.encoder)
+            caution += _unlike_baseline(own, shared)
             if own.encoder.template != shared.encoder.template:
                 caution.append(
                     f"Scored with its own template, unlike the baseline: {own.encoder.template}"
@@ -184,12 +185,29 @@ def evaluate(
     )
 
 
-def _threshold_rows(task: Task, split: str, limit: int | None, recipe: Recipe) -> Sequence[Example]:
-    """The validation rows that training would use, unless they are among the scored ones."""
-    if not task.abstain or split in ("all", "valid"):
+def _unlike_baseline(own: TaskData, shared: TaskData) -> list[str]:
+    """The settings that go with a prompt's layout, where they make a difference on these rows."""
+    rows = [row for data in (own, shared) for row in data.rows["scored"]]
+    differing = []
+    if own.encoder.max_windows != shared.encoder.max_windows and any(r.in_windows for r in rows):
+        differing.append("long_contexts")
+    if len({row.contest.rule for row in rows if row.contest} - {"verdicts"}) > 1:
+        differing.append("rank_by")
+    return [
+        f"Its {name} differs from the baseline's. To compare like with like, --set it."
+        for name in differing
+    ]
+
+
+def _threshold_rows(
+    task: Task, scored: Sequence[Example], limit: int | None, recipe: Recipe
+) -> Sequence[Example]:
+    """The validation rows that training would use, but for those that are scored."""
+    if not task.abstain:
         return ()
     most = training_limits({"valid": limit}, recipe)["valid"]
-    return sample(task.splits.get("valid", ()), most, task.data_seed)
+    valid, taken = sample(task.splits.get("valid", ()), most, task.data_seed), set(scored)
+    return [row for row in valid if row not in taken]
 
 
 def _bare_layout(

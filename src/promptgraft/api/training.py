@@ -133,11 +133,11 @@ def set_up(
         warnings += rate_warnings(source, backbone, recipe.training, seed)
     inherits = bool(sources) and recipe.limits.choose_layout
     if inherits:
-        own, place = commonest_layout(sources, task.splits["train"])
+        own, kept = commonest_layout(sources, task.splits["train"])
         if template is None or template == (own or backbone.tokenizer.fixed_layout):
             template, recipe = (
                 template or own,
-                recipe.override({"prompt_place": place, **(settings or {})}),
+                recipe.override(kept | dict(settings or {})),
             )
     elif template is None:
         template = default_layout(backbone.tokenizer, [task], recipe, lambda: backbone).template

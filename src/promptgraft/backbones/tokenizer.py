@@ -40,6 +40,8 @@ class EncoderText:
         self.input_end: Tokens = tuple(framed["input_ids"][text[-1] + 1 :]) or (self.end_token,)
 
     def tokenize(self, texts: Sequence[str]) -> list[Tokenized]:
+        if not texts:
+            return []
         batch = self._tokenizer(
             list(texts),
             add_special_tokens=False,

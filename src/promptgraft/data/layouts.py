@@ -32,7 +32,9 @@ class Form:
         """The option that a generated answer stands for, or else that answer itself."""
         if self.letters and written not in options and (found := _LETTER.match(written)):
             index = ascii_uppercase.index(found[found.lastindex or 0])
-            return options[index] if index < len(options) else written
+            rest = written[found.end() :].strip()  # "A. Lincoln" is a name, and no letter.
+            if index < len(options) and (found[1] or options[index].startswith(rest)):
+                return options[index]
         if self.truth and (first := re.match(r"\w+", written)):
             meanings = dict(zip(map(str.casefold, self.truth), options, strict=True))
             return meanings.get(first[0].casefold(), written)
@@ -44,7 +46,9 @@ class Layout:
     """`usual` serves each kind of row that has no form of its own."""
 
     usual: Form
-    listed: Form | None = None  # Shows the options: a row's own, or its task's labels.
+    listed: Form | None = None  # Shows a row's own options.
+    # Shows its task's labels. Never by letter: one new label would give the others new letters.
+    labelled: Form | None = None
     ranked: Form | None = None  # For a row's own options when they are ranked, in its place.
     ranked_alone: Form | None = None  # The same for a row with no context.
     truth: Form | None = None
@@ -57,13 +61,15 @@ class Layout:
             return (None if example.context else self.ranked_alone) or self.ranked
         if not example.choices and labels == TRUTH:
             return (self.candidate if example.candidate else None) or self.truth or self.usual
-        count = len(example.choices or labels)
-        return self.listed if self.listed and 0 < count <= len(ascii_uppercase) else self.usual
+        own = self.listed if example.choices else self.labelled
+        fits = 0 < len(example.choices or labels) <= len(ascii_uppercase)
+        return own if own and fits else self.usual
 
 
 _PAPER = Form("question: {question}[ answer: {candidate}][ choice: {choices}][ context: {context}]")
 _ASKED = "[Context: {context}\n]Question: {question}[\nProposed answer: {candidate}]"
 _COMPLETION = Form(_ASKED + "[\nChoices:{choices}]\nAnswer:", marker="\n-")
+_CHAT_LIST = Form(_ASKED + "\nChoices:{choices}\nAnswer with one of the choices.", marker="\n-")
 _ENTAILS = " -> entailment/contradiction"
 
 LAYOUTS = {
@@ -81,13 +87,15 @@ LAYOUTS = {
     "lettered": Layout(
         _COMPLETION,
         listed=Form(_ASKED + "\nOptions:{choices}\nAnswer:", letters=True),
+        labelled=Form(_ASKED + "\nOptions:{choices}\nAnswer:", marker="\n-"),
         truth=Form(_ASKED + "\nAnswer yes or no.\nAnswer:", truth=("yes", "no")),
         candidate=Form(_ASKED + "\nIs that right, yes or no?\nAnswer:", truth=("yes", "no")),
     ),
     "completion": Layout(_COMPLETION),
     "chat": Layout(
         Form(_ASKED + "[\nChoices:{choices}]\nAnswer in a few words.", marker="\n-"),
-        listed=Form(_ASKED + "\nChoices:{choices}\nAnswer with one of the choices.", marker="\n-"),
+        listed=_CHAT_LIST,
+        labelled=_CHAT_LIST,
         # A small model picks from a list by position. It does better with each option as its
         # own answer to the bare question.
         ranked=Form(_ASKED + "\nAnswer in a few words."),

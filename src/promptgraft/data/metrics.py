@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from promptgraft.data.spans import find_span
 from promptgraft.errors import InputError
 
 Metric = Literal["em", "f1"]
@@ -42,7 +43,10 @@ def holds_answer(context: str, answers: Sequence[str]) -> bool:
     whole = words(context)
     # Chinese and Japanese have no spaces to find words by.
     return bool(context) and any(
-        words(answer) in whole or (not answer.isascii() and answer in context) for answer in answers
+        words(answer) in whole
+        or (not answer.isascii() and answer in context)
+        or (not context.isascii() and bool(find_span(answer, context, 0, len(context))))
+        for answer in answers
     )
 
 

@@ -6,8 +6,8 @@ from promptgraft.data.scoring import UNSPACED
 
 Span = tuple[int, int]
 
-_NO_WORD_BEFORE = rf"(?:(?<!\w)|(?<={UNSPACED.pattern}))"
-_NO_WORD_AFTER = rf"(?:(?!\w)|(?={UNSPACED.pattern}))"
+_NO_WORD_BEFORE = rf"(?:(?<!\w)(?<!\d[.,](?=\d))|(?<={UNSPACED.pattern}))"
+_NO_WORD_AFTER = rf"(?:(?!\w)(?!(?<=\d)[.,]\d)|(?={UNSPACED.pattern}))"
 
 
 def find_span(answer: str, context: str, start: int, stop: int) -> Span | None:

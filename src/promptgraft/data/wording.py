@@ -54,7 +54,7 @@ class Wording:
                 f"{row_name(example)} has no choices, which a template with {{option}} needs. "
                 "Give it some, or answer it apart from the rows that have them."
             )
-        listed = self.options(example) if form is self.layout.listed else example.choices
+        listed = self.options(example) if form is self.layout.labelled else example.choices
         values = {
             "question": self.as_text(example.question),
             "context": self.as_text(example.context),

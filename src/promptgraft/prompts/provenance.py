@@ -30,6 +30,7 @@ class TaskRecord(BaseModel, frozen=True):
     train_rows: int
     valid_rows: int
     answer_tokens: int  # The answer length that fitted the data.
+    has_long_contexts: bool = False  # Some validation rows were read in windows.
 
 
 class Ancestor(BaseModel, frozen=True):

@@ -48,10 +48,29 @@ class JobList:
                     outdated[need] = job.inputs["correction"]
             elif cause := next(filter(None, map(outdated.get, waits_for)), None):
                 outdated[need] = cause
-        return [
+        return self._reread_tasks() + [
             _redo_notice([need for need in outdated if outdated[need] == cause], cause)
             for cause in dict.fromkeys(outdated.values())
         ]
+
+    def _reread_tasks(self) -> list[str]:
+        """Later readers mend some files that the first release misread."""
+        earlier, notices = self.store.find_manifest(), []
+        for name, then in earlier.tasks.items() if earlier and earlier.format_version == 1 else ():
+            if (
+                name in self.inputs.tasks
+                and self.inputs.summary(name).test_digest != then.test_digest
+            ):
+                left = [
+                    n
+                    for n in self.needs
+                    if n not in self.done and name in (n.cell.source, n.cell.target)
+                ]
+                notices.append(
+                    f"{name} has other rows than in the last run, so {len(left):,} job(s) will be "
+                    "redone. Its data or limits changed, or this release reads its file better."
+                )
+        return notices
 
     def stored(self, key: str) -> str | None:
         return next(filter(self.store.has, [key, self._earlier_names.get(key, key)]), None)

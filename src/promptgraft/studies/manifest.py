@@ -55,7 +55,7 @@ class StudyLayout(BaseModel, frozen=True):
     """For the tasks that name none."""
 
     template: str | None
-    prompt_place: str
+    settings: dict[str, str] = {}  # Those that came with the given prompts' layout.
 
 
 class Manifest(BaseModel, frozen=True):

@@ -27,28 +27,28 @@ def study_layout(
     earlier: Manifest | None,
 ) -> StudyLayout | None:
     """The folder's own, else that of the given prompts, else the model's."""
-    open_ = {name: task for name, task in tasks.items() if _is_open(task, study.recipe_for(name))}
+    open_ = {name: task for name, task in tasks.items() if _is_open(study, name)}
     if not open_:
         return None
     if earlier and earlier.layout and earlier.model.weights == backbone.identity.weights:
         return earlier.layout
     if prompts:
         rows = [row for task in open_.values() for row in task.splits["train"][:1]]
-        template, place = commonest_layout([*prompts.values()], rows)
-        return StudyLayout(template=template, prompt_place=place)
+        template, settings = commonest_layout([*prompts.values()], rows)
+        return StudyLayout(template=template, settings=settings)
     recipe = study.recipe_for(next(iter(open_)))
     choice = default_layout(backbone.tokenizer, [*open_.values()], recipe, lambda: backbone)
-    return StudyLayout(template=choice.template, prompt_place="inside")
+    return StudyLayout(template=choice.template)
 
 
 def in_layout(
     study: StudyFile, name: str, task: Task, layout: StudyLayout | None
 ) -> tuple[Task, Recipe]:
     recipe = study.recipe_for(name)
-    if layout is None or not _is_open(task, recipe):
+    if layout is None or not _is_open(study, name):
         return task, recipe
-    if "prompt_place" not in study.settings | study.tasks[name].settings:
-        recipe = recipe.override({"prompt_place": layout.prompt_place})
+    given = study.settings | study.tasks[name].settings
+    recipe = recipe.override({k: value for k, value in layout.settings.items() if k not in given})
     template = layout.template if fits(layout.template, task.splits["train"]) else None
     return replace(task, template=template), recipe
 
@@ -57,6 +57,12 @@ def source_layout_warnings(
     study: StudyFile, target: str, data: Mapping[str, TaskData], prompts: Mapping[str, Prompt]
 ) -> list[str]:
     encoder, warnings = data[target].encoder, []
+    usual = encoder.tokenizer.likely.layouts
+    if prompts and _is_open(study, target) and encoder.template not in usual:
+        warnings.append(
+            f"It has the given prompts' layout, {encoder.template!r}. In the model's own, "
+            f"{usual[0]!r}, the bare model and a vanilla prompt may score far higher."
+        )
     for name in study.source_names:
         if name in prompts:
             warnings += layout_warnings(replace(prompts[name], name=name), encoder)
@@ -65,5 +71,5 @@ def source_layout_warnings(
     return warnings
 
 
-def _is_open(task: Task, recipe: Recipe) -> bool:
-    return task.template is None and recipe.limits.choose_layout
+def _is_open(study: StudyFile, name: str) -> bool:
+    return study.tasks[name].template is None and study.recipe_for(name).limits.choose_layout

@@ -59,10 +59,17 @@ def fitting_template(prompt: Prompt, examples: Sequence[Example]) -> str | None:
 
 def commonest_layout(
     prompts: Sequence[Prompt], examples: Sequence[Example]
-) -> tuple[str | None, str]:
-    """The template and the prompt's place. Runs that are compared must share them."""
-    own = Counter((fitting_template(p, examples), own_setting(p, "prompt_place")) for p in prompts)
-    return own.most_common(1)[0][0]
+) -> tuple[str | None, dict[str, str]]:
+    """The template, and the settings that go with it. Runs that are compared must share them."""
+
+    def of(prompt: Prompt) -> tuple[str | None, tuple[tuple[str, str], ...]]:
+        # A recorded rule suited the prompt's own task. Without one, it has always been "total".
+        recorded = prompt.provenance and "rank_by" in prompt.provenance.settings
+        names = ["prompt_place", "long_contexts", *([] if recorded else ["rank_by"])]
+        return fitting_template(prompt, examples), tuple((n, own_setting(prompt, n)) for n in names)
+
+    template, settings = Counter(map(of, prompts)).most_common(1)[0][0]
+    return template, dict(settings)
 
 
 def layout_warnings(prompt: Prompt, encoder: Encoder) -> list[str]:

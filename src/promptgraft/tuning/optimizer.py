@@ -1,7 +1,7 @@
 """One update after another. A step's batch, dropout and rate follow from its number."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -49,6 +49,8 @@ class PromptOptimizer:
         self._guard: Penalty | None = None
         if own.known_weight and spec.start.sources:
             source = spec.data.answerer(first, spec.decoding)
+            if spec.data.task.abstain and (record := spec.start.sources[0].provenance):
+                source = replace(source, abstain_below=record.abstain_below or 0)
             self._guard = partial(known_rows_loss, backbone, source, own.known_weight)
 
     def step(self) -> torch.Tensor:

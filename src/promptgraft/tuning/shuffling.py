@@ -11,8 +11,9 @@ from promptgraft.data.template import template_fields
 
 # Such an option means something else once the others have moved.
 _NAMES_OTHERS = re.compile(
-    r"(?i:\b(the|options?|answers?|choices?) (above|below)\b)"
-    r"|^(?i:both |either |neither |only )?\(?[A-H]\)?(,| and| or| nor| &) \(?[A-H]\)?(\W|$)"
+    r"\b(the|of|options?|answers?|choices?) (above|below)\b"
+    r"|^(both |either |neither |only )?\(?[a-h1-8]\)?(,| and| or| nor| &) \(?[a-h1-8]\)?(\W|$)",
+    re.IGNORECASE,
 )
 
 

@@ -41,7 +41,9 @@ class PlainStart:
             return []
         adam = self.source.optimizer if training.inherit_optimizer else None
         inherited = [adam.step, tensor_digest(adam.exp_avg, adam.exp_avg_sq)] if adam else []
-        return [tensor_digest(self.source.tensor), *inherited]
+        record = self.source.provenance if training.known_weight else None
+        guarded = [record.abstain_below] if record and record.abstain_below else []
+        return [tensor_digest(self.source.tensor), *inherited, *guarded]
 
 
 def fresh_start(backbone: Backbone, training: TrainSettings, seed: int) -> torch.Tensor:

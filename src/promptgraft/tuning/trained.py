@@ -98,5 +98,6 @@ def _task_record(data: TaskData) -> TaskRecord:
         data_seed=task.data_seed,
         train_rows=len(train),
         valid_rows=len(valid),
+        has_long_contexts=any(row.in_windows for row in valid),
         answer_tokens=data.encoder.answer_length([*train, *valid]),
     )
