@@ -18,9 +18,9 @@ from promptgraft.api.models import (
     several,
     training_warnings,
 )
+from promptgraft.api.scored_rows import choose_rows, threshold_rows, with_own_labels
 from promptgraft.api.tasks import Data, PathLike, as_task
 from promptgraft.backbones.protocol import Backbone
-from promptgraft.data.answer_format import adopt_labels
 from promptgraft.data.baselines import (
     NO_PROMPT,
     baseline_warnings,
@@ -30,8 +30,6 @@ from promptgraft.data.baselines import (
 from promptgraft.data.example import Example, Task
 from promptgraft.data.metrics import Score
 from promptgraft.data.scoring import ScoringRule
-from promptgraft.data.seen_rows import was_seen
-from promptgraft.data.splits import sample, split_rows
 from promptgraft.errors import InputError
 from promptgraft.outputs import check_writable, write_atomically
 from promptgraft.progress import show_progress
@@ -40,9 +38,9 @@ from promptgraft.tuning.answering import Answerer, answer
 from promptgraft.tuning.confidence import Confidence, judge_confidence, scores_by_kind
 from promptgraft.tuning.layout_choice import default_layout, layout_warnings
 from promptgraft.tuning.predictions import Prediction, score_predictions
-from promptgraft.tuning.settings import AnswerMode, Recipe
+from promptgraft.tuning.settings import AnswerMode, DecodeSettings, Recipe
 from promptgraft.tuning.starts import no_prompt
-from promptgraft.tuning.task_data import TaskData, encode_task, training_limits
+from promptgraft.tuning.task_data import TaskData, encode_task
 
 
 @dataclass(frozen=True)
@@ -103,8 +101,8 @@ def evaluate(
     loaded = [as_prompt(prompt) for prompt in several(prompts)]
     first = next((prompt for prompt in loaded if prompt.provenance), None)
     resolved = answering_recipe(first, recipe, settings)
-    task = _with_own_labels(as_task(task), loaded)
-    split, examples, left_out, warnings = _choose_rows(task, loaded, split, limit)
+    task = with_own_labels(as_task(task), loaded)
+    split, examples, left_out, warnings = choose_rows(task, loaded, split, limit)
     backbone = as_backbone(model, loaded, device, precision, engine)
     cautions = [check_backbone(prompt, backbone.identity) for prompt in loaded]
 
@@ -124,7 +122,7 @@ def evaluate(
 
     views, decoding = [data_for(prompt) for prompt in loaded], resolved.decoding
     trivial = trivial_baselines(task, examples, decoding.scorer(task.closed))
-    valid = () if split == "valid" else _threshold_rows(task, examples, limit, resolved)
+    valid = () if split == "valid" else threshold_rows(task, examples, limit, resolved)
     with show_progress(progress):
         if loaded:
             shared = data_for(first or loaded[0])
@@ -158,12 +156,7 @@ def evaluate(
                 caution.append(
                     f"Scored with its own template, unlike the baseline: {own.encoder.template}"
                 )
-            stored = prompt.provenance.abstain_below if prompt.provenance else None
-            rows = valid if stored is None else ()
-            answerer = own.fitted_answerer(prompt.tensor, decoding, backbone, rows)
-            if stored is not None:
-                answerer = replace(answerer, abstain_below=stored if task.abstain else 0)
-                caution += ["It can abstain, and may not here. See --abstain."] * (not task.abstain)
+            answerer = _answerer(prompt, own, decoding, backbone, valid, caution)
             answers = answer(answerer, examples, backbone)
             results.append(_result(prompt.name, answerer, examples, answers, baselines, caution))
     if path is not None:
@@ -185,6 +178,24 @@ def evaluate(
     )
 
 
+def _answerer(
+    prompt: Prompt,
+    data: TaskData,
+    decoding: DecodeSettings,
+    backbone: Backbone,
+    valid: Sequence[Example],
+    warnings: list[str],
+) -> Answerer:
+    """With the prompt's own threshold, if it has one."""
+    stored = prompt.provenance.abstain_below if prompt.provenance else None
+    if stored is None:
+        return data.fitted_answerer(prompt.tensor, decoding, backbone, valid)
+    if not data.task.abstain:
+        warnings.append("It can abstain, but here it must answer every row. See --abstain.")
+    own = data.answerer(prompt.tensor, decoding)
+    return replace(own, abstain_below=stored if data.task.abstain else 0)
+
+
 def _unlike_baseline(own: TaskData, shared: TaskData) -> list[str]:
     """The settings that go with a prompt's layout, where they make a difference on these rows."""
     rows = [row for data in (own, shared) for row in data.rows["scored"]]
@@ -197,17 +208,6 @@ def _unlike_baseline(own: TaskData, shared: TaskData) -> list[str]:
         f"Its {name} differs from the baseline's. To compare like with like, --set it."
         for name in differing
     ]
-
-
-def _threshold_rows(
-    task: Task, scored: Sequence[Example], limit: int | None, recipe: Recipe
-) -> Sequence[Example]:
-    """The validation rows that training would use, but for those that are scored."""
-    if not task.abstain:
-        return ()
-    most = training_limits({"valid": limit}, recipe)["valid"]
-    valid, taken = sample(task.splits.get("valid", ()), most, task.data_seed), set(scored)
-    return [row for row in valid if row not in taken]
 
 
 def _bare_layout(
@@ -223,40 +223,6 @@ def _bare_layout(
             "little. Name one with --template to avoid that."
         )
     return choice.template
-
-
-def _with_own_labels(task: Task, prompts: Sequence[Prompt]) -> Task:
-    """A small file may show too few of a prompt's labels, and ranking fewer would be easier."""
-    label_sets = {p.provenance.task.labels for p in prompts if p.provenance} - {()}
-    return adopt_labels(task, label_sets.pop()) if len(label_sets) == 1 else task
-
-
-def _choose_rows(
-    task: Task, prompts: Sequence[Prompt], split: str | None, limit: int | None
-) -> tuple[str, tuple[Example, ...], int, list[str]]:
-    """The split's name, the rows to score, how many were left out, and what to say about it."""
-    if task.unsplit and not split:
-        name, rows = "all", task.unsplit
-    else:
-        name, rows = split_rows(task, split or "test")
-        rows = sample(rows, limit, task.data_seed)  # First, so that every run meets these rows.
-    marks = frozenset[int]().union(*(prompt.seen_rows for prompt in prompts))
-    unseen = [row for row in rows if not was_seen(row, marks)]
-    count = len(rows) - len(unseen)
-    seen = f"{count:,} of {len(rows):,} rows that a prompt was trained or validated on"
-    if name in ("train", "valid"):
-        return name, rows, 0, [f"Kept {seen}, which flatters it."] if count else []
-    if not unseen:
-        raise InputError(
-            f"The prompts were trained or validated on every row of {task.name}. "
-            "Score them on other rows, or pass --split train or --split valid to see those scores."
-        )
-    return (
-        name,
-        sample(unseen, limit, task.data_seed),
-        count,
-        [f"Left out {seen}."] if count else [],
-    )
 
 
 def _result(

@@ -1,0 +1,57 @@
+"""Which rows an evaluation scores, and which choose its thresholds."""
+
+from collections.abc import Sequence
+
+from promptgraft.data.answer_format import adopt_labels
+from promptgraft.data.example import Example, Task
+from promptgraft.data.seen_rows import was_seen
+from promptgraft.data.splits import sample, split_rows
+from promptgraft.errors import InputError
+from promptgraft.prompts.prompt import Prompt
+from promptgraft.tuning.settings import Recipe
+from promptgraft.tuning.task_data import training_limits
+
+
+def with_own_labels(task: Task, prompts: Sequence[Prompt]) -> Task:
+    """A small file may show too few of a prompt's labels, and ranking fewer would be easier."""
+    label_sets = {p.provenance.task.labels for p in prompts if p.provenance} - {()}
+    return adopt_labels(task, label_sets.pop()) if len(label_sets) == 1 else task
+
+
+def choose_rows(
+    task: Task, prompts: Sequence[Prompt], split: str | None, limit: int | None
+) -> tuple[str, tuple[Example, ...], int, list[str]]:
+    """The split's name, the rows to score, how many were left out, and what to say about it."""
+    if task.unsplit and not split:
+        name, rows = "all", task.unsplit
+    else:
+        name, rows = split_rows(task, split or "test")
+        rows = sample(rows, limit, task.data_seed)  # First, so that every run meets these rows.
+    marks = frozenset[int]().union(*(prompt.seen_rows for prompt in prompts))
+    unseen = [row for row in rows if not was_seen(row, marks)]
+    count = len(rows) - len(unseen)
+    seen = f"{count:,} of {len(rows):,} rows that a prompt was trained or validated on"
+    if name in ("train", "valid"):
+        return name, rows, 0, [f"Kept {seen}, which flatters it."] if count else []
+    if not unseen:
+        raise InputError(
+            f"The prompts were trained or validated on every row of {task.name}. "
+            "Score them on other rows, or pass --split train or --split valid to see those scores."
+        )
+    return (
+        name,
+        sample(unseen, limit, task.data_seed),
+        count,
+        [f"Left out {seen}."] if count else [],
+    )
+
+
+def threshold_rows(
+    task: Task, scored: Sequence[Example], limit: int | None, recipe: Recipe
+) -> Sequence[Example]:
+    """The validation rows that training would use, but for those that are scored."""
+    if not task.abstain:
+        return ()
+    most = training_limits({"valid": limit}, recipe)["valid"]
+    valid, taken = sample(task.splits.get("valid", ()), most, task.data_seed), set(scored)
+    return [row for row in valid if row not in taken]
