@@ -53,7 +53,7 @@ class Layout:
     ranked_alone: Form | None = None  # The same for a row with no context.
     truth: Form | None = None
     candidate: Form | None = None  # Is this proposed answer right?
-    compares: bool = False  # Whether training compares a row's options, unless a setting says.
+    compares: bool = False  # Whether training compares a row's own options, by default.
     cue: str | None = None  # In a chat layout, the words that open the model's turn.
 
     def form(self, example: Example, labels: tuple[str, ...], ranks: bool) -> Form:
@@ -83,6 +83,7 @@ LAYOUTS = {
         ranked_alone=Form("mnli hypothesis: {option} premise: {question}[ {candidate}]" + _ENTAILS),
         truth=Form("boolq[ passage: {context}] question: {question}"),
         candidate=Form("multirc question: {question} answer: {candidate}[ paragraph: {context}]"),
+        compares=True,
     ),
     "lettered": Layout(
         _COMPLETION,
@@ -90,6 +91,7 @@ LAYOUTS = {
         labelled=Form(_ASKED + "\nOptions:{choices}\nAnswer:", marker="\n-"),
         truth=Form(_ASKED + "\nAnswer yes or no.\nAnswer:", truth=("yes", "no")),
         candidate=Form(_ASKED + "\nIs that right, yes or no?\nAnswer:", truth=("yes", "no")),
+        compares=True,
     ),
     "completion": Layout(_COMPLETION),
     "chat": Layout(

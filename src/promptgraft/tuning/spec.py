@@ -49,7 +49,8 @@ class RunSpec:
     @property
     def compares_options(self) -> bool:
         wanted, wording = self.training.compare_options, self.data.encoder.wording
-        return wording.ranks and (wording.layout.compares if wanted is None else wanted)
+        usual = wording.layout.compares and not wording.labels
+        return wording.ranks and (usual if wanted is None else wanted)
 
     @property
     def shuffles_options(self) -> bool:
