@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from middle import token_losses
 from scipy.stats import mannwhitneyu
 from tiny import FAST, choice_rows, colour_rows, write_rows
 
@@ -93,12 +94,29 @@ def test_confidence_is_judged_by_its_order():
     assert judge_confidence(abstained(found, 2)) is None
 
 
+def test_t5s_confidence_is_its_verdict_on_the_answers_sentence(t5_small):
+    context = "It rained. Anna keeps the key in Oslo. Ben left."
+    rows = [{"question": "Where does Anna keep the key?", "context": context, "answer": "Oslo"}]
+    (found,) = evaluate(load_task(rows, abstain=True), model=t5_small).results[0].predictions
+    sentence = "Anna keeps the key in Oslo."
+    text = f"multirc question: {rows[0]['question']} answer: Oslo paragraph: {sentence}"
+    asked, *words = ((*one.ids, 1) for one in t5_small.tokenizer.tokenize([text, "True", "False"]))
+    query = Query(torch.zeros(0, 512), asked)
+    right, wrong = (token_losses(t5_small, [query], [[word]]).sum() for word in words)
+    assert found.confidence == pytest.approx(float((wrong - right).sigmoid()), rel=1e-3)
+
+
 def test_a_real_model_learns_to_abstain(t5_small, tmp_path, cli):
     rows = half_unanswerable(colour_rows(48))
     for name, part in {"train": rows[:24], "valid": rows[24:36], "test": rows[36:]}.items():
         write_rows(tmp_path / f"data/{name}.jsonl", part)
     out, lines = tmp_path / "p.safetensors", tmp_path / "lines.jsonl"
-    trained = train(load_task(tmp_path / "data", abstain=True), out, model=t5_small, settings=FAST)
+    trained = train(
+        load_task(tmp_path / "data", abstain=True, template="paper"),
+        out,
+        model=t5_small,
+        settings=FAST,
+    )
     threshold = load_prompt(out).provenance.abstain_below
     assert 0 < threshold < 1
     assert trained.baselines["never answer"].em == 50

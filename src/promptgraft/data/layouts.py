@@ -54,6 +54,8 @@ class Layout:
     truth: Form | None = None
     candidate: Form | None = None  # Is this proposed answer right?
     compares: bool = False  # Whether training compares a row's own options, by default.
+    # Where it may abstain, the confidence is the `candidate` form's verdict on its answer.
+    looks_again: bool = False
     cue: str | None = None  # In a chat layout, the words that open the model's turn.
 
     def form(self, example: Example, labels: tuple[str, ...], ranks: bool) -> Form:
@@ -83,6 +85,7 @@ LAYOUTS = {
         ranked_alone=Form("mnli hypothesis: {option} premise: {question}[ {candidate}]" + _ENTAILS),
         truth=Form("boolq[ passage: {context}] question: {question}"),
         candidate=Form("multirc question: {question} answer: {candidate}[ paragraph: {context}]"),
+        looks_again=True,
         compares=True,
     ),
     "lettered": Layout(

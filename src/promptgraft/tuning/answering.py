@@ -18,6 +18,7 @@ from promptgraft.tuning.abstaining import abstained
 from promptgraft.tuning.losses import Request, in_batches, request_losses
 from promptgraft.tuning.predictions import Prediction
 from promptgraft.tuning.ranking import best_option, option_costs
+from promptgraft.tuning.second_look import log_chance_right
 from promptgraft.tuning.settings import DecodeSettings
 
 # In nats, for the whole range of relevance. A model is often sure of an answer from a window that
@@ -44,10 +45,15 @@ class Reading(NamedTuple):
 
 
 def answer(answerer: Answerer, examples: Sequence[Example], backbone: Backbone) -> list[Prediction]:
-    predictions = [
-        _prediction(answerer, example, best_reading(own, RELEVANCE_WEIGHT))
-        for example, own in zip(examples, read(answerer, examples, backbone), strict=True)
-    ]
+    best = [best_reading(own, RELEVANCE_WEIGHT) for own in read(answerer, examples, backbone)]
+    wording = answerer.encoder.wording
+    if answerer.abstain_below is not None and wording.layout.looks_again:
+        own = [i for i, e in enumerate(examples) if e.context and not wording.options(e)]
+        answers = [(examples[i], best[i].text, best[i].window) for i in own]
+        chances = log_chance_right(answerer.encoder, answers, backbone) if own else []
+        for index, chance in zip(own, chances, strict=True):
+            best[index] = best[index]._replace(log_confidence=chance)
+    predictions = [_prediction(answerer, *pair) for pair in zip(examples, best, strict=True)]
     return abstained(predictions, answerer.abstain_below)
 
 
