@@ -92,9 +92,8 @@ def test_a_batch_of_mixed_prompts_equals_separate_runs(backbone):
 
 def test_ranking_picks_the_likeliest_option(tiny):
     rows, prompt = uneven_rows(tiny), random_prompt(tiny, 3)
-    encoder = make_encoder(
-        tiny.tokenizer, "question: {question} context: {context}", RECIPES["default"]
-    )
+    recipe = RECIPES["default"].override({"rank_by": "total"})
+    encoder = make_encoder(tiny.tokenizer, "question: {question} context: {context}", recipe)
     options = [["red", "blue", "hat", "door", "cup", "pen", "a car"][i:] for i in range(5)]
 
     def loss(row, option):
