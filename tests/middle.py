@@ -1,5 +1,9 @@
 """Short ways into the product's middle, for the tests that look inside it."""
 
+from collections import Counter
+
+from torch.utils._python_dispatch import TorchDispatchMode
+
 from promptgraft.backbones.protocol import before_end
 from promptgraft.tuning import losses
 from promptgraft.tuning.answering import answer
@@ -19,3 +23,15 @@ def generated(backbone, queries, decoding):
     """Each answer up to its end token."""
     ends = (backbone.tokenizer.end_token, *decoding.stop_tokens)
     return [before_end(one.tokens, *ends) for one in backbone.write(queries, decoding)]
+
+
+class Counting(TorchDispatchMode):
+    """How often each of torch's operations is launched."""
+
+    def __init__(self):
+        super().__init__()
+        self.counts = Counter()
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        self.counts[operation] += 1
+        return operation(*args, **kwargs or {})

@@ -1,14 +1,12 @@
 """The fast engine against `transformers`, live."""
 
 import random
-from collections import Counter
 from functools import cache
 
 import pytest
 import torch
-from middle import generated, token_losses
+from middle import Counting, generated, token_losses
 from tiny import save_tiny_model
-from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoModelForSeq2SeqLM
 
 from promptgraft import InputError, load_model
@@ -172,19 +170,12 @@ def test_off_the_cpu_a_step_never_waits_and_launches_the_same_for_any_batch(pair
     remote = engine.T5Engine(weights, fast.tokenizer, fast.identity, "", meta, "bf16")
 
     def launches(rows):
-        counts = Counter()
-
-        class Counting(TorchDispatchMode):
-            def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-                counts[operation] += 1
-                return operation(*args, **kwargs or {})
-
         prompt = torch.zeros(4, 32, device=meta, requires_grad=True)
         queries = [Query(prompt, (5,) * (3 + row)) for row in range(rows)]
         answers = [[(5,) * (1 + row)] for row in range(rows)]
-        with Counting():
+        with Counting() as counting:
             token_losses(remote, queries, answers, dropout).sum().backward()
-        return counts
+        return counting.counts
 
     launches(3)  # Builds the position bias.
     assert launches(3) == launches(16)

@@ -1,16 +1,14 @@
 """The Llama family's engine against `transformers`, live."""
 
 import random
-from collections import Counter
 from dataclasses import replace
 from functools import cache
 
 import pytest
 import torch
-from middle import generated
+from middle import Counting, generated
 from tiny import FAST, colour_rows, save_other_model
 from torch.nn.functional import cross_entropy
-from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from promptgraft import InputError, load_model, train
@@ -306,18 +304,11 @@ def test_off_the_cpu_a_step_never_waits_and_launches_the_same_for_any_batch(pair
     remote = replace(fast, model=weights, device=meta, precision="bf16")
 
     def launches(rows):
-        counts = Counter()
-
-        class Counting(TorchDispatchMode):
-            def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-                counts[operation] += 1
-                return operation(*args, **kwargs or {})
-
         prompt = torch.zeros(4, 32, device=meta, requires_grad=True)
         queries = [Query(prompt, text(row, 50 + row)) for row in range(rows)]
-        with Counting():
+        with Counting() as counting:
             remote.answer_logits(queries, [[(5, 1), (6, 1)]] * rows).sum().backward()
-        return counts
+        return counting.counts
 
     assert launches(3) == launches(16)
 

@@ -65,14 +65,20 @@ def ask(
 
     Only a prompt that was trained to abstain gives None. `ask_all` also gives the confidence.
     """
-    options: dict[str, Any] = {
-        "template": template,
-        "model": model,
-        "recipe": recipe,
-        "settings": settings,
-    }
-    options |= {"device": device, "precision": precision, "engine": engine}
-    return ask_one(question, prompt, context, choices, candidate, **options).answer
+    return ask_one(
+        question,
+        prompt,
+        context,
+        choices,
+        candidate,
+        template=template,
+        model=model,
+        recipe=recipe,
+        settings=settings,
+        device=device,
+        precision=precision,
+        engine=engine,
+    ).answer
 
 
 def ask_one(

@@ -44,3 +44,8 @@ class Tokenizer(Protocol):
 
     def decode(self, tokens: Sequence[int], *, special: bool = False, tidy: bool = False) -> str:
         """`special` keeps special tokens. `tidy` removes spaces before punctuation."""
+
+
+def common_length(one: Tokens, other: Tokens) -> int:
+    differences = (i for i, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return next(differences, min(len(one), len(other)))

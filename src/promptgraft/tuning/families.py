@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from promptgraft.data.tokens import Tokens
+from promptgraft.data.tokens import Tokens, common_length
 
 
 @dataclass
@@ -32,8 +32,3 @@ def families(inputs: Sequence[Tokens]) -> list[Family]:
             found[-1].longest = max(found[-1].longest, len(own))
         before = own
     return sorted(found, key=lambda family: -family.longest)
-
-
-def common_length(one: Tokens, other: Tokens) -> int:
-    differences = (i for i, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
-    return next(differences, min(len(one), len(other)))

@@ -9,7 +9,8 @@ import torch
 
 from promptgraft.backbones.protocol import Backbone, Query
 from promptgraft.data.encoding import Encoded
-from promptgraft.tuning.families import common_length, families
+from promptgraft.data.tokens import common_length
+from promptgraft.tuning.families import families
 from promptgraft.tuning.losses import token_losses
 from promptgraft.tuning.objective import requests_of, split_losses
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from promptgraft.data.tokens import Tokens
+from promptgraft.data.tokens import Tokens, common_length
 
 
 class Tree:
@@ -15,22 +15,23 @@ class Tree:
 
     def __init__(self, sequences: Sequence[Tokens]) -> None:
         tokens, depths, paths = [], [], {}
-        last = path = np.arange(0)
+        last: Tokens = ()
+        path = np.arange(0)
         size = 0
         for sequence in sorted(set(sequences)):  # Each now shares the most with the one before.
             current = np.array(sequence)
-            kept = _common_length(last, current)
+            kept = common_length(last, sequence)
             tokens.append(current[kept:])
             depths.append(np.arange(kept, len(current)))
             path = paths[sequence] = np.concatenate([path[:kept], size - kept + depths[-1]])
-            last, size = current, size + len(current) - kept
+            last, size = sequence, size + len(current) - kept
         self.tokens, self.depths = np.concatenate(tokens), np.concatenate(depths)
         self.paths = [paths[sequence] for sequence in sequences]  # Each sequence's nodes.
         self.ends = np.empty(size, dtype=np.int64)
         for path in paths.values():
             self.ends[path] = path[-1] + 1
         # How many nodes every sequence begins with.
-        self.trunk = _common_length(next(iter(paths.values())), path)
+        self.trunk = common_length(next(iter(paths)), last)
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -38,8 +39,3 @@ class Tree:
     def seen_by(self, start: int, stop: int) -> np.ndarray:
         """All that a run of nodes attends to: the first one's ancestors, and the run itself."""
         return np.concatenate([np.flatnonzero(self.ends[:start] > start), np.arange(start, stop)])
-
-
-def _common_length(one: np.ndarray, other: np.ndarray) -> int:
-    differences = np.flatnonzero(one[: len(other)] != other[: len(one)])
-    return int(differences[0]) if len(differences) else min(len(one), len(other))
