@@ -13,7 +13,7 @@ from benchmarks.timing import Row, interleave, speed_ups
 from benchmarks.workloads import TASKS, Workload
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.encoding import Encoded
-from promptgraft.tuning.gradient import accumulate_gradient
+from promptgraft.tuning.gradient import Lesson, accumulate_gradients
 
 STRONGER = "PEFT, same kernels, grouped"
 _BATCH = 16
@@ -25,7 +25,7 @@ def engine_step(backbone: Backbone, start: torch.Tensor) -> Step:
 
     def step(batch: Sequence[Encoded]) -> float:
         optimizer.zero_grad()
-        loss = accumulate_gradient(backbone, prompt, batch, None, dropout=None)
+        loss = accumulate_gradients(backbone, [Lesson(prompt, batch)], None, dropout=None)[0]
         optimizer.step()
         return float(loss)
 

@@ -9,6 +9,8 @@ SOURCES = (
     *("siqa", "cosmosqa", "commonsenseqa", "arc_easy", "boolq", "strategyqa"),
     *("wq", "nq_open", "squad", "squad2", "ropes"),
 )
+TRIAL_TASKS = ("ropes", "strategyqa", "arc_easy")
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _CONTEXTS = {"ropes": ["background", "situation"], "strategyqa": "facts", "openbookqa": "fact1"}
 
 

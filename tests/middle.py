@@ -7,11 +7,18 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from promptgraft.backbones.protocol import before_end
 from promptgraft.tuning import losses
 from promptgraft.tuning.answering import answer
+from promptgraft.tuning.gradient import Lesson, accumulate_gradients
 from promptgraft.tuning.settings import RECIPES
 
 
 def token_losses(backbone, queries, answers, *dropout):
     return losses.token_losses(backbone.answer_logits(queries, answers, *dropout), answers)
+
+
+def accumulate_gradient(backbone, prompt, rows, size, dropout, penalty=None, compare=False):
+    return accumulate_gradients(backbone, [Lesson(prompt, rows, compare, penalty)], size, dropout)[
+        0
+    ]
 
 
 def predict(backbone, prompt, data, split, recipe=RECIPES["default"]):

@@ -6,7 +6,7 @@ from dataclasses import replace
 import peft
 import pytest
 import torch
-from middle import generated, token_losses
+from middle import accumulate_gradient, generated, token_losses
 from tiny import colour_rows
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForSeq2SeqLM, BertConfig
@@ -15,7 +15,6 @@ from promptgraft import InputError, load_model, load_task
 from promptgraft.backbones.hardware import choose_device
 from promptgraft.backbones.protocol import Decoding, Query
 from promptgraft.tuning.answering import Answerer, answer
-from promptgraft.tuning.gradient import accumulate_gradient
 from promptgraft.tuning.settings import RECIPES
 from promptgraft.tuning.task_data import make_encoder
 

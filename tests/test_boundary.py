@@ -48,7 +48,7 @@ def test_the_callers_torch_modes_change_nothing(tiny_folder, plain, mode):
 
 
 def test_numpy_and_torch_values_are_their_plain_ones(tiny_folder, plain, colours, tmp_path):
-    settings = {name: np.int64(value) for name, value in FAST.items()} | {"dropout": np.False_}
+    settings = {name: np.array(value)[()] for name, value in FAST.items()} | {"dropout": np.False_}
     options = {"seed": np.int32(3), "limit": np.float64(8), "settings": settings}
     options |= {"model": tiny_folder, "device": torch.device("cpu")}
     task = load_task(ROWS, data_seed=np.int64(0))

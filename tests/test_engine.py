@@ -146,7 +146,7 @@ def test_dropout_acts_at_the_same_places(pair, name, monkeypatch):
     """With nothing dropped, each place still scales by 1 / 0.9, so a missing one would show."""
     fast, reference = pair(name)
     plain = load_model(reference.identity.name, device="cpu", engine="transformers")
-    for stack in (plain._model.encoder, plain._model.decoder):
+    for stack in (plain.model.encoder, plain.model.decoder):
         stack.config._attn_implementation = "eager"
     monkeypatch.setattr(feed_forward, "_MAX_SPARSE_SHARE", 1)
     monkeypatch.setattr(ops.Dropout, "places", lambda _, x: torch.zeros_like(x, dtype=torch.bool))

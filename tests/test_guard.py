@@ -3,7 +3,7 @@ from functools import partial
 
 import pytest
 import torch
-from middle import predict
+from middle import accumulate_gradient, predict
 from tiny import FAST, choice_rows, colour_rows, write_rows, yes_no_rows
 
 from promptgraft import (
@@ -16,7 +16,6 @@ from promptgraft import (
     train,
 )
 from promptgraft.backbones.protocol import Query
-from promptgraft.tuning.gradient import accumulate_gradient
 from promptgraft.tuning.guard import known_rows_loss
 from promptgraft.tuning.settings import RECIPES
 from promptgraft.tuning.task_data import encode_task
@@ -64,7 +63,9 @@ def test_the_rows_that_the_source_gets_right_weigh_more(tiny, source, mode, micr
 @pytest.mark.parametrize(("rows", "knows"), [(colour_rows, False), (choice_rows, True)])
 def test_the_guard_acts_only_if_the_source_gets_something_right(tiny, source, rows, knows):
     plain, guarded = (
-        train(rows(30), source=source, model=tiny, settings={"steps": 2, **own}).prompt.tensor
+        train(
+            rows(30), source=source, model=tiny, settings={"steps": 2, "few_rows": None, **own}
+        ).prompt.tensor
         for own in ({}, GUARD)
     )
     assert torch.equal(plain, guarded) != knows

@@ -156,7 +156,7 @@ def test_more_options_than_letters_are_listed_by_their_text(t5_small):
 
 def test_the_default_follows_facts_and_not_a_part_of_the_name():
     original, flan = map(AutoConfig.from_pretrained, ("google-t5/t5-small", "google/flan-t5-small"))
-    llama, chat = AutoConfig.for_model("llama", eos_token_id=[1, 7]), ChatFrame("", "", "", 7)
+    llama, chat = AutoConfig.for_model("llama", eos_token_id=[1, 7]), ChatFrame("", "", "", 7, "")
     assert likely_layouts("google/flan-t5-small", flan, "", 1).layouts == ("lettered",)
     assert likely_layouts("me/flan-t5-small", original, "", 1).layouts == ("t5",)
     assert likely_layouts(None, flan, "", 1).layouts == ("paper", "lettered", "t5")
@@ -216,19 +216,19 @@ def test_a_written_letter_stands_for_its_option(written, option):
 
 
 def test_training_shuffles_options_and_the_warning_stays(other_model, monkeypatch):
-    model, letters, real = other_model("llama"), Counter(), optimizer.accumulate_gradient
+    model, letters, real = other_model("llama"), Counter(), optimizer.accumulate_gradients
     rows = choice_rows(48, always_last=True)
     rows[1]["choices"][0] = "none of the above"
 
-    def watched(backbone, prompt, batch, *rest):
-        for row in batch:
+    def watched(backbone, lessons, *rest):
+        for row in lessons[0].rows:
             choices, letter = row.example.choices, model.tokenizer.decode(row.target)
             assert choices["ABC".index(letter[1])] == row.example.answers[0]
             assert "none of the above" not in choices[1:]
             letters[letter] += 1
-        return real(backbone, prompt, batch, *rest)
+        return real(backbone, lessons, *rest)
 
-    monkeypatch.setattr(optimizer, "accumulate_gradient", watched)
+    monkeypatch.setattr(optimizer, "accumulate_gradients", watched)
     task = load_task(
         {"train": rows[:40], "valid": rows[40:44], "test": rows[44:]}, template="lettered"
     )

@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 import torch
-from middle import predict
+from middle import accumulate_gradient, predict
 from test_convert import card_code
 from tiny import FAST, choice_rows, colour_rows, write_rows
 
@@ -22,7 +22,6 @@ from promptgraft import (
     train,
 )
 from promptgraft.backbones.protocol import Query
-from promptgraft.tuning.gradient import accumulate_gradient
 from promptgraft.tuning.guard import known_rows_loss
 from promptgraft.tuning.objective import mean_loss
 from promptgraft.tuning.settings import RECIPES

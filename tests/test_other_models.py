@@ -5,13 +5,12 @@ import json
 import peft
 import pytest
 import torch
-from middle import generated, token_losses
+from middle import accumulate_gradient, generated, token_losses
 from tiny import FAST, choice_rows, colour_rows, write_rows
 from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, BertConfig, WhisperConfig
 
 from promptgraft import InputError, ask, check, load_model, load_task, run_study, train
 from promptgraft.backbones.protocol import Decoding, Query
-from promptgraft.tuning.gradient import accumulate_gradient
 from promptgraft.tuning.settings import RECIPES
 from promptgraft.tuning.task_data import make_encoder
 

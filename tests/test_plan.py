@@ -6,7 +6,7 @@ from tiny import FAST, choice_rows, write_rows
 
 from promptgraft import Prompt, plan_study, run_study
 from promptgraft.prompts.files import write_prompt
-from promptgraft.studies import plan
+from promptgraft.studies import estimates
 from promptgraft.tuning.timing import Pace
 
 PAPER = Path(__file__).parents[1] / "examples/paper.toml"
@@ -52,7 +52,9 @@ def test_the_plan_is_the_work_that_is_then_done(tiny, colours, tmp_path, cli):
 
 
 def test_a_transfer_is_timed_at_its_sources_length(tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr(plan, "time_task", lambda _, task, recipe, length: Pace(length, 0, 0))
+    monkeypatch.setattr(
+        estimates, "time_task", lambda _, task, recipe, length, lora: Pace(length, 0, 0)
+    )
     write_prompt(Prompt("long", torch.ones(100, 32)), tmp_path / "long.safetensors")
     (tmp_path / "study.toml").write_text('tasks = ["wq"]\n[prompts]\nlong = "long.safetensors"')
     vanilla, transfer = plan_study(tmp_path / "study.toml", model=tiny).runs
@@ -60,7 +62,9 @@ def test_a_transfer_is_timed_at_its_sources_length(tiny, tmp_path, monkeypatch):
 
 
 def test_the_estimate_adds_up_rows_at_the_timed_pace(tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr(plan, "time_task", lambda *_: Pace(training=1, loss=0.1, answering=0.2))
+    monkeypatch.setattr(
+        estimates, "time_task", lambda *_: Pace(training=1, loss=0.1, answering=0.2)
+    )
     (tmp_path / "study.toml").write_text('tasks = ["wq"]\nlimit = { train = 160, valid = 50 }')
     found = plan_study(tmp_path / "study.toml", model=tiny, recipe="paper")
     scoring = 3 * 2032 * 0.2

@@ -2,11 +2,11 @@
 
 import pytest
 import torch
+from middle import accumulate_gradient
 from tiny import choice_rows
 
 from promptgraft import evaluate, load_task
 from promptgraft.backbones.protocol import Query
-from promptgraft.tuning.gradient import accumulate_gradient
 from promptgraft.tuning.objective import mean_loss
 from promptgraft.tuning.settings import RECIPES
 from promptgraft.tuning.task_data import encode_task

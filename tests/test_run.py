@@ -21,6 +21,10 @@ class Blend:
     """Another kind of start than the product has: a weighted sum of sources, and a remainder."""
 
     sources: list[Prompt]
+    writing = None
+
+    def weights(self, tensors):
+        return tensors[1].softmax(0).tolist()
 
     def parameters(self, spec, backbone):
         return [Parameter(torch.zeros(3, 32), 0.1), Parameter(torch.zeros(2), 1.0)]

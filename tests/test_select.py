@@ -105,6 +105,7 @@ def test_do_not_transfer_is_an_answer(tiny, tiny_folder, colours, cli, tmp_path,
         tiny_folder,
         "--steps",
         4,
+        "--set=few_rows=none",
     )
     assert "Do not transfer." in result.out
     assert "diverged" in result.out
@@ -130,7 +131,7 @@ def test_sources_from_a_study_and_from_files(tiny, expert, colours, cli, tmp_pat
     )
     names = {str(standing["source"]).split()[0] for standing in result.json["ranking"]}
     assert names == {"None", "colours", "choice", str(sources[1])}
-    assert "4 of these 4 validation rows, which flatters it" in result.err
+    assert "36 of these 36 cross-validated rows, which flatters it" in result.err
 
 
 def test_a_winner_from_a_study_comes_with_its_file(tiny, colours, tmp_path):

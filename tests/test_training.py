@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from middle import accumulate_gradient
 from tiny import FAST, choice_rows, colour_rows
 
 from promptgraft import (
@@ -15,8 +16,7 @@ from promptgraft import (
     train,
 )
 from promptgraft.backbones.t5 import engine
-from promptgraft.tuning import gradient, task_data
-from promptgraft.tuning.gradient import accumulate_gradient
+from promptgraft.tuning import gradient, held_out, optimizer
 from promptgraft.tuning.objective import mean_loss
 from promptgraft.tuning.optimizer import PromptOptimizer
 from promptgraft.tuning.settings import RECIPES
@@ -79,10 +79,10 @@ def test_the_paper_recipe_is_plain_adamw_and_a_transfer_inherits_it(tiny):
 
 
 def test_each_epoch_meets_every_row_once_in_a_new_order(tiny, colours, monkeypatch):
-    met, real = [], accumulate_gradient
+    met, real = [], optimizer.accumulate_gradients
     monkeypatch.setattr(
-        "promptgraft.tuning.optimizer.accumulate_gradient",
-        lambda *given: met.extend(row.example for row in given[2]) or real(*given),
+        "promptgraft.tuning.optimizer.accumulate_gradients",
+        lambda *given: met.extend(row.example for row in given[1][0].rows) or real(*given),
     )
     train(colours, model=tiny, settings=FAST | {"batch_size": 5, "steps": 14})
     rows = load_task(colours).splits["train"]
@@ -92,14 +92,14 @@ def test_each_epoch_meets_every_row_once_in_a_new_order(tiny, colours, monkeypat
 
 
 def test_a_tie_keeps_the_later_prompt_and_three_stale_epochs_stop(tiny, colours, monkeypatch):
-    scores, real = iter([0.9, 0.2, 0.5, 0.4, 0.5, 0.3, 1.0]), task_data.answer
+    scores, real = iter([0.9, 0.2, 0.5, 0.4, 0.5, 0.3, 1.0]), held_out.answer
 
     def scripted(*arguments):
         score = next(scores)
         return [replace(prediction, f1=score) for prediction in real(*arguments)]
 
-    monkeypatch.setattr(task_data, "answer", scripted)
-    run = train(colours, model=tiny, recipe="paper", settings={"prompt_length": 2})
+    monkeypatch.setattr(held_out, "answer", scripted)
+    run = train(colours, model=tiny, recipe="paper", settings={"prompt_length": 2}, baselines=False)
     assert [point.epoch for point in run.history] == [0, 1, 2, 3, 4, 5]
     assert run.kept_step == run.prompt.optimizer.step == 8
 
@@ -208,7 +208,7 @@ def test_the_demos_training_beats_the_untrained_prompt_on_t5_small(tiny, t5_smal
     demo(tmp_path, model=tiny, settings={"steps": 1}, limit=2)  # Only to write the demo's files.
     study_file = tmp_path / "demo.toml"
     study_file.write_text("sources = []\n" + study_file.read_text())
-    study = run_study(study_file, tmp_path, model=t5_small)
+    study = run_study(study_file, tmp_path, model=t5_small, settings={"few_rows": None})
     em = {(score.kind, score.target): score.em for score in study.scores}
     gains = [em["vanilla", task] - em["random", task] for task in study.manifest.targets]
     assert len(gains) == 3

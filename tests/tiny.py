@@ -20,7 +20,7 @@ from transformers import (
 NAMES = ["Anna", "Ben", "Clara", "David", "Emma", "Frank"]
 THINGS = ["door", "gate", "roof", "wall", "car", "hat", "cup", "pen"]
 COLOURS = ["red", "blue", "green", "black"]
-FAST = {"steps": 4, "batch_size": 4, "prompt_length": 3, "max_answer_tokens": 4}
+FAST = {"steps": 4, "batch_size": 4, "prompt_length": 3, "max_answer_tokens": 4, "few_rows": "none"}
 
 
 def save_tiny_model(folder, seed=0, **config):

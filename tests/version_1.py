@@ -22,6 +22,7 @@ def answers_of(prompt, task, model):
     """With no template or settings given, so the prompt's own record must supply them."""
     prompt, task = VERSION_1 / "prompts" / prompt, promptgraft.load_task(VERSION_1 / "data" / task)
     evaluation = promptgraft.evaluate(task, prompt, model=model, progress=False)
+    evaluation.baselines.pop("in_context", None)  # That release had no such baseline.
     asked = [
         promptgraft.ask(row.question, prompt, context=row.context, choices=row.choices, model=model)
         for row in task.splits["test"][:6]

@@ -18,12 +18,14 @@ if TYPE_CHECKING:
     from promptgraft.api.selecting import Selection, select
     from promptgraft.api.studies import plan_study, run_study
     from promptgraft.api.tasks import list_tasks, load_task
-    from promptgraft.api.training import Training, train
+    from promptgraft.api.training import train
+    from promptgraft.api.training_scores import Training
     from promptgraft.data.example import Example, Task
     from promptgraft.errors import InputError, TrainingError
     from promptgraft.prompts.prompt import Prompt
     from promptgraft.studies.plan import Plan
     from promptgraft.studies.results import Study, read_study
+    from promptgraft.updates import Update
 
 __all__ = [
     "Answer",
@@ -41,6 +43,7 @@ __all__ = [
     "Task",
     "Training",
     "TrainingError",
+    "Update",
     "ask",
     "ask_all",
     "check",
@@ -74,12 +77,14 @@ _MODULES = {
     "api.selecting": ["Selection", "select"],
     "api.studies": ["plan_study", "run_study"],
     "api.tasks": ["list_tasks", "load_task"],
-    "api.training": ["Training", "train"],
+    "api.training": ["train"],
+    "api.training_scores": ["Training"],
     "data.example": ["Example", "Task"],
     "errors": ["InputError", "TrainingError"],
     "prompts.prompt": ["Prompt"],
     "studies.plan": ["Plan"],
     "studies.results": ["Study", "read_study"],
+    "updates": ["Update"],
 }
 
 if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.

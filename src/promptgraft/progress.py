@@ -1,21 +1,63 @@
 """Progress bars and messages. Both go to standard error."""
 
+import html
 import logging
+import math
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from importlib import import_module
+from typing import Any
 
 from rich.console import Console
 from rich.progress import (
     BarColumn,
     MofNCompleteColumn,
     Progress,
+    TaskID,
     TextColumn,
     TimeRemainingColumn,
 )
 
 logger = logging.getLogger("promptgraft")
 stderr = Console(stderr=True, markup=False, emoji=False, highlight=False)
+
+_NOTEBOOK_SECONDS = 0.25  # Between two redrawings.
+
+
+class _NotebookProgress(Progress):
+    """It keeps to one output of the cell. Rich's own needs ipywidgets, and leaves one behind for
+    each time that it starts."""
+
+    def __init__(self) -> None:
+        super().__init__(disable=True)
+        self._output: Any = None
+        self._drawn_at = -math.inf
+
+    def advance(self, task_id: TaskID, advance: float = 1) -> None:
+        super().advance(task_id, advance)
+        if time.monotonic() - self._drawn_at >= _NOTEBOOK_SECONDS:
+            self._draw()
+
+    def stop(self) -> None:
+        if self._output:
+            self._draw()
+
+    def _draw(self) -> None:
+        bars = "".join(
+            f'<div><progress value="{bar.completed}" max="{bar.total}"></progress> '
+            f"{html.escape(bar.description)} {bar.completed:,.0f}/{bar.total:,.0f}</div>"
+            for bar in self.tasks
+        )
+        content = {"text/html": bars, "text/plain": ""}
+        if self._output:
+            self._output.update(content, raw=True)
+        else:
+            display = import_module("IPython.display").display
+            self._output = display(content, raw=True, display_id=True)
+        self._drawn_at = time.monotonic()
+
 
 _display: ContextVar[Progress | None] = ContextVar("display", default=None)
 
@@ -28,18 +70,21 @@ def announce(warnings: Iterable[str]) -> None:
 @contextmanager
 def show_progress(enabled: bool) -> Iterator[None]:
     """Draw every `progress_bar` opened inside this block."""
-    display = Progress(
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeRemainingColumn(),
-        TextColumn("left"),
-        console=stderr,
-        transient=True,
-        redirect_stdout=False,
-        speed_estimate_period=3600,  # One job of a study can outlast the default 30 seconds.
-        disable=not (enabled and (stderr.is_terminal or stderr.is_jupyter)),
-    )
+    display = Progress(disable=True)
+    if enabled and stderr.is_jupyter:
+        display = _NotebookProgress()
+    elif enabled and stderr.is_terminal:
+        display = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            MofNCompleteColumn(),
+            TimeRemainingColumn(),
+            TextColumn("left"),
+            console=stderr,
+            transient=True,
+            redirect_stdout=False,
+            speed_estimate_period=3600,  # One job of a study can outlast the default 30 seconds.
+        )
     token = _display.set(display)
     try:
         with display:

@@ -7,8 +7,10 @@ from promptgraft.analysis.forgetting import ForgettingSummary, forgetting_summar
 from promptgraft.analysis.gains import Gain, MeanGain, mean_gain, transfer_gains
 from promptgraft.analysis.likeness import Likeness, likeness
 from promptgraft.analysis.matrices import Entry, entries
+from promptgraft.analysis.methods import Method, SizeGain, methods, size_gains
 from promptgraft.analysis.selectors import Selector, selectors
 from promptgraft.analysis.size import SizeEffect, size_effect
+from promptgraft.studies.manifest import RIVALS
 from promptgraft.studies.table import Place, Results
 
 
@@ -23,6 +25,8 @@ class Findings:
     selectors: dict[str, Selector]
     size_effect: SizeEffect
     forgetting: ForgettingSummary
+    methods: list[Method]
+    size_gains: list[SizeGain]
 
 
 def with_even_seeds(results: Results) -> Results:
@@ -46,7 +50,7 @@ def with_even_seeds(results: Results) -> Results:
         for (kind, source, target), cell in results.runs.items()
         if (
             found := cell
-            if kind in ("no_prompt", "random")
+            if kind in ("no_prompt", "random", *RIVALS)
             else {seed: cell[seed] for seed in kept[target] if seed in cell}
         )
     }
@@ -67,4 +71,6 @@ def analyse(results: Results) -> Findings:
         selectors=selectors(results, alike),
         size_effect=size_effect(results, gains),
         forgetting=forgetting_summary(results),
+        methods=methods(results),
+        size_gains=size_gains(results),
     )

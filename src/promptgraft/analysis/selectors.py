@@ -44,7 +44,7 @@ def predictors(results: Results, likeness: Likeness) -> dict[str, Variants]:
     single: dict[str, Predictor] = {
         ZERO_SHOT: partial(results.score, "zero_shot"),
         **{
-            MEASURES[measure]: partial(lambda pairs, *pair: pairs.get(pair), pairs)
+            MEASURES[measure]: partial(lambda p, s, t: p.get((s, results.own_prompt(t))), pairs)
             for measure, pairs in likeness.values.items()
         },
         "source size": lambda source, _: results.facts(source).rows.get("train"),

@@ -131,6 +131,7 @@ def forgetting(
         settings=settings,
         split=split,
         limit=limit,
+        baselines=False,
         device=device,
         precision=precision,
         engine=engine,

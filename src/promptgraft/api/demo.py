@@ -68,7 +68,7 @@ def demo(
         folder / "demo.toml",
         folder,
         model=model,
-        settings=settings,
+        settings={"few_rows": None, **(settings or {})},
         seed=seed,
         limit=limit,
         device=device,

@@ -18,10 +18,12 @@ from promptgraft.api.models import (
     several,
     training_warnings,
 )
-from promptgraft.api.scored_rows import choose_rows, threshold_rows, with_own_labels
+from promptgraft.api.scored_rows import choose_rows, teaching_rows, threshold_rows, with_own_labels
 from promptgraft.api.tasks import Data, PathLike, as_task
 from promptgraft.backbones.protocol import Backbone
+from promptgraft.data.audit import about
 from promptgraft.data.baselines import (
+    IN_CONTEXT,
     NO_PROMPT,
     baseline_warnings,
     constant_answer_warnings,
@@ -34,8 +36,10 @@ from promptgraft.errors import InputError
 from promptgraft.outputs import check_writable, write_atomically
 from promptgraft.progress import show_progress
 from promptgraft.prompts.prompt import Prompt, check_backbone
+from promptgraft.reporting.notebook import html_page, score_rows
 from promptgraft.tuning.answering import Answerer, answer
 from promptgraft.tuning.confidence import Confidence, judge_confidence, scores_by_kind
+from promptgraft.tuning.in_context import InContext, NoRoomError
 from promptgraft.tuning.layout_choice import default_layout, layout_warnings
 from promptgraft.tuning.predictions import Prediction, score_predictions
 from promptgraft.tuning.settings import AnswerMode, DecodeSettings, Recipe
@@ -71,6 +75,17 @@ class Evaluation:
     warnings: list[str]
     layout: str  # That of the baseline "no prompt".
     scoring: ScoringRule
+    in_context_examples: int | None  # How many the baseline "in_context" writes.
+
+    @property
+    def all_warnings(self) -> list[str]:
+        own = (about(r.prompt or NO_PROMPT, text) for r in self.results for text in r.warnings)
+        return [*self.warnings, *own]
+
+    def _repr_html_(self) -> str:
+        title = f"{self.task}: {self.n:,} rows of split '{self.split}' on {self.model}"
+        scores = [(result.prompt, result) for result in self.results if result.prompt]
+        return html_page({title: score_rows(scores, self.baselines)}, [], self.all_warnings)
 
 
 @public(file="predictions")
@@ -84,6 +99,7 @@ def evaluate(
     split: str | None = None,
     limit: int | None = None,
     predictions: PathLike | None = None,
+    baselines: bool = True,
     device: str = "auto",
     precision: str = "fp32",
     engine: str = "auto",
@@ -94,6 +110,7 @@ def evaluate(
 
     Rows that any of the prompts trained or validated on are left out, unless `split` asks for
     train or valid. `predictions` names a JSON Lines file for the per-example results.
+    `baselines=False` skips the baseline of training rows written into the input.
     """
     path = None if predictions is None else Path(predictions).expanduser()
     if path is not None:
@@ -138,10 +155,15 @@ def evaluate(
             )
         answerer = shared.fitted_answerer(no_prompt(backbone), decoding, backbone, valid)
         bare = answer(answerer, examples, backbone)
-        baselines = {NO_PROMPT: score_predictions(bare)}
+        scores, written = {NO_PROMPT: score_predictions(bare)}, None
+        if baselines and (teaching := teaching_rows(task, examples, limit, resolved)):
+            try:
+                written, scores[IN_CONTEXT] = _in_context(teaching, shared, backbone, resolved)
+            except NoRoomError as error:
+                warnings.append(str(error))
         if loaded and not task.template:
-            baselines |= in_its_own_layout(shared, examples, valid, backbone, resolved)
-        baselines |= trivial
+            scores |= in_its_own_layout(shared, examples, valid, backbone, resolved)
+        scores |= trivial
         results = [] if loaded else [_result(None, answerer, examples, bare, trivial, [])]
         for prompt, own, caution in zip(loaded, views, cautions, strict=True):
             caution += training_warnings(prompt, examples)
@@ -158,7 +180,7 @@ def evaluate(
                 )
             answerer = _answerer(prompt, own, decoding, backbone, valid, caution)
             answers = answer(answerer, examples, backbone)
-            results.append(_result(prompt.name, answerer, examples, answers, baselines, caution))
+            results.append(_result(prompt.name, answerer, examples, answers, scores, caution))
     if path is not None:
         _write_predictions(results, path)
     return Evaluation(
@@ -170,12 +192,26 @@ def evaluate(
         engine=backbone.engine,
         precision=backbone.precision,
         mode=decoding.mode(task.closed),
-        baselines=baselines,
+        baselines=scores,
         results=results,
         warnings=warnings,
         layout=shared.encoder.template,
         scoring=decoding.scoring,
+        in_context_examples=written,
     )
+
+
+def _in_context(
+    teaching: Task, scored: TaskData, backbone: Backbone, recipe: Recipe
+) -> tuple[int, Score]:
+    """The number of examples, and their score."""
+    try:
+        rows = {name: scored.encoder.encode(own) for name, own in teaching.splits.items()}
+    except InputError as error:  # A row that is not scored must not stop the scoring.
+        raise NoRoomError(f"There is no in_context baseline. {error}") from None
+    rival = InContext.of(scored.with_rows(**rows), backbone, recipe.training.folds)
+    found = answer(rival.answerer(recipe.decoding), scored.task.splits["scored"], backbone)
+    return rival.count, score_predictions(found)
 
 
 def _answerer(

@@ -142,12 +142,13 @@ def training_warnings(prompt: Prompt, examples: Sequence[Example]) -> list[str]:
     ]
     warnings += record.caveats
     has_contexts = any(example.context for example in examples)
-    if record.task.has_contexts and not has_contexts:
+    trained_with = {own.task.has_contexts for own in record.tasks} or {record.task.has_contexts}
+    if trained_with == {True} and not has_contexts:
         warnings.append(
             "Trained with contexts, and these questions have none. See --column, or for one "
             "question --context."
         )
-    if has_contexts and not record.task.has_contexts:
+    if trained_with == {False} and has_contexts:
         warnings.append(
             "Trained without contexts, and these questions have them. See --no-context."
         )

@@ -7,6 +7,7 @@ from typing import Any
 from promptgraft.api.boundary import public
 from promptgraft.api.tasks import PathLike
 from promptgraft.data.metrics import Metric, check_metric
+from promptgraft.errors import InputError
 from promptgraft.reporting.files import write_report
 from promptgraft.studies.rescoring import under_one_rule
 from promptgraft.studies.results import read_study
@@ -29,16 +30,23 @@ def report(
     tasks: PathLike | None = None,
     metric: Metric = "em",
     compare: PathLike | None = None,
+    train_rows: int | None = None,
     overwrite: bool = False,
 ) -> Report:
     """Write `report.html`, `summary.json`, and each figure and table as files, into `out`.
 
     `results` and `compare` are each a study's folder or a file of scores. `tasks` is a table of
-    each task's answer format, evidence and sizes, which a file of scores lacks.
+    each task's answer format, evidence and sizes, which a file of scores lacks. In a study of
+    sizes, `train_rows` is the one to analyse: by default the smallest.
     """
     check_metric(metric)
-    first = _read(results, tasks, metric)
-    second = None if compare is None else _read(compare, tasks, metric)
+    first = _read(results, tasks, metric, train_rows)
+    second = None if compare is None else _read(compare, tasks, metric, first.train_rows)
+    if second and second.train_rows != first.train_rows:
+        raise InputError(
+            f"{second.name} sets train_rows and {first.name} does not, so their targets "
+            "differ in size. Compare studies of one size."
+        )
     if second and first.name == second.name:
         first, second = replace(first, name=str(results)), replace(second, name=str(compare))
     if second:
@@ -48,9 +56,10 @@ def report(
     return Report(folder / REPORT, summary)
 
 
-def _read(place: PathLike, tasks: PathLike | None, metric: Metric) -> Results:
+def _read(place: PathLike, tasks: PathLike | None, metric: Metric, size: int | None) -> Results:
     path = Path(place).expanduser()
     results = (
         study_results(read_study(path), metric) if path.is_dir() else read_scores(path, metric)
     )
+    results = results if size is None else results.at_size(size)
     return results if tasks is None else with_task_facts(results, Path(tasks).expanduser())

@@ -1,15 +1,18 @@
 """Which rows an evaluation scores, and which choose its thresholds."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from promptgraft.data.answer_format import adopt_labels
 from promptgraft.data.example import Example, Task
 from promptgraft.data.seen_rows import was_seen
-from promptgraft.data.splits import sample, split_rows
+from promptgraft.data.splits import SPLITS, sample, split_rows, with_validation_rows
 from promptgraft.errors import InputError
 from promptgraft.prompts.prompt import Prompt
 from promptgraft.tuning.settings import Recipe
-from promptgraft.tuning.task_data import training_limits
+from promptgraft.tuning.task_data import limit_for_training, training_limits
+
+_MOST_TEACHING_ROWS = 500  # Each is tokenized, and only a few are written.
 
 
 def with_own_labels(task: Task, prompts: Sequence[Prompt]) -> Task:
@@ -55,3 +58,20 @@ def threshold_rows(
     most = training_limits({"valid": limit}, recipe)["valid"]
     valid, taken = sample(task.splits.get("valid", ()), most, task.data_seed), set(scored)
     return [row for row in valid if row not in taken]
+
+
+def teaching_rows(
+    task: Task, scored: Sequence[Example], limit: int | None, recipe: Recipe
+) -> Task | None:
+    """The rows that examples in the input are taken from and chosen on. None of them is scored."""
+    marks = {row.fingerprint for row in scored}
+    splits = {
+        name: tuple(row for row in task.splits.get(name, ()) if row.fingerprint not in marks)
+        for name in ("train", "valid")
+    }
+    if not splits["valid"] and len(splits["train"]) > 1:
+        splits = with_validation_rows(splits["train"])
+    if not all(splits.values()):
+        return None
+    most = min(limit or _MOST_TEACHING_ROWS, _MOST_TEACHING_ROWS)
+    return limit_for_training(replace(task, splits=splits), dict.fromkeys(SPLITS, most), recipe)

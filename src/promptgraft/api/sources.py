@@ -57,13 +57,17 @@ def _of_study(folder: Path, warnings: list[str]) -> dict[str, str]:
     """The file of each task's vanilla prompt, from the first seed that has one."""
     study, files = read_study(folder), {}
     for score in reversed(study.scores):
-        if score.prompt and score.kind in ("vanilla", "zero_shot"):
+        # A vanilla prompt of one of several sizes serves only a task that is no source.
+        sized = score.kind == "vanilla" and score.train_rows and score.target in files
+        if score.prompt and score.kind in ("vanilla", "zero_shot") and not sized:
             files[score.source or score.target] = score.prompt
     if absent := [name for name in study.manifest.tasks if name not in files]:
         warnings.append(f"The study in {folder} has no prompt for {', '.join(absent)} yet.")
-    if given := [name for name in study.manifest.sources if name not in study.manifest.tasks]:
+    if given := [
+        name for name in study.manifest.sources if name not in {*study.manifest.tasks, *files}
+    ]:
         warnings.append(
-            f"The study in {folder} holds no copy of the prompts that it was given "
+            f"The study in {folder} holds no copy of the prompts or starts that it was given "
             f"({', '.join(given)}). Add their files to race them."
         )
     return {f"{name} in {folder}": str(files[name]) for name in sorted(files)}

@@ -39,12 +39,12 @@ class CausalBackbone(PlainModel):
             strict=True,
         )
         # Only the answers' states reach the head. A hook keeps whatever the model does after it.
-        head = self._model.get_output_embeddings()
+        head = self.model.get_output_embeddings()
         with (
             self._running(dropout),
             head.register_forward_pre_hook(lambda _, given: given[0][rows, places][None]),
         ):
-            output = self._model(inputs_embeds=embeddings, attention_mask=mask, use_cache=False)
+            output = self.model(inputs_embeds=embeddings, attention_mask=mask, use_cache=False)
         logits: torch.Tensor = output.logits[0]
         return logits.float()
 
@@ -56,9 +56,9 @@ class CausalBackbone(PlainModel):
         # Given no input ids, it returns the new tokens alone, and bans repeats only among them.
         with self._running(), warnings.catch_warnings():
             # In place of the model's own file, which may ask for sampling.
-            self._model.generation_config = GenerationConfig(eos_token_id=stops, pad_token_id=end)
+            self.model.generation_config = GenerationConfig(eos_token_id=stops, pad_token_id=end)
             warnings.filterwarnings("ignore", "Passing `no_repeat_ngram_size`")
-            sequences = self._model.generate(
+            sequences = self.model.generate(
                 inputs_embeds=embeddings, attention_mask=mask, **decoding_options(decoding)
             )
         return [through_end(row, {*stops}) for row in sequences.tolist()]
@@ -66,5 +66,5 @@ class CausalBackbone(PlainModel):
     def decoder_activations(self, queries: Sequence[Query]) -> torch.Tensor:
         answer = [[(self.tokenizer.end_token,)]]
         return self._pre_activations(
-            self._model, queries, lambda query: self.answer_logits([query], answer)
+            self.model, queries, lambda query: self.answer_logits([query], answer)
         )

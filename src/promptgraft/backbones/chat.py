@@ -17,8 +17,9 @@ def chat_frame(tokenizer: Any) -> ChatFrame | str:
     if not tokenizer.chat_template:
         return "its tokenizer has no chat template"
     try:
-        asked = _render(tokenizer, user=_USER)
-        answered = _render(tokenizer, user=_USER, assistant=_ANSWER)
+        asked = _render(tokenizer, ("user", _USER))
+        answered = _render(tokenizer, ("user", _USER), ("assistant", _ANSWER))
+        again = _render(tokenizer, ("user", _USER), ("assistant", _ANSWER), ("user", _USER))
     except Exception as error:  # A template is a program, and can raise anything.
         return f"its chat template fails ({type(error).__name__}: {str(error)[:200]})"
     if asked.count(_USER) != 1:
@@ -29,13 +30,14 @@ def chat_frame(tokenizer: Any) -> ChatFrame | str:
     added = tokenizer.get_added_vocab()
     ends = [token for token in added if token.strip() and ending.startswith(token)]
     end_token = added[max(ends, key=len)] if ends else None
-    return ChatFrame(opening, before, closing, end_token)
+    between = again.partition(_ANSWER)[2].partition(_USER)[0]
+    return ChatFrame(opening, before, closing, end_token, between)
 
 
 def _around_prompt(tokenizer: Any, head: str) -> tuple[str, str]:
     """Split the text before the user's words at the prompt's place."""
     try:
-        with_system = _render(tokenizer, system=_SYSTEM, user=_USER).partition(_USER)[0]
+        with_system = _render(tokenizer, ("system", _SYSTEM), ("user", _USER)).partition(_USER)[0]
     except Exception:  # As Gemma 2's does. Its instructions open the user's turn.
         return head, ""
     if with_system.count(_SYSTEM) != 1:
@@ -48,11 +50,11 @@ def _around_prompt(tokenizer: Any, head: str) -> tuple[str, str]:
     return lead + _USUAL_SYSTEM, before
 
 
-def _render(tokenizer: Any, **turns: str) -> str:
+def _render(tokenizer: Any, *turns: tuple[str, str]) -> str:
     text: str = tokenizer.apply_chat_template(
-        [{"role": role, "content": content} for role, content in turns.items()],
+        [{"role": role, "content": content} for role, content in turns],
         tokenize=False,
-        add_generation_prompt="assistant" not in turns,
+        add_generation_prompt=turns[-1][0] == "user",
         enable_thinking=False,  # Or Qwen 3 reasons aloud before it answers.
         chat_template=_FIXED_DAY + tokenizer.get_chat_template(),
     )

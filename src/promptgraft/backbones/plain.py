@@ -46,7 +46,7 @@ class PlainModel(ABC):
         self.device = device
         self.precision = precision
         dtype = {"fp32": torch.float32, "bf16": torch.bfloat16}[precision]
-        self._model = model.requires_grad_(False).to(device, dtype)
+        self.model = model.requires_grad_(False).to(device, dtype)
         self._lock = threading.RLock()
 
     @property
@@ -54,7 +54,7 @@ class PlainModel(ABC):
         return None
 
     def token_embeddings(self) -> torch.Tensor:
-        return self._embeddings_of(range(len(self._model.get_input_embeddings().weight)))
+        return self._embeddings_of(range(len(self.model.get_input_embeddings().weight)))
 
     def batch_rows(self, input_tokens: int, answers: int, logit_rows: int) -> int:
         # Every beam or option gets its own copy of the input. A row of logits is as large as
@@ -89,13 +89,13 @@ class PlainModel(ABC):
     def _running(self, dropout: torch.Generator | None = None) -> Iterator[None]:
         """One thread at a time: the model's mode, hooks and generation settings are shared."""
         with self._lock, OwnDraws(dropout) if dropout else nullcontext():
-            self._model.train(bool(dropout))
+            self.model.train(bool(dropout))
             yield
 
     def _embeddings_of(self, tokens: Sequence[int]) -> torch.Tensor:
         """By the module and not its weight: some models scale their embeddings there."""
         ids = torch.tensor(tokens, dtype=torch.long, device=self.device)
-        rows: torch.Tensor = self._model.get_input_embeddings()(ids)
+        rows: torch.Tensor = self.model.get_input_embeddings()(ids)
         return rows
 
     def _embed(
@@ -119,7 +119,7 @@ class PlainModel(ABC):
         return padded.to(self.device), mask.to(self.device)
 
     def _check_length(self, tokens: int) -> None:
-        limit = getattr(self._model.config, "max_position_embeddings", None)
+        limit = getattr(self.model.config, "max_position_embeddings", None)
         require_positions(self.identity.name, limit, tokens)
 
     @torch.no_grad()

@@ -14,13 +14,13 @@ from promptgraft.data.tokens import Tokens
 class ReferenceBackbone(PlainModel):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        config, end = self._model.config, self.tokenizer.end_token
+        config, end = self.model.config, self.tokenizer.end_token
         start = getattr(config, "decoder_start_token_id", None)
         # BART's answers open with <s>, as its inputs do. That token is given and never scored.
         self.answer_start = (end if start is None else start, *self.tokenizer.input_start)
         # `generate` fills unset options from the model's own file, which may ask for sampling
         # or a minimum length. Only the recipe may decide those.
-        self._model.generation_config = GenerationConfig(
+        self.model.generation_config = GenerationConfig(
             decoder_start_token_id=self.answer_start[0],
             eos_token_id=end,
             pad_token_id=config.pad_token_id,
@@ -43,8 +43,8 @@ class ReferenceBackbone(PlainModel):
         )
         scored[:, : len(self.answer_start) - 1] = 0
         with self._running(dropout):
-            states = self._model.get_encoder()(inputs_embeds=embeddings, attention_mask=mask)[0]
-            logits: torch.Tensor = self._model(
+            states = self.model.get_encoder()(inputs_embeds=embeddings, attention_mask=mask)[0]
+            logits: torch.Tensor = self.model(
                 encoder_outputs=(states[owners],),
                 attention_mask=mask[owners],
                 decoder_input_ids=shifted,  # Padding comes last, so the causal mask hides it.
@@ -56,7 +56,7 @@ class ReferenceBackbone(PlainModel):
     def generate(self, queries: Sequence[Query], decoding: Decoding) -> list[Tokens]:
         embeddings, mask = self._embed(queries)
         with self._running():
-            sequences = self._model.generate(
+            sequences = self.model.generate(
                 inputs_embeds=embeddings,
                 attention_mask=mask,
                 decoder_input_ids=torch.tensor(
@@ -70,5 +70,5 @@ class ReferenceBackbone(PlainModel):
     def decoder_activations(self, queries: Sequence[Query]) -> torch.Tensor:
         answer = [[(self.tokenizer.end_token,)]]
         return self._pre_activations(
-            self._model.get_decoder(), queries, lambda query: self.answer_logits([query], answer)
+            self.model.get_decoder(), queries, lambda query: self.answer_logits([query], answer)
         )

@@ -28,6 +28,8 @@ class EncoderText:
             *dict.fromkeys(tokenizer.all_special_tokens + markers)
         ]
         self.end_token: int = tokenizer.eos_token_id
+        stated = getattr(config, "max_position_embeddings", None) or 0
+        self.positions = min(stated, self.longest_input) if stated > 0 else self.longest_input
         self.chat: ChatFrame | str = (
             "it is an encoder-decoder model" if config.is_encoder_decoder else chat_frame(tokenizer)
         )

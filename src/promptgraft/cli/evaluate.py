@@ -5,8 +5,13 @@ from typer import Option
 
 import promptgraft
 from promptgraft.cli import flags
-from promptgraft.cli.output import print_json, print_scores, print_table, print_warnings
-from promptgraft.data.audit import about
+from promptgraft.cli.output import (
+    print_in_context,
+    print_json,
+    print_scores,
+    print_table,
+    print_warnings,
+)
 from promptgraft.data.baselines import NO_PROMPT
 
 
@@ -22,6 +27,7 @@ def command(
     predictions: Annotated[
         Path | None, Option(metavar="FILE", help="Write each example's result as JSON Lines.")
     ] = None,
+    no_baselines: flags.NoBaselines = False,
     limit: flags.Limit = None,
     split: flags.Split = None,
     model: flags.Model = None,
@@ -44,6 +50,7 @@ def command(
         split=split,
         limit=limit,
         predictions=predictions,
+        baselines=not no_baselines,
         device=device,
         precision=precision,
         engine=engine,
@@ -64,6 +71,7 @@ def print_evaluation(evaluation: "promptgraft.Evaluation") -> None:
         [(result.prompt, result) for result in evaluation.results if result.prompt],
         evaluation.baselines,
     )
+    print_in_context(evaluation.in_context_examples)
     named = [(result.prompt or NO_PROMPT, result) for result in evaluation.results]
     if kinds := [(f"{name}: {kind}", own) for name, r in named for kind, own in r.by_kind.items()]:
         print_scores("By kind of row", kinds, {})
@@ -82,6 +90,4 @@ def print_evaluation(evaluation: "promptgraft.Evaluation") -> None:
 
 
 def print_evaluation_warnings(evaluation: "promptgraft.Evaluation") -> None:
-    print_warnings(evaluation.warnings)
-    for result in evaluation.results:
-        print_warnings(about(result.prompt or NO_PROMPT, warning) for warning in result.warnings)
+    print_warnings(evaluation.all_warnings)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from inspect import Parameter, Signature, signature
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -121,6 +122,24 @@ _ENGINE = _flag("--engine", "Model", "auto, fast or transformers.")
 Engine = Annotated[str, _ENGINE]
 StudyEngine = Annotated[str | None, _ENGINE]
 
+From = Annotated[
+    list[str] | None,
+    _flag("--from", "Start", "Start from this prompt. Repeat it to start from a mix.", "PROMPT"),
+]
+FromText = Annotated[
+    str | None, _flag("--from-text", "Start", "Start from this written instruction.", "TEXT")
+]
+FromExamples = Annotated[
+    int | None,
+    _flag("--from-examples", "Start", "Start from K training rows, written out.", "K"),
+]
+AllRows = Annotated[bool, _flag("--all-rows", "Data", "Train on a lone file's test share too.")]
+NoBaselines = Annotated[
+    bool, Option("--no-baselines", help="Skip the baseline of examples in the input.")
+]
+LogDir = Annotated[
+    Path | None, Option(metavar="DIR", help="Write the losses and scores for TensorBoard.")
+]
 CheckpointSeconds = Annotated[
     float,
     Option(help="Save progress this often. After an interruption, the same command goes on."),
@@ -171,11 +190,16 @@ def task_from(
 
 
 def with_task(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the flags of `task_from`, whose result becomes its first argument."""
+    """Give a command the flags of `task_from`, whose result becomes its first argument. Its
+    `more_tasks`, if it has any, are read with the same flags."""
     shared, own = signature(task_from).parameters, [*signature(command).parameters.values()][1:]
 
     def run(**values: Any) -> None:
-        task = task_from(**{name: values.pop(name) for name in shared})
+        given = {name: values.pop(name) for name in shared}
+        task = task_from(**given)
+        if "more_tasks" in values:
+            more = values["more_tasks"] or ()
+            values["more_tasks"] = [task_from(**given | {"task": path}) for path in more]
         command(task, **values)
 
     every = [p.replace(kind=Parameter.KEYWORD_ONLY) for p in (*shared.values(), *own)]

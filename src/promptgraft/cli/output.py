@@ -18,6 +18,7 @@ from rich.text import Text
 from promptgraft.data.audit import ALARM
 from promptgraft.data.metrics import Score
 from promptgraft.progress import stderr
+from promptgraft.reporting.notebook import score_rows
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -43,22 +44,13 @@ def print_table(title: str, header: Iterable[str], rows: Iterable[Iterable[objec
 def print_scores(
     title: str, scores: Iterable[tuple[str, Score]], baselines: Mapping[str, Score]
 ) -> None:
-    def row(name: str, score: Score) -> list[str]:
-        return [
-            name,
-            f"{score.em:.1f}",
-            interval(score.em_interval),
-            f"{score.f1:.1f}",
-            interval(score.f1_interval),
-        ]
-
-    rows = [row(name, score) for name, score in scores]
-    rows += [row(f"baseline: {name}", score) for name, score in baselines.items()]
-    print_table(title, ["", "EM", "95% interval", "F1", "95% interval"], rows)
+    header, *rows = score_rows(scores, baselines)
+    print_table(title, header, rows)
 
 
-def interval(bounds: tuple[float, float]) -> str:
-    return f"{bounds[0]:.1f}-{bounds[1]:.1f}"
+def print_in_context(examples: int | None) -> None:
+    if examples:
+        say(f"in_context is the bare model with {examples} training row(s) before each question.")
 
 
 def print_json(value: object) -> None:

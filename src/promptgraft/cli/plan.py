@@ -13,7 +13,8 @@ _UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
 def show_plan(plan: "Plan") -> None:
     rows = [
         [
-            f"{run.source} to {run.target}" if run.source else f"vanilla {run.target}",
+            (f"{run.source} to {run.target}" if run.source else f"{run.kind} {run.target}")
+            + (f", {run.train_rows:,} rows" if run.train_rows else ""),
             run.seed,
             " to ".join(dict.fromkeys(f"{steps:,}" for steps in run.steps)),
             _duration(run.seconds),

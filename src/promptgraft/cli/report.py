@@ -22,6 +22,12 @@ def command(
             metavar="DIR_OR_SCORES_CSV", help="A second study of the same tasks, to set beside it."
         ),
     ] = None,
+    train_rows: Annotated[
+        int | None,
+        Option(
+            metavar="N", help="In a study of sizes, the one to analyse. By default the smallest."
+        ),
+    ] = None,
     metric: flags.Metric = "em",
     overwrite: Annotated[
         bool, Option("--overwrite", help="Move aside files in the way that you made or edited.")
@@ -30,7 +36,13 @@ def command(
 ) -> None:
     """Write report.html, summary.json, and each figure and table as a file."""
     report = promptgraft.report(
-        results, out, tasks=tasks, metric=metric, compare=compare, overwrite=overwrite
+        results,
+        out,
+        tasks=tasks,
+        metric=metric,
+        compare=compare,
+        train_rows=train_rows,
+        overwrite=overwrite,
     )
     if as_json:
         print_json({"report": report.page, **report.summary})

@@ -7,19 +7,19 @@ import promptgraft
 from promptgraft.cli import flags
 from promptgraft.cli.output import print_json, print_table, print_warnings, say
 from promptgraft.cli.train import print_training, training_json
+from promptgraft.reporting.notebook import FRESH, standing_rows
 
 _SURE = 0.975  # Two-sided, since the same rows chose the winner.
-_FRESH = "a fresh prompt"
 
 
 @flags.with_task
 def command(
     task: "promptgraft.Task",
-    sources: Annotated[
-        list[str],
-        Option("--source", metavar="PROMPT", help="Prompts, folders of them, or studies' folders."),
-    ],
     out: Annotated[Path, Option(metavar="FILE", help="The .safetensors file to write.")],
+    sources: Annotated[
+        list[str] | None,
+        Option("--source", metavar="PROMPT", help="Prompts, folders of them, or studies' folders."),
+    ] = None,
     more_sources: Annotated[
         list[str] | None, Argument(metavar="PROMPT", help="More sources.")
     ] = None,
@@ -30,6 +30,12 @@ def command(
             help="The most steps for the race. By default a fifth of a full run from every source.",
         ),
     ] = None,
+    from_sources: flags.From = None,
+    from_text: flags.FromText = None,
+    from_examples: flags.FromExamples = None,
+    all_rows: flags.AllRows = False,
+    no_baselines: flags.NoBaselines = False,
+    log_dir: flags.LogDir = None,
     limit: flags.Limit = None,
     model: flags.Model = None,
     device: flags.Device = "auto",
@@ -47,8 +53,15 @@ def command(
     """Race the sources and a fresh start, and save the winner, trained to the end."""
     result = promptgraft.select(
         task,
-        [*sources, *(more_sources or ())],  # As a shell expands `--source prompts/*`.
+        [*(sources or ()), *(more_sources or ())]
+        or None,  # As a shell expands `--source prompts/*`.
         out,
+        from_sources=from_sources,
+        from_text=from_text,
+        from_examples=from_examples,
+        all_rows=all_rows,
+        baselines=not no_baselines,
+        log_dir=log_dir,
         budget=budget,
         model=model,
         recipe=recipe,
@@ -70,24 +83,16 @@ def command(
 
 
 def _print_race(result: "promptgraft.Selection") -> None:
-    rows = [
-        [
-            standing.source or _FRESH,
-            f"{standing.steps:,}",
-            "diverged" if standing.loss is None else f"{standing.loss:.3f}",
-            "" if standing.winner_ahead is None else f"{standing.winner_ahead:.0%}",
-        ]
-        for standing in result.ranking
-    ]
-    print_table("The race", ["start", "steps run", "validation loss", "winner ahead"], rows)
+    header, *rows = standing_rows(result.ranking)
+    print_table("The race", header, rows)
     verdict = f"Start from {result.winner}." if result.winner else "Do not transfer."
-    rival = result.ranking[1].source or _FRESH
+    rival = result.ranking[1].source or FRESH
     close = "" if result.confidence >= _SURE else " That is too close to call: either may do."
     say(f"\n{verdict}", "bold")
-    if result.winner_file != result.winner:
+    if result.winner_file not in (None, result.winner):
         say(f"Its file is {result.winner_file}")
     say(
-        f"By the validation rows, it is {result.confidence:.0%} sure that the winner was ahead of "
+        f"By the held-out rows, it is {result.confidence:.0%} sure that the winner was ahead of "
         f"{rival}.{close} An early lead need not last.\n"
         f"The race took {result.race_steps:,} steps, against {result.steps_for_all:,} to transfer "
         "from every source with no early stop. Finishing the winner took "

@@ -98,7 +98,7 @@ def show_study(study: Study, as_json: bool) -> None:
 def _print_matrices(study: Study) -> None:
     # Imported here, so that `--help` does not wait for SciPy.
     from promptgraft.analysis.findings import analyse
-    from promptgraft.reporting import sentences
+    from promptgraft.reporting import methods, sentences
     from promptgraft.reporting.tables.scores import matrix_table
     from promptgraft.reporting.tables.writing import MARK_MEANING
 
@@ -114,6 +114,9 @@ def _print_matrices(study: Study) -> None:
         ]
         header = ["source \\ target", *study.manifest.targets]
         print_table(f"{table.title}: EM, over its 95% interval", header, rows)
-    say(f"\n\N{DAGGER} {MARK_MEANING}\n\n{' '.join(sentences.overview(findings))}")
+    overview = [*methods.on_size_in_use(findings), *sentences.overview(findings)]
+    say(f"\n\N{DAGGER} {MARK_MEANING}\n\n{' '.join(overview)}")
     for target in study.manifest.targets:
         say(f"{target}: {sentences.on_target(findings, target)}")
+    for sentence in (*methods.on_train_rows(findings), *methods.on_rivals(findings)):
+        say(sentence)

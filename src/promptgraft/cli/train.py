@@ -1,20 +1,26 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 import promptgraft
 from promptgraft.cli import flags
-from promptgraft.cli.output import print_json, print_scores, print_warnings, say
+from promptgraft.cli.output import print_in_context, print_json, print_scores, print_warnings, say
 
 
 @flags.with_task
 def command(
     task: "promptgraft.Task",
     out: Annotated[Path, Option(metavar="FILE", help="The .safetensors file to write.")],
-    source: Annotated[
-        str | None, Option("--from", metavar="PROMPT", help="Start from this prompt.")
+    more_tasks: Annotated[
+        list[str] | None, Argument(metavar="TASK", help="More tasks, for one prompt on them all.")
     ] = None,
+    source: flags.From = None,
+    from_text: flags.FromText = None,
+    from_examples: flags.FromExamples = None,
+    all_rows: flags.AllRows = False,
+    no_baselines: flags.NoBaselines = False,
+    log_dir: flags.LogDir = None,
     limit: flags.Limit = None,
     model: flags.Model = None,
     device: flags.Device = "auto",
@@ -29,11 +35,16 @@ def command(
     overwrite: flags.Overwrite = False,
     as_json: flags.Json = False,
 ) -> None:
-    """Train a prompt, from scratch or from a source."""
+    """Train a prompt, on one task or several: from scratch, from sources or from written text."""
     result = promptgraft.train(
-        task,
+        [task, *(more_tasks or ())],
         out,
         source=source,
+        from_text=from_text,
+        from_examples=from_examples,
+        all_rows=all_rows,
+        baselines=not no_baselines,
+        log_dir=log_dir,
         model=model,
         recipe=recipe,
         settings=flags.settings_from(assignments, steps, prompt_length),
@@ -53,16 +64,25 @@ def command(
 
 
 def training_json(result: "promptgraft.Training") -> dict[str, object]:
-    return {**vars(result), "prompt": result.prompt.name}
+    record = result.prompt.provenance
+    start = record.model_dump(include={"parents", "written"}) if record else {}
+    return {**vars(result), "prompt": result.prompt.name, **start}
 
 
 def print_training(result: "promptgraft.Training") -> None:
-    title = f"{result.n:,} validation rows, answer mode: {result.mode}, layout: {result.layout}"
-    scores = [(f"prompt of step {result.kept_step}", result.validation)]
-    print_scores(title, scores, result.baselines)
-    if (record := result.prompt.provenance) and record.abstain_below is not None:
-        say(f"\nIt says that there is no answer below a confidence of {record.abstain_below:.3g}.")
-    say(
-        f"\nWrote {result.prompt.name}. These rows chose the prompt, so use `promptgraft eval` for "
-        "a test score."
-    )
+    kind = "cross-validated" if result.folds else "validation"
+    for name, own in (result.tasks or {"": result}).items():
+        title = f"{own.n:,} {kind} rows, answer mode: {own.mode}, layout: {result.layout}"
+        scores = [(f"prompt of step {result.kept_step}", own.validation)]
+        print_scores(f"{name}: {title}" if name else title, scores, own.baselines)
+        print_in_context(own.in_context_examples)
+    say(f"\n{result.method}")
+    record = result.prompt.provenance
+    assert record is not None
+    if len(record.parents) > 1:
+        weights = ", ".join(f"{parent.name} {parent.weight:.2f}" for parent in record.parents)
+        say(f"The sources' weights are: {weights}.")
+    if record.abstain_below is not None:
+        say(f"It says that there is no answer below a confidence of {record.abstain_below:.3g}.")
+    chose = "" if result.folds else "These rows chose the prompt. "
+    say(f"\nWrote {result.prompt.name}. {chose}For a score on new rows, use `promptgraft eval`.")

@@ -8,6 +8,7 @@ from promptgraft.data.metrics import ROUNDING, Score, summarize
 from promptgraft.data.scoring import Scorer, normalize
 
 NO_PROMPT = "no prompt"
+IN_CONTEXT = "in_context"
 
 _MAX_LISTED_LABELS = 5
 _NEARLY_ALWAYS = 0.9

@@ -103,18 +103,18 @@ class Encoder:
         rows = []
         for example, (row, windows) in zip(examples, self._fitted(examples), strict=True):
             if windows:
-                holding = (
-                    w
-                    for w in windows
-                    if holds_answer(_part(example, w).context, example.answers[:1])
-                )
-                window = windows[0] if row.contest else next(holding, windows[0])
-                (row,) = self._encode([_part(example, window)])
+                (row,) = self._encode([_part(example, _taught_window(example, row, windows))])
                 row = replace(
                     row, example=example, context_shown=len(example.context), in_windows=True
                 )
             rows.append(row)
         return rows
+
+    def as_taught(self, example: Example) -> Example:
+        """With the part of its context that training shows."""
+        ((row, windows),) = self._fitted([example])
+        whole = Window(0, row.context_shown, 1.0)
+        return _part(example, _taught_window(example, row, windows) if windows else whole)
 
     def readings(self, examples: Sequence[Example]) -> list[list[tuple[Encoded, Window]]]:
         """For answering: each example's one input, or its likeliest windows."""
@@ -157,7 +157,7 @@ class Encoder:
             chunk = examples[start : start + _CHUNK]
             filled = [self.wording.texts(example) for example in chunk]
             inputs = iter(self.tokenizer.tokenize([text for own in filled for text, _ in own]))
-            answers = self.answer_tokens([self._target(example) for example in chunk])
+            answers = self.answer_tokens([self.target(example) for example in chunk])
             for example, own, answer in zip(chunk, filled, answers, strict=True):
                 cuts = [self._cut_context(next(inputs), context) for _, context in own]
                 encoded.append(self._row(example, cuts, answer, spell))
@@ -185,7 +185,7 @@ class Encoder:
         longest = max(len(pair.target) for row in rows for pair in row.pairs)
         return max(32, 1 << (longest - 1).bit_length())
 
-    def _target(self, example: Example) -> str:
+    def target(self, example: Example) -> str:
         answer, options = next(iter(example.answers), ""), self.wording.options(example)
         if answer not in options:
             return answer
@@ -246,6 +246,11 @@ class Encoder:
         first_dropped = inside[max(0, len(inside) - excess)]
         shown = max(0, tokens.spans[first_dropped][0] - context.start)
         return (*start, *tokens.ids[:first_dropped], *tokens.ids[inside[-1] + 1 :], *end), shown
+
+
+def _taught_window(example: Example, row: Encoded, windows: Sequence[Window]) -> Window:
+    holding = (w for w in windows if holds_answer(_part(example, w).context, example.answers[:1]))
+    return windows[0] if row.contest else next(holding, windows[0])
 
 
 def _part(example: Example, window: Window) -> Example:

@@ -1,10 +1,12 @@
 """Which rows train, which validate and which test. All of it follows the data seed."""
 
 import hashlib
+import math
 import random
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from promptgraft.data.example import Example, Task
 from promptgraft.errors import InputError
@@ -19,6 +21,7 @@ _SPLIT_WORDS = {
 }
 
 Splits = dict[str, tuple[Example, ...]]
+_Row = TypeVar("_Row")
 
 
 def splits_named_in(name: str) -> set[str]:
@@ -35,8 +38,12 @@ def apply_split_rule(given: Splits) -> Splits:
     test = given[held_out[0]]
     if "train" not in given:
         return {"test": test}
-    cut = int(VALID_FROM * len(given["train"]))
-    return {"train": given["train"][:cut], "valid": given["train"][cut:], "test": test}
+    return with_validation_rows(given["train"]) | {"test": test}
+
+
+def with_validation_rows(rows: Sequence[_Row]) -> dict[str, tuple[_Row, ...]]:
+    cut = int(VALID_FROM * len(rows))
+    return {"train": tuple(rows[:cut]), "valid": tuple(rows[cut:])}
 
 
 def split_lone_file(examples: Sequence[Example], data_seed: int) -> tuple[Splits, list[str]]:
@@ -73,13 +80,31 @@ def _group(examples: Sequence[Example], key: Callable[[Example], str]) -> dict[s
     return groups
 
 
-def sample(examples: Sequence[Example], limit: int | None, data_seed: int) -> tuple[Example, ...]:
+def deal_folds(examples: Sequence[Example], count: int, data_seed: int) -> list[list[int]]:
+    """The rows of each fold, with a context's questions together and like answers spread out.
+    There are fewer folds only where there are fewer different questions."""
+    groups = _group(examples, lambda example: example.context or example.question)
+    # A context that would fill more than a fold leaves too little to learn from, or to judge on.
+    if len(groups) < count or max(map(len, groups.values())) > math.ceil(len(examples) / count):
+        groups = _group(examples, lambda example: f"{example.question}\n{example.context}")
+    dealt = in_random_order([*groups.values()], f"folds {data_seed}")
+    folds: list[list[int]] = [[] for _ in range(min(count, len(groups)))]
+    for group in sorted(dealt, key=lambda rows: (-len(rows), examples[rows[0]].answers[:1])):
+        min(folds, key=len).extend(group)
+    return [sorted(fold) for fold in folds]
+
+
+def in_random_order(rows: Sequence[_Row], seed: int | str) -> list[_Row]:
+    # Of Python's random functions only random() is promised to stay the same between versions.
+    draw = random.Random(str(seed)).random
+    return sorted(rows, key=lambda _: draw())
+
+
+def sample(examples: Sequence[_Row], limit: int | None, data_seed: int | str) -> tuple[_Row, ...]:
     """A random `limit` rows in their own order. A smaller sample lies inside a larger one."""
     if limit is not None and limit < 1:
         raise InputError(f"The limit is {limit}. Give 1 or more, or leave it out for every row.")
-    # Of Python's random functions only random() is promised to stay the same between versions.
-    draw = random.Random(str(data_seed)).random
-    order = sorted(range(len(examples)), key=lambda _: draw())
+    order = in_random_order(range(len(examples)), data_seed)
     return tuple(examples[row] for row in sorted(order[:limit]))
 
 
@@ -99,6 +124,18 @@ def split_rows(task: Task, split: str) -> tuple[str, tuple[Example, ...]]:
         present = ", ".join(name for name, rows in task.splits.items() if rows)
         raise InputError(f"{task.name} has no {split!r} rows. Choose from: {present}.")
     return name, task.splits[name]
+
+
+def without_test_rows(task: Task) -> Task:
+    """A lone file's test share goes to training."""
+    if not task.unsplit:
+        raise InputError(
+            f"--all-rows gives up the test share of a lone file, and {task.name} has test rows of "
+            "its own. Leave the flag out."
+        )
+    held = set(task.splits["valid"])
+    train = tuple(row for row in task.unsplit if row not in held)
+    return replace(task, splits={**task.splits, "train": train, "test": ()})
 
 
 def require_training_rows(task: Task) -> None:

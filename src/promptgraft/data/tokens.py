@@ -18,6 +18,7 @@ class ChatFrame(NamedTuple):
     before: str
     closing: str
     end_token: int | None  # Of the model's turn, if one token marks that.
+    between: str  # From the end of an answer to the user's next words.
 
 
 class Likely(NamedTuple):
@@ -38,6 +39,7 @@ class Tokenizer(Protocol):
     input_end: Tokens
     answer_lead: str  # The text between the input and the answer.
     longest_input: int  # In tokens. Past it, attention takes gigabytes.
+    positions: int  # For the prompt, the input and the answer together.
 
     def tokenize(self, texts: Sequence[str]) -> list[Tokenized]:
         """Without special tokens."""

@@ -38,6 +38,25 @@ class Ancestor(BaseModel, frozen=True):
     digest: str
 
 
+class Parent(Ancestor, frozen=True):
+    weight: float  # In the mix, when training ended. A lone source has 1.
+
+
+class WrittenRecord(BaseModel, frozen=True):
+    """The text that the prompt's last `tokens` began as."""
+
+    instruction: str | None
+    examples: tuple[str, ...]  # The rows' ids.
+    tokens: int
+
+
+class TaskScore(BaseModel, frozen=True):
+    """One of several tasks, and the prompt's score on its validation rows."""
+
+    task: TaskRecord
+    score: Score
+
+
 class Validation(BaseModel, frozen=True):
     """One point of a training history. Step 0 is the starting prompt."""
 
@@ -74,6 +93,11 @@ class Provenance(BaseModel, frozen=True):
     generating: Generating | None = None  # A study does not measure it.
     abstain_below: float | None = None  # The confidence under which there is no answer.
     rate_share: float | None = None  # Of a fresh start's rate. Format version 1 does not say.
+    parents: tuple[Parent, ...] = ()  # The sources of its own start. Format version 1 has none.
+    written: WrittenRecord | None = None
+    tasks: tuple[TaskScore, ...] = ()  # Of a prompt for several, which `task` then sums up.
+    folds: int | None = None  # With a number, its history and its scores are cross-validated.
+    seconds: float | None = None  # Spent on all training steps, those of the folds included.
 
     @property
     def caveats(self) -> list[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from promptgraft.analysis.comparison import Comparison
 from promptgraft.analysis.findings import Findings
-from promptgraft.reporting import sentences
+from promptgraft.reporting import methods, sentences
 from promptgraft.reporting.charts import curves, groups, heatmaps
 from promptgraft.reporting.charts.figure import Figure
 from promptgraft.reporting.tables import analyses, scores
@@ -30,6 +30,11 @@ class Section:
 def outline(findings: Findings, compared: tuple[Findings, Comparison] | None) -> list[Section]:
     maps = heatmaps.similarity_maps(findings)
     sections = [
+        _section(
+            "Methods",
+            [*methods.on_train_rows(findings), *methods.on_rivals(findings)],
+            [methods.size_figure(findings), methods.methods_table(findings)],
+        ),
         _section(
             "Transferability",
             [],

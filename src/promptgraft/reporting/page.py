@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from promptgraft.analysis.comparison import Comparison
 from promptgraft.analysis.findings import Findings
 from promptgraft.data.audit import ALARM
-from promptgraft.reporting import sentences
+from promptgraft.reporting import methods, sentences
 from promptgraft.reporting.charts.figure import FORMAT_COLOURS, Figure, task_colour
 from promptgraft.reporting.examples import cell_details
 from promptgraft.reporting.outline import Section
@@ -32,11 +32,17 @@ def render_page(
         alarms=[warning for warning in results.warnings if warning.startswith(ALARM)],
         warnings=[warning for warning in results.warnings if not warning.startswith(ALARM)],
         failures=dict.fromkeys(results.failed.values()),
-        overview=sentences.overview(findings),
+        overview=[*methods.on_size_in_use(findings), *sentences.overview(findings)],
         by_target={target: sentences.on_target(findings, target) for target in results.targets},
         across=[
             " ".join(text)
-            for tell in (sentences.on_choosing, sentences.on_size, sentences.on_forgetting)
+            for tell in (
+                methods.on_train_rows,
+                methods.on_rivals,
+                sentences.on_choosing,
+                sentences.on_size,
+                sentences.on_forgetting,
+            )
             if (text := tell(findings))
         ],
         unavailable=sentences.unavailable(findings),

@@ -6,7 +6,8 @@ from promptgraft.studies.table import task_facts
 
 _COLUMNS = (
     "kind source target em f1 seed n em_low em_high f1_low f1_high no_prompt_em trivial_em "
-    "trivial_baseline trivial_f1 mode engine precision prompt warnings scoring"
+    "trivial_baseline trivial_f1 mode engine precision prompt warnings scoring "
+    "train_rows trained_parameters input_tokens"
 )
 
 
@@ -27,7 +28,8 @@ def render_scores(study: Study) -> str:
                 *(task.mode, manifest.engine, manifest.precision),
                 score.prompt.relative_to(study.folder).as_posix() if score.prompt else None,
                 " ".join(score.warnings),
-                task.scoring,
+                *(task.scoring, score.train_rows),
+                *(score.cost.parameters, score.cost.input_tokens),
             ]
         )
     return csv_text(rows, digits=2)

@@ -5,7 +5,7 @@ from typing import Any
 
 from promptgraft.analysis.comparison import Comparison
 from promptgraft.analysis.findings import Findings
-from promptgraft.reporting import sentences
+from promptgraft.reporting import methods, sentences
 
 FORMAT = "promptgraft report"
 
@@ -22,9 +22,13 @@ def summarize(findings: Findings, compared: tuple[Findings, Comparison] | None) 
         "seeds": results.seeds,
         "setup": dict(results.setup),
         "missing": results.missing,
+        "train_rows": results.train_rows,
         "findings": [
+            *methods.on_size_in_use(findings),
             *sentences.overview(findings),
             *(f"{target}: {sentences.on_target(findings, target)}" for target in results.targets),
+            *methods.on_train_rows(findings),
+            *methods.on_rivals(findings),
             *sentences.on_choosing(findings),
             *sentences.on_size(findings),
             *sentences.on_forgetting(findings),
@@ -32,6 +36,8 @@ def summarize(findings: Findings, compared: tuple[Findings, Comparison] | None) 
         ],
         "gains": [asdict(gain) for gain in findings.gains],
         "mean_gains": [asdict(mean) for mean in findings.mean_gains],
+        "methods": [asdict(method) for method in findings.methods],
+        "size_gains": [asdict(gain) for gain in findings.size_gains],
         "best_vs_worst": asdict(findings.best_vs_worst),
         "size_effect": asdict(findings.size_effect),
         "forgetting": asdict(findings.forgetting) if results.has_rows else None,

@@ -18,14 +18,17 @@ from promptgraft.data.splits import split_rows
 from promptgraft.data.stand_ins import stand_in
 from promptgraft.errors import InputError
 from promptgraft.prompts.files import find_prompt
-from promptgraft.prompts.prompt import Prompt
-from promptgraft.studies.manifest import Manifest, StudyLayout, TaskSummary
+from promptgraft.prompts.prompt import Prompt, check_same_backbone
+from promptgraft.studies.cell_data import Part
+from promptgraft.studies.manifest import Cell, Manifest, StudyLayout, TaskSummary
 from promptgraft.studies.study_file import StudyFile
 from promptgraft.studies.study_layout import in_layout, source_layout_warnings, study_layout
+from promptgraft.tuning.lora import require_peft
 from promptgraft.tuning.race import plan_rounds
 from promptgraft.tuning.settings import Recipe, named_recipe
 from promptgraft.tuning.starts import rate_warnings, source_warnings
 from promptgraft.tuning.task_data import TaskData, encode_task, limit_for_training, training_limits
+from promptgraft.tuning.wishes import Wish
 
 _KEY_FOR_FLAG = {
     "--template": 'template = "..."',
@@ -52,6 +55,11 @@ class StudyInputs:
     def all_warnings(self) -> list[str]:
         return [about(name, text) for name, texts in self.warnings.items() for text in texts]
 
+    def part(self, cell: Cell) -> Part:
+        start = self.study.starts.get(cell.target)
+        tasks = tuple(start.tasks) if start else (cell.target,)
+        return Part(tasks, self.recipes[tasks[0]], cell.seed, cell.train_rows)
+
     def summary(self, name: str) -> TaskSummary:
         task, recipe = self.tasks[name].task, self.recipes[name]
         test, named = task.splits["test"], named_recipe(recipe.name).flat()
@@ -75,6 +83,8 @@ def read_inputs(
     study: StudyFile, stand_ins: Collection[str] = ()
 ) -> tuple[dict[str, Task], dict[str, Prompt]]:
     """The part that needs no model, so that most mistakes show before one is fetched."""
+    if "lora" in study.baselines:
+        require_peft()
     used = study.used_names
     tasks = {}
     for name, entry in study.tasks.items():
@@ -86,6 +96,8 @@ def read_inputs(
             task = replace(task, warnings=tuple(map(_in_study_terms, task.warnings)))
             tasks[name] = limit_for_training(task, study.limits_for(name), study.recipe_for(name))
     prompts = {name: find_prompt(file) for name, file in study.prompts.items() if name in used}
+    if prompts:
+        check_same_backbone([*prompts.values()])
     return tasks, prompts
 
 
@@ -134,17 +146,41 @@ def prepare_inputs(
     for name, task in tasks.items():
         task, recipes[name] = in_layout(study, name, task, layout)
         if name in study.target_names:
-            task = _without_seen_test_rows(task, {n: seen[n] for n in (name, *study.source_names)})
+            lines = [name, *(own for one in study.source_names for own in study.line_of(one))]
+            task = _without_seen_test_rows(task, {own: seen[own] for own in lines if own in seen})
         with _errors_of(name):
             data[name] = encode_task(task, backbone.tokenizer, recipes[name])
         audit = None if name in stand_ins else data[name].audit(recipes[name].decoding)
         warnings[name] = audit.warnings if audit else []
     for name in study.target_names:
         warnings[name] += source_layout_warnings(study, name, data, prompts)
-    for name in study.target_names if study.race else ():  # A budget that is too small shows now.
-        steps = recipes[name].training.total_steps(len(data[name].rows["train"]))
-        plan_rounds(len(set(study.source_names) - {name}), steps, study.race_budget)
-    return StudyInputs(study, data, recipes, prompts, warnings, layout)
+    inputs = StudyInputs(study, data, recipes, prompts, warnings, layout)
+    _check_runs(inputs, stand_ins)
+    return inputs
+
+
+def _check_runs(inputs: StudyInputs, stand_ins: Collection[str]) -> None:
+    """A size, a written start or a race's budget that cannot work shows before the first job."""
+    study, data_of = inputs.study, inputs.tasks.__getitem__
+    for name in study.used_names.intersection(study.starts):
+        tasks = [data_of(own) for own in study.starts[name].tasks]
+        if len({(own.encoder.template, own.task.abstain) for own in tasks}) > 1:
+            raise InputError(f"starts.{name}: give its tasks one template, and one abstain.")
+    sizes: list[int | None] = [*study.train_rows] or [None]
+    targets = [name for name in study.target_names if name not in stand_ins]
+    for name, seed, size in product(targets, study.seeds, sizes):
+        part = inputs.part(Cell("vanilla", None, name, seed, train_rows=size))
+        spec, sources = part.spec(Wish(), data_of), study.sources_for(name)
+        for source in sources:
+            if start := study.starts.get(source):
+                with _errors_of(name):
+                    part.spec(Wish((), start.text, start.examples, source), data_of)
+        if "in_context" in study.baselines:
+            with _errors_of(name):
+                part.spec(Wish(examples=1), data_of)
+        if study.race:
+            steps = spec.training.total_steps(len(spec.data.rows["train"]))
+            plan_rounds(len(sources), steps, study.race_budget)
 
 
 def _without_seen_test_rows(task: Task, seen: dict[str, frozenset[int]]) -> Task:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import safetensors
 import safetensors.numpy
@@ -44,6 +45,18 @@ def read_predictions(folder: Path) -> list[Prediction]:
 def read_warnings(folder: Path) -> list[str]:
     warnings: list[str] = json.loads((folder / RECORD).read_bytes())["warnings"]
     return warnings
+
+
+def read_cost(folder: Path) -> dict[str, Any]:
+    """Format version 1 has none."""
+    cost: dict[str, Any] = json.loads((folder / RECORD).read_bytes()).get("cost", {})
+    return cost
+
+
+def read_shape(folder: Path) -> list[int]:
+    with safetensors.safe_open(folder / PROMPT, framework="numpy") as file:
+        shape: list[int] = file.get_slice("prompt").get_shape()
+    return shape
 
 
 def read_signature(folder: Path) -> Signature:

@@ -1,22 +1,23 @@
 """Turn a study's needs into jobs, and look them up in its folder. This only reads."""
 
 from collections import Counter
-from dataclasses import replace
 from functools import lru_cache, partial
 
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.prompts.files import read_prompt
 from promptgraft.prompts.prompt import Prompt
 from promptgraft.studies import jobs
+from promptgraft.studies.cell_data import Part
 from promptgraft.studies.inputs import StudyInputs
 from promptgraft.studies.job_files import PROMPT
-from promptgraft.studies.jobs import Job, SpecFor
+from promptgraft.studies.jobs import Job, Scored
 from promptgraft.studies.keys import CORRECTIONS, JobKeys, key_of
 from promptgraft.studies.manifest import Cell
-from promptgraft.studies.needs import Need, prompts_used, study_needs
+from promptgraft.studies.needs import Need, source_cells, study_needs
 from promptgraft.studies.store import Store
-from promptgraft.tuning.spec import RunSpec
-from promptgraft.tuning.starts import PlainStart, no_prompt, random_baseline
+from promptgraft.tuning.starts import no_prompt, random_baseline
+from promptgraft.tuning.task_data import TaskData
+from promptgraft.tuning.wishes import Wish
 
 
 class JobList:
@@ -77,31 +78,51 @@ class JobList:
 
     def job(self, need: Need) -> Job:
         (verb, cell), study, keys = need, self.inputs.study, self._keys
-        used = prompts_used(study, need)
-        prompts = [self._prompt(one) for one in used]
         if verb == "signature":
-            return Job(*keys.signature(prompts[0]), partial(jobs.signature, prompts[0]))
-        name, data = cell.target, self.inputs.tasks[cell.target]
-        recipe, warnings = self.inputs.recipes[name], self.inputs.warnings[name]
+            prompt = self._prompt(cell)
+            return Job(*keys.signature(prompt), partial(jobs.signature, prompt))
+        part, data_of = self.inputs.part(cell), self.inputs.tasks.__getitem__
         if verb == "train":
-            spec = self._spec(cell, *prompts)
-            work = partial(jobs.train, name, recipe, spec, warnings)
-            return Job(*keys.training(spec(data)), work)
+            wish, warnings = (
+                self._wish(cell.source, cell),
+                self.inputs.warnings.get(cell.target, []),
+            )
+            key = keys.training(part.spec(wish, data_of))
+            return Job(*key, partial(jobs.train, part, wish, warnings))
         if verb == "race":
-            field = [replace(p, name=one.target) for p, one in zip(prompts, used, strict=True)]
-            specs = [self._spec(cell, source) for source in (None, *field)]
-            key = keys.race([spec(data) for spec in specs], study.race_budget)
-            return Job(*key, partial(jobs.race, name, recipe, specs, study.race_budget))
-        tensor = prompts[0].tensor if prompts else no_prompt(self.backbone)
-        if cell.kind == "random":
-            tensor = random_baseline(self.backbone, recipe.training, cell.seed)
-        key = keys.scoring(data, recipe.decoding, tensor)
-        return Job(*key, partial(jobs.score, name, recipe, tensor))
+            wishes = [self._wish(name, cell) for name in (None, *study.sources_for(cell.target))]
+            key = keys.race([part.spec(wish, data_of) for wish in wishes], study.race_budget)
+            return Job(*key, partial(jobs.race, part, wishes, study.race_budget))
+        data, recipe = part.data(data_of), part.recipe
+        if cell.kind == "in_context":
+            key = keys.in_context(data, recipe.decoding, recipe.training.folds)
+            return Job(*key, partial(jobs.in_context, part))
+        if cell.kind == "lora":
+            return Job(*keys.lora(part.spec(Wish(), data_of)), partial(jobs.lora, part))
+        scored = self._scored(cell, part, data)
+        key = keys.scoring(data, recipe.decoding, scored.tensor, scored.threshold)
+        return Job(*key, partial(jobs.score, part, scored))
 
-    def _spec(self, cell: Cell, source: Prompt | None = None) -> SpecFor:
-        """The one place where a cell's coordinates become a run."""
-        own, start = self.inputs.recipes[cell.target], PlainStart(source)
-        return partial(RunSpec, start, training=own.training, decoding=own.decoding, seed=cell.seed)
+    def _scored(self, cell: Cell, part: Part, data: TaskData) -> Scored:
+        if cell.kind == "no_prompt":
+            return Scored(no_prompt(self.backbone))
+        if cell.kind == "random":
+            return Scored(random_baseline(self.backbone, part.recipe.training, cell.seed))
+        if cell.kind == "zero_shot":
+            spec = self._wish(cell.source, cell).spec(data, recipe=part.recipe, seed=cell.seed)
+            written = spec.start.writing.examples if spec.start.writing else ()
+            return Scored(spec.first_prompt(self.backbone), written=written)
+        record = (prompt := self._prompt(cell)).provenance
+        return Scored(prompt.tensor, record.abstain_below if record and record.folds else None)
+
+    def _wish(self, source: str | None, cell: Cell) -> Wish:
+        """The one place where a source's name becomes a start."""
+        if source is None:
+            return Wish()
+        study = self.inputs.study
+        prompts = tuple(map(self._prompt, source_cells(study, source, cell.seed)))
+        own = study.starts.get(source)
+        return Wish(prompts, own.text, own.examples, source) if own else Wish(prompts, label=source)
 
     def _prompt(self, cell: Cell) -> Prompt:
         given = self.inputs.prompts.get(cell.target)

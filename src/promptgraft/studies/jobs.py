@@ -1,29 +1,32 @@
 """A study's jobs as plain values, and the doing of one. None of it touches the study's folder."""
 
+import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import torch
 
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.baselines import constant_answer_warnings
+from promptgraft.data.example import Example
 from promptgraft.errors import InputError, TrainingError, memory_advice
 from promptgraft.prompts.files import prompt_bytes
 from promptgraft.prompts.prompt import Prompt
 from promptgraft.studies import job_files
-from promptgraft.tuning.answering import answer
+from promptgraft.studies.cell_data import Part
+from promptgraft.tuning.answering import Answerer, answer
 from promptgraft.tuning.checkpoints import Checkpoints
-from promptgraft.tuning.race import Race
+from promptgraft.tuning.folds import CrossValidation
+from promptgraft.tuning.in_context import InContext
+from promptgraft.tuning.lora import Lora
 from promptgraft.tuning.run import Run
-from promptgraft.tuning.settings import Recipe
 from promptgraft.tuning.signatures import signature_of
-from promptgraft.tuning.spec import RunSpec
 from promptgraft.tuning.task_data import TaskData
-from promptgraft.tuning.trained import DIVERGED_FIX
-
-# A spec that lacks only its data, which a cluster's worker is sent once and not with every job.
-SpecFor = Callable[[TaskData], RunSpec]
+from promptgraft.tuning.trained import DIVERGED_FIX, Trained
+from promptgraft.tuning.wishes import Wish
+from promptgraft.tuning.work import race_of, run_of
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,8 @@ class JobContext(NamedTuple):
     backbone: Backbone
     data: Callable[[str], TaskData]
     checkpoints: Checkpoints
+    # Where to load the model from once more, for a rival that changes it.
+    model_place: Callable[[], AbstractContextManager[str]] | None = None
 
 
 class Job(NamedTuple):
@@ -62,34 +67,82 @@ class Job(NamedTuple):
             return Failure(memory_advice(error) or f"{type(error).__name__}: {cause}")
 
 
-def train(
-    task: str, recipe: Recipe, spec: SpecFor, warnings: list[str], context: JobContext
-) -> Output:
-    run = Run(spec(context.data(task)), context.backbone, recipe.execution)
-    trained = run.finish(context.checkpoints.follow(run))
-    if trained.failure:
-        raise TrainingError(f"{trained.failure} {DIVERGED_FIX}")
-    prompt = trained.as_prompt(context.backbone, recipe, warnings)
+def train(part: Part, wish: Wish, warnings: list[str], context: JobContext) -> Output:
+    run = run_of(part.spec(wish, context.data), context.backbone, part.recipe.execution)
+    prompt = _finished(run, context).as_prompt(context.backbone, part.recipe, warnings)
     return Output({job_files.PROMPT: prompt_bytes(prompt)})
 
 
-def score(task: str, recipe: Recipe, prompt: torch.Tensor, context: JobContext) -> Output:
-    data, test = context.data(task), context.data(task).task.splits["test"]
-    valid = data.task.splits["valid"]
-    own = data.fitted_answerer(prompt, recipe.decoding, context.backbone, valid)
-    found = answer(own, test, context.backbone)
-    warnings = constant_answer_warnings(test, [one.prediction for one in found])
-    record = {"mode": recipe.decoding.mode(data.task.closed), "abstain_below": own.abstain_below}
-    return Output(job_files.of_scoring(found), record | {"warnings": warnings})
+def _finished(run: Run | CrossValidation, context: JobContext) -> Trained:
+    trained = run.finish(context.checkpoints.follow(run))
+    if trained.failure:
+        raise TrainingError(f"{trained.failure} {DIVERGED_FIX}")
+    return trained
+
+
+class Scored(NamedTuple):
+    """A prompt to score."""
+
+    tensor: torch.Tensor
+    threshold: float | None = None  # Its own, where no row is left to choose one on.
+    written: tuple[Example, ...] = ()
+
+
+def score(part: Part, prompt: Scored, context: JobContext) -> Output:
+    data, decoding = part.data(context.data), part.recipe.decoding
+    if prompt.threshold is None:
+        rows = (data.without(prompt.written) if prompt.written else data).task.splits
+        own = data.fitted_answerer(
+            prompt.tensor, decoding, context.backbone, rows[data.threshold_split]
+        )
+    else:
+        own = replace(data.answerer(prompt.tensor, decoding), abstain_below=prompt.threshold)
+    return _on_test_rows(data, own, context.backbone, {})
+
+
+def in_context(part: Part, context: JobContext) -> Output:
+    data, began = part.data(context.data), time.perf_counter()
+    rival = InContext.of(data, context.backbone, part.recipe.training.folds)
+    cost = {"parameters": 0, "seconds": time.perf_counter() - began, "examples": rival.count}
+    return _on_test_rows(data, rival.answerer(part.recipe.decoding), context.backbone, cost)
+
+
+def lora(part: Part, context: JobContext) -> Output:
+    """It leaves no prompt to score later, so one job trains and scores."""
+    own_copy, name = context.model_place, context.backbone.identity.name
+    with own_copy() if own_copy else nullcontext(name) as place:
+        adapter = Lora(context.backbone, part.recipe.training.lora_rank, place)
+    spec = adapter.in_place_of_prompt(part.spec(Wish(), context.data))
+    run = run_of(spec, context.backbone, part.recipe.execution, adapter.model_with)
+    trained = _finished(run, context)
+    own = spec.data.answerer(trained.kept.prompt, spec.decoding)
+    own = replace(own, abstain_below=trained.abstain_below)
+    cost = {"parameters": adapter.size, "seconds": trained.seconds, "steps": trained.kept.step}
+    return _on_test_rows(spec.data, own, adapter.model_with(trained.kept.tensors), cost)
+
+
+def _on_test_rows(
+    data: TaskData, answerer: Answerer, backbone: Backbone, cost: dict[str, Any]
+) -> Output:
+    test = data.task.splits["test"]
+    found = answer(answerer, test, backbone)
+    read = data.encoder.readings(test)
+    tokens = sum(row.input_tokens(len(answerer.prompt)) for own in read for row, _ in own)
+    record = {
+        "mode": answerer.decoding.mode(data.task.closed),
+        "abstain_below": answerer.abstain_below,
+        "warnings": constant_answer_warnings(test, [one.prediction for one in found]),
+        "cost": cost | {"input_tokens": tokens / len(test)},
+    }
+    return Output(job_files.of_scoring(found), record)
 
 
 def signature(prompt: Prompt, context: JobContext) -> Output:
     return Output(job_files.of_signature(signature_of(prompt, context.backbone)))
 
 
-def race(
-    task: str, recipe: Recipe, specs: Sequence[SpecFor], budget: int | None, context: JobContext
-) -> Output:
-    held = Race([s(context.data(task)) for s in specs], context.backbone, recipe.execution, budget)
+def race(part: Part, wishes: Sequence[Wish], budget: int | None, context: JobContext) -> Output:
+    specs = [part.spec(wish, context.data) for wish in wishes]
+    held = race_of(specs, context.backbone, part.recipe.execution, budget)
     held.run_rounds(context.checkpoints.follow(held))
     return Output(job_files.of_race(held.standings()))

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from functools import cache
+from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ import torch
 
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.prompts.prompt import Prompt, tensor_digest
+from promptgraft.tuning.lora import lora_key
 from promptgraft.tuning.settings import VERSION_1, DecodeSettings
 from promptgraft.tuning.spec import RunSpec
 from promptgraft.tuning.starts import rate_share
@@ -20,6 +21,11 @@ from promptgraft.tuning.task_data import TaskData
 RESULTS_VERSION = 1
 # Where only some jobs change, only their keys name the correction. Each has its reason, for users.
 CORRECTIONS = {"twin rate": "a transfer now trains at the rate of its vanilla twin"}
+# Settings that enter a key only where they count, by a start or by the rows.
+_ELSEWHERE = {
+    *("random_baseline", "few_rows", "folds", "written_rate", "max_task_rows"),
+    *("lora_rate", "lora_rank"),
+}
 
 
 class Key(NamedTuple):
@@ -35,7 +41,7 @@ def key_of(verb: str, inputs: dict[str, Any]) -> Key:
 class JobKeys:
     def __init__(self, backbone: Backbone) -> None:
         self._backbone = backbone
-        self._rows = cache(_rows_digest)
+        self._rows = lru_cache(maxsize=1024)(_rows_digest)
         self._model = {
             "results_version": RESULTS_VERSION,
             "weights": backbone.identity.weights,
@@ -49,36 +55,70 @@ class JobKeys:
 
     def race(self, specs: Sequence[RunSpec], budget: int | None) -> Key:
         """The first is the fresh prompt's."""
-        field = [[*(p.name for p in s.start.sources), s.start.key(s.training)] for s in specs[1:]]
+        field = [[s.name, s.start.key(s.training)] for s in specs[1:]]
         return key_of("race", self._run(specs) | {"sources": field, "budget": budget})
 
-    def scoring(self, data: TaskData, decoding: DecodeSettings, prompt: torch.Tensor) -> Key:
-        own = {"test": self._rows(data, "test", decoding), "settings": _answering(data, decoding)}
-        if data.task.abstain:  # The validation rows choose its threshold.
-            own["valid"] = self._rows(data, "valid", decoding)
-        return key_of("score", self._model | own | {"prompt": tensor_digest(prompt)})
+    def scoring(
+        self,
+        data: TaskData,
+        decoding: DecodeSettings,
+        prompt: torch.Tensor,
+        threshold: float | None = None,
+    ) -> Key:
+        own: dict[str, Any] = self._test(data, decoding) | {"prompt": tensor_digest(prompt)}
+        if threshold is not None:
+            own["threshold"] = threshold
+        elif data.task.abstain:
+            own["valid"] = self._rows(data, data.threshold_split, decoding)
+        return key_of("score", self._model | own)
+
+    def in_context(self, data: TaskData, decoding: DecodeSettings, folds: int) -> Key:
+        own = {split: self._rows(data, split, decoding) for split in ("train", "valid")}
+        how = {"rival": "in_context", "data_seed": data.task.data_seed, "folds": folds}
+        return key_of("score", self._model | self._test(data, decoding) | own | how)
+
+    def lora(self, spec: RunSpec) -> Key:
+        own = {"source": lora_key(spec.training), "test": self._test(spec.data, spec.decoding)}
+        return key_of("score", self._run([spec]) | own)
 
     def signature(self, prompt: Prompt) -> Key:
         start = None if prompt.start is None else tensor_digest(prompt.start)
         own = {"prompt": tensor_digest(prompt.tensor), "start": start}
         return key_of("signature", self._model | own)
 
+    def _test(self, data: TaskData, decoding: DecodeSettings) -> dict[str, Any]:
+        return {"test": self._rows(data, "test", decoding), "settings": _answering(data, decoding)}
+
     def _run(self, specs: Sequence[RunSpec]) -> dict[str, Any]:
-        spec, sources = specs[-1], [source for one in specs for source in one.start.sources]
+        spec, sources = specs[0], [source for one in specs for source in one.start.sources]
         corrected = spec.training.relative_rate and any(
             rate_share(source, self._backbone, spec.training, spec.seed) == 1 for source in sources
         )
-        idle = () if spec.start.sources and spec.training.known_weight else ("known_weight",)
-        training = spec.training.model_dump(exclude={"random_baseline", *idle}) | {
-            "shuffle_options": spec.shuffles_options,
-            "compare_options": spec.compares_options,
+        idle = () if sources and spec.training.known_weight else ("known_weight",)
+        training = spec.training.model_dump(exclude={*_ELSEWHERE, *idle})
+        own, *others = (self._task(spec, data, training) for data in spec.tasks)
+        if spec.data.cross_validated:
+            own["folds"] = [spec.training.folds, spec.data.task.data_seed]
+        if others:
+            own["tasks"] = [spec.epoch_rows, *others]
+        return (
+            self._model
+            | own
+            | {
+                "seed": spec.seed,
+                **({"correction": "twin rate"} if corrected else {}),
+            }
+        )
+
+    def _task(self, spec: RunSpec, data: TaskData, training: dict[str, Any]) -> dict[str, Any]:
+        resolved = {
+            "shuffle_options": spec.shuffles_options(data),
+            "compare_options": spec.compares_options(data),
         }
-        return self._model | {
-            "train": self._rows(spec.data, "train", spec.decoding),
-            "valid": self._rows(spec.data, "valid", spec.decoding),
-            "settings": _since_version_1(training) | _answering(spec.data, spec.decoding),
-            "seed": spec.seed,
-            **({"correction": "twin rate"} if corrected else {}),
+        return {
+            "train": self._rows(data, "train", spec.decoding),
+            "valid": self._rows(data, "valid", spec.decoding),
+            "settings": _since_version_1(training | resolved) | _answering(data, spec.decoding),
         }
 
 

@@ -1,6 +1,6 @@
 """`study.json`: what the study is now, and which stored job holds each of its results."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
@@ -14,7 +14,9 @@ from promptgraft.tuning.settings import AnswerMode
 FORMAT_VERSION = 2
 
 JobKey = Annotated[str, Field(pattern="^[a-z]+-[0-9a-f]+$")]  # It names a folder.
-Kind = Literal["no_prompt", "random", "vanilla", "zero_shot", "transfer"]
+Rival = Literal["in_context", "lora"]
+Kind = Literal["no_prompt", "random", "vanilla", "zero_shot", "transfer", Rival]
+RIVALS: tuple[Rival, ...] = ("in_context", "lora")
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Cell:
     source: str | None  # Only for zero_shot and transfer.
     target: str
     seed: int
+    # How many of the target's rows it learns from, in a study of sizes.
+    train_rows: int | None = field(default=None, kw_only=True)
 
 
 class StoredCell(BaseModel, Cell, frozen=True):
@@ -37,6 +41,7 @@ class StoredJob(BaseModel, frozen=True):
     name: str
     seed: int
     job: JobKey
+    train_rows: int | None = None
 
 
 class TaskSummary(BaseModel, frozen=True):
@@ -77,3 +82,4 @@ class Manifest(BaseModel, frozen=True):
     failures: list[str]
     began_in_version: int = 1  # A study keeps the defaults of the format version that it began in.
     layout: StudyLayout | None = None  # Kept, so that a new task or source does not redo the rest.
+    train_rows: list[int] = []

@@ -1,10 +1,9 @@
 """A study's cells, what each needs done, and which of that waits for which."""
 
-from dataclasses import replace
 from itertools import product
 from typing import Literal, NamedTuple
 
-from promptgraft.studies.manifest import Cell, Kind
+from promptgraft.studies.manifest import RIVALS, Cell, Kind
 from promptgraft.studies.study_file import StudyFile
 
 
@@ -15,19 +14,27 @@ class Need(NamedTuple):
     cell: Cell
 
 
-def own_cell(cell: Cell, name: str) -> Cell:
-    """At the same other coordinates: a task's vanilla prompt, or the file given that name."""
-    return replace(cell, kind="vanilla", source=None, target=name)
+def source_cells(study: StudyFile, name: str, seed: int) -> list[Cell]:
+    """Those of the prompts that a source is, or is made from. Sources keep their full size."""
+    start = study.starts.get(name)
+    names = start.sources if start and not start.tasks else [name]
+    return [Cell("vanilla", None, own, seed) for own in names]
 
 
 def prompts_used(study: StudyFile, need: Need) -> list[Cell]:
-    """The cells whose prompts it takes. The bare model and a random prompt have none."""
+    """The cells whose prompts it takes. The bare model, a random prompt and a rival have none."""
     verb, cell = need
     if verb == "race":
-        return [own_cell(cell, name) for name in study.source_names if name != cell.target]
+        names = study.sources_for(cell.target)
+        return [own for name in names for own in source_cells(study, name, cell.seed)]
     if verb == "train" or cell.kind == "zero_shot":
-        return [own_cell(cell, cell.source)] if cell.source else []
+        return source_cells(study, cell.source, cell.seed) if cell.source else []
     return [cell] if cell.kind in ("vanilla", "transfer") else []
+
+
+def is_one_prompt(study: StudyFile, name: str) -> bool:
+    """Whether a source is the same prompt on every target."""
+    return name in study.prompts or name in study.trained_names
 
 
 def study_needs(study: StudyFile) -> dict[Need, list[Need]]:
@@ -36,26 +43,31 @@ def study_needs(study: StudyFile) -> dict[Need, list[Need]]:
     They run seed by seed, so that a study stopped early has whole seeds.
     """
     needs: dict[Need, list[Need]] = {}
+    trained = set(study.trained_names)
 
     def add(need: Need) -> None:
-        trainings = [Need("train", c) for c in prompts_used(study, need) if c.target in study.tasks]
+        trainings = [Need("train", c) for c in prompts_used(study, need) if c.target in trained]
         for training in trainings:
             add(training)
         needs.setdefault(need, trainings)
 
-    own: tuple[Kind, ...] = ("no_prompt", "random", "vanilla")
+    own: tuple[Kind, ...] = ("no_prompt", "random", "vanilla", *study.baselines)
     paired: tuple[Kind, ...] = ("zero_shot", "transfer")
-    sources, targets = study.source_names, study.target_names
-    for seed in study.seeds:
-        cells = [Cell(kind, None, target, seed) for target, kind in product(targets, own)]
-        cells += [Cell(k, s, t, seed) for k, s, t in product(paired, sources, targets) if s != t]
+    targets = study.target_names
+    pairs = [(s, t) for s, t in product(study.source_names, targets) if t not in study.line_of(s)]
+    sizes: list[int | None] = [*sorted(study.train_rows)] or [None]
+    for seed, size in product(study.seeds, sizes):
+        cells = [Cell(kind, None, t, seed, train_rows=size) for t, kind in product(targets, own)]
+        cells += [Cell(k, s, t, seed, train_rows=size) for k, (s, t) in product(paired, pairs)]
         for cell in cells:
             add(Need("score", cell))
-            if cell.kind in ("vanilla", "zero_shot"):
-                add(Need("signature", own_cell(cell, cell.source or cell.target)))
-        for race in (Need("race", cell) for cell in cells if cell.kind == "vanilla"):
-            if study.race and prompts_used(study, race):
-                add(race)
+            if cell.kind == "vanilla":
+                add(Need("signature", cell))
+            elif cell.kind == "zero_shot" and cell.source and is_one_prompt(study, cell.source):
+                add(Need("signature", *source_cells(study, cell.source, seed)))
+        for cell in cells:
+            if study.race and cell.kind == "vanilla" and study.sources_for(cell.target):
+                add(Need("race", cell))
     return needs
 
 
@@ -67,5 +79,6 @@ def describe(need: Need) -> str:
         "signature": f"reading the activations of {target}",
         "race": f"racing the sources on {target}",
     }
-    others = [f"{name} {value}" for name, value in vars(need.cell).items()][3:]
-    return ", ".join([what[need.verb], *others])
+    others = [f"{name} {value}" for name, value in vars(need.cell).items() if value is not None]
+    doing = f"running {kind} on {target}" if kind in RIVALS else what[need.verb]
+    return ", ".join([doing, *others[2 + bool(source) :]])

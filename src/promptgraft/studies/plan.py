@@ -1,18 +1,14 @@
 """The work that a study has left, and an estimate of its time."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from promptgraft.progress import progress_bar
+from promptgraft.studies.estimates import Estimates, Seconds
 from promptgraft.studies.job_list import JobList
 from promptgraft.studies.manifest import Cell
-from promptgraft.studies.needs import prompts_used
-from promptgraft.tuning.race import plan_rounds, race_steps
-from promptgraft.tuning.run import validation_steps
-from promptgraft.tuning.settings import TrainSettings
-from promptgraft.tuning.timing import Pace, time_task
-
-Seconds = tuple[float, float]  # If every run stops as early as it can, and if none stops early.
+from promptgraft.studies.needs import is_one_prompt
+from promptgraft.studies.study_file import StudyFile
 
 
 @dataclass(frozen=True)
@@ -21,8 +17,9 @@ class PlannedRun:
     source: str | None
     target: str
     seed: int
-    steps: tuple[int, int]
+    steps: tuple[int, int]  # With those of its folds.
     seconds: Seconds
+    train_rows: int | None
 
 
 @dataclass(frozen=True)
@@ -45,41 +42,24 @@ def make_plan(jobs: JobList, stand_in_rows: Mapping[str, Mapping[str, int]]) -> 
     outdated = jobs.look_up()
     inputs, study = jobs.inputs, jobs.inputs.study
     trainings, scorings, races = (
-        [need for need in jobs.needs if need.verb == verb and need not in jobs.done]
+        [need.cell for need in jobs.needs if need.verb == verb and need not in jobs.done]
         for verb in ("train", "score", "race")
     )
-    # The bare model's seeds share one job, and so do a given prompt's.
-    unseeded = {None, *inputs.prompts}
-    scorings = [
-        need
-        for need in scorings
-        if need.cell.seed == study.seeds[0]
-        or not (need.cell.kind in ("no_prompt", "zero_shot") and need.cell.source in unseeded)
-    ]
-    training = {name: recipe.training for name, recipe in inputs.recipes.items()}
-    rows = {
-        name: stand_in_rows.get(name) or {split: len(part) for split, part in task.rows.items()}
-        for name, task in inputs.tasks.items()
-    }
-
-    def shape(cell: Cell) -> tuple[str, int]:
-        """A transfer keeps its source's length. The bare model is timed as a fresh prompt is."""
-        first = cell.source or cell.target
-        given = inputs.prompts.get(first)
-        return cell.target, len(given.tensor) if given else training[first].prompt_length
-
-    paces = _time_tasks(jobs, sorted({shape(cell) for _, cell in trainings + scorings + races}))
-    runs = [_run(c, training[c.target], rows[c.target], paces[shape(c)]) for _, c in trainings]
-    scoring_seconds = dict.fromkeys(study.target_names, 0.0)
-    for _, cell in scorings:
-        scoring_seconds[cell.target] += rows[cell.target]["test"] * paces[shape(cell)].answering
-    racing = 0.0
-    for race in races:
-        own, sizes = training[race.cell.target], rows[race.cell.target]
-        entrants, pace = len(prompts_used(study, race)), paces[shape(race.cell)]
-        rounds = plan_rounds(entrants, own.total_steps(sizes["train"]), study.race_budget)
-        racing += race_steps(rounds) * own.batch_size * pace.training
-        racing += sum(round_.entrants for round_ in rounds) * sizes["valid"] * pace.loss
+    trainings += [cell for cell in scorings if cell.kind == "lora"]
+    scorings = [*{_same_job(study, cell): cell for cell in scorings}.values()]
+    estimates = Estimates(jobs, stand_in_rows)
+    runs, scoring_seconds, racing = [], dict.fromkeys(study.target_names, 0.0), 0.0
+    with progress_bar("timing", len(trainings) + len(scorings) + len(races)) as advance:
+        for cell in trainings:
+            steps, seconds = estimates.run(cell)
+            runs.append(PlannedRun(**vars(cell), steps=steps, seconds=seconds))
+            advance(1)
+        for cell in scorings:
+            scoring_seconds[cell.target] += estimates.scoring(cell)
+            advance(1)
+        for cell in races:
+            racing += estimates.race(cell)
+            advance(1)
     fewest, most = (
         sum(run.seconds[end] for run in runs) + sum(scoring_seconds.values()) + racing
         for end in (0, 1)
@@ -88,7 +68,7 @@ def make_plan(jobs: JobList, stand_in_rows: Mapping[str, Mapping[str, int]]) -> 
         training_runs=len(runs),
         scorings=len(scorings),
         races=len(races),
-        finished_training_runs=sum(need.verb == "train" for need in jobs.done),
+        finished_training_runs=sum(n.verb == "train" or n.cell.kind == "lora" for n in jobs.done),
         seconds=(fewest, most),
         runs=runs,
         scoring_seconds=scoring_seconds,
@@ -99,38 +79,14 @@ def make_plan(jobs: JobList, stand_in_rows: Mapping[str, Mapping[str, int]]) -> 
     )
 
 
-def _time_tasks(jobs: JobList, shapes: list[tuple[str, int]]) -> dict[tuple[str, int], Pace]:
-    """For each task and prompt length."""
-    paces = {}
-    with progress_bar("timing", len(shapes) + 1) as advance:
-        for name, length in shapes[:1] + shapes:  # The first timing only warms up.
-            data, recipe = jobs.inputs.tasks[name], jobs.inputs.recipes[name]
-            paces[name, length] = time_task(jobs.backbone, data, recipe, length)
-            advance(1)
-    return paces
-
-
-def _run(cell: Cell, own: TrainSettings, rows: Mapping[str, int], pace: Pace) -> PlannedRun:
-    stops = validation_steps(own, rows["train"])
-    earliest = next(
-        (
-            number
-            for number, step in enumerate(stops, start=1)
-            if own.patience and number > own.patience and step >= own.min_steps
-        ),
-        len(stops),
+def _same_job(study: StudyFile, cell: Cell) -> Cell:
+    """Without the coordinates that its score does not depend on."""
+    untrained = cell.kind in ("no_prompt", "random") or (
+        cell.kind == "zero_shot" and is_one_prompt(study, cell.source or "")
     )
-
-    def seconds(validations: int) -> float:
-        trained = stops[validations - 1] * rows["train"] / own.steps_per_epoch(rows["train"])
-        validated = (validations + 1) * rows["valid"]  # The start is validated too.
-        return trained * pace.training + validated * (pace.loss + pace.answering)
-
-    return PlannedRun(
-        kind=cell.kind,
-        source=cell.source,
-        target=cell.target,
-        seed=cell.seed,
-        steps=(stops[earliest - 1], stops[-1]),
-        seconds=(seconds(earliest), seconds(len(stops))),
+    if untrained and not study.tasks[cell.target].keeps_unanswerable:
+        cell = replace(cell, train_rows=None)
+    unseeded = cell.kind in ("no_prompt", "zero_shot", "in_context") and not (
+        set(study.line_of(cell.source or "")) & set(study.trained_names)
     )
+    return replace(cell, seed=0) if unseeded and not cell.train_rows else cell

@@ -1,7 +1,8 @@
 """Read a study's results back from its folder. This needs neither the model nor torch."""
 
+import math
 import os
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +17,21 @@ from promptgraft.tuning.predictions import Prediction, score_predictions
 
 
 @dataclass(frozen=True)
+class Cost:
+    """Of one score, on its target. A source's own training is not counted."""
+
+    parameters: int = 0  # Trained.
+    seconds: float | None = 0.0  # On training steps, or for in_context on choosing its examples.
+    input_tokens: float | None = None  # For each test question, with the prompt or the examples.
+    examples: int | None = None  # Written into the input.
+    steps: int | None = None  # That the scored prompt or adapter was trained for.
+
+
+@dataclass(frozen=True)
 class CellScore(Cell, Score):
     prompt: Path | None  # The prompt's file, if the study trained it.
     warnings: list[str]
+    cost: Cost
     history: tuple[Validation, ...] = field(repr=False)  # Of its training on this target.
     # Each test row's "em" and "f1", from 0 to 1.
     row_scores: dict[str, np.ndarray] = field(repr=False, compare=False)
@@ -80,11 +93,21 @@ def _read_cell(store: Store, cell: StoredCell, folder: Path) -> CellScore:
         warnings.append(
             f"Its source is small, so it trained at {record.rate_share:.2g} of vanilla's rate."
         )
+    cost = Cost(**job_files.read_cost(folder))
+    if trained and record:
+        cost = replace(
+            cost,
+            parameters=math.prod(job_files.read_shape(trained)),
+            seconds=record.history[-1].seconds if record.seconds is None else record.seconds,
+            examples=len(record.written.examples) or None if record.written else None,
+            steps=record.kept_step,
+        )
     return CellScore(
         **asdict(score_predictions(predictions)),
         **{axis.name: getattr(cell, axis.name) for axis in fields(Cell)},
         prompt=trained / job_files.PROMPT if trained else None,
         warnings=warnings,
+        cost=cost,
         history=record.history if record else (),
         row_scores={
             "em": np.array([prediction.em for prediction in predictions]),

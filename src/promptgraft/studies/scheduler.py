@@ -8,7 +8,7 @@ from promptgraft.progress import announce, logger, progress_bar
 from promptgraft.studies.job_list import JobList
 from promptgraft.studies.jobs import Failure, Job, Output
 from promptgraft.studies.manifest import Manifest, StoredCell, StoredJob
-from promptgraft.studies.needs import Need, describe, prompts_used
+from promptgraft.studies.needs import Need, describe, is_one_prompt, prompts_used
 from promptgraft.studies.workers import Workers
 
 _MANIFEST_SECONDS = 1.0  # Between two writings. One that lags only shows a finished job as a hole.
@@ -106,13 +106,23 @@ class Scheduler:
         jobs, done, study = self._jobs, self._jobs.done, self._jobs.inputs.study
 
         def cell(need: Need) -> StoredCell:
-            training = next((done.get(Need("train", c)) for c in prompts_used(study, need)), None)
+            source, used = need.cell.source, prompts_used(study, need)
+            if need.cell.kind == "zero_shot" and source and not is_one_prompt(study, source):
+                used = []  # No job holds a start that is only put together.
+            training = next((done.get(Need("train", c)) for c in used), None)
             job, cause = done.get(need), self._failed.get(need)
             return StoredCell(**vars(need.cell), training=training, scoring=job, failure=cause)
 
         def finished(verb: str) -> list[StoredJob]:
-            own = [need for need in jobs.needs if need.verb == verb and need in done]
-            return [StoredJob(name=n.cell.target, seed=n.cell.seed, job=done[n]) for n in own]
+            own = {
+                need.cell: job
+                for need in jobs.needs
+                if need.verb == verb and (job := done.get(need))
+            }
+            return [
+                StoredJob(name=c.target, seed=c.seed, job=job, train_rows=c.train_rows)
+                for c, job in own.items()
+            ]
 
         manifest = Manifest(
             model=jobs.backbone.identity,
@@ -131,6 +141,7 @@ class Scheduler:
             failures=self.failures,
             began_in_version=self._began_in_version,
             layout=jobs.inputs.layout,
+            train_rows=sorted(study.train_rows),
         )
         jobs.store.write_manifest(manifest)
         self._written_at = time.monotonic()

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
@@ -19,7 +20,8 @@ from promptgraft.data.scoring import ScoringRule
 from promptgraft.data.splits import SPLITS
 from promptgraft.errors import InputError
 from promptgraft.studies.manifest import Kind
-from promptgraft.studies.table import Place, Results, SeedResult, TaskFacts
+from promptgraft.studies.results import Cost
+from promptgraft.studies.table import Place, Results, SeedResult, TaskFacts, by_size
 from promptgraft.validation import validate
 
 # A spreadsheet may have saved 35,8 for a score and 60,094 for a size.
@@ -29,6 +31,7 @@ Percent = Annotated[
     BeforeValidator(lambda n: n.replace(",", ".").removesuffix("%").strip()),
 ]
 Count = Annotated[NonNegativeInt, BeforeValidator(lambda n: re.sub(r"[,. ](?=\d{3}\b)", "", n))]
+Number = Annotated[float, Field(ge=0), BeforeValidator(lambda n: n.replace(",", "."))]
 # Undo the apostrophe that keeps a name from being a formula.
 Name = Annotated[str, BeforeValidator(lambda name: re.sub(r"^'(?=\s*[=+@-])", "", name))]
 _LOWER = BeforeValidator(str.lower)
@@ -49,6 +52,9 @@ class _ScoreRow(BaseModel):
     mode: str | None = None
     scoring: Annotated[ScoringRule, _LOWER] = "squad"
     warnings: str | None = None
+    train_rows: Count | None = None
+    trained_parameters: Count | None = None
+    input_tokens: Number | None = None
 
     @model_validator(mode="after")
     def _check_source(self) -> Self:
@@ -78,6 +84,17 @@ def read_scores(path: Path, metric: Metric) -> Results:
     scored = [(where, row) for where, row in rows if getattr(row, metric) is not None]
     if not scored:
         raise InputError(f"{path} has no {metric!r} scores. Add that column, or change --metric.")
+    sizes = {row.train_rows for _, row in scored}
+    if len(sizes) > 1 and not all(sizes):
+        where = next(where for where, row in scored if not row.train_rows)
+        raise InputError(f"{where}: train_rows is blank, though other rows have it. Fill it in.")
+    return by_size(sizes, partial(_at_size, path.name, metric, scored, len(rows) - len(scored)))
+
+
+def _at_size(
+    file: str, metric: Metric, rows: list[tuple[str, _ScoreRow]], blank: int, size: int | None
+) -> Results:
+    scored = [(where, row) for where, row in rows if (row.train_rows or None) == size]
     runs: dict[Place, dict[int, SeedResult]] = {}
     tasks: dict[str, TaskFacts] = {}
     for where, row in scored:
@@ -88,7 +105,9 @@ def read_scores(path: Path, metric: Metric) -> Results:
                 "tell them apart in a `seed` column."
             )
         scores = row.model_dump(include={"em", "f1"}, exclude_none=True)
-        cell[row.seed] = SeedResult(scores, [row.warnings] if row.warnings else [])
+        spent = row.trained_parameters
+        cost = None if spent is None else Cost(spent, None, row.input_tokens)
+        cell[row.seed] = SeedResult(scores, [row.warnings] if row.warnings else [], cost=cost)
         known = tasks.setdefault(row.target, own := _facts(row))
         if (known.mode, known.scoring, known.rows) != (own.mode, own.scoring, own.rows):
             raise InputError(
@@ -102,15 +121,16 @@ def read_scores(path: Path, metric: Metric) -> Results:
             )
     named = {source: None for _, source, _ in runs if source}
     results = Results(
-        name=path.name,
+        name=file,
         sources=[*(name for name in tasks if name in named), *(n for n in named if n not in tasks)],
         targets=list(tasks),
         tasks=tasks,
         runs=runs,
         seeds=sorted({seed for cell in runs.values() for seed in cell}),
         metric=metric,
+        train_rows=size,
     )
-    return replace(results, warnings=_doubts(results, blank=len(rows) - len(scored)))
+    return replace(results, warnings=_doubts(results, blank))
 
 
 def _doubts(results: Results, blank: int) -> list[str]:

@@ -1,7 +1,7 @@
 """The study file."""
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -13,6 +13,7 @@ from promptgraft.data.options import ReadOptions
 from promptgraft.data.splits import SPLITS
 from promptgraft.errors import InputError, suggest
 from promptgraft.prompts.files import is_hub_id
+from promptgraft.studies.manifest import Rival
 from promptgraft.tuning.settings import MAX_SEED, AllSettings, Recipe, named_recipe
 from promptgraft.validation import Settings, validate
 
@@ -35,6 +36,31 @@ class TaskEntry(ReadOptions):
     data: str
     limit: Limit = Limits()
     settings: dict[str, Any] = Field(default_factory=dict)
+
+
+def _listed(names: Any) -> Any:
+    return [names] if isinstance(names, str | int) else names
+
+
+Names = Annotated[list[str], BeforeValidator(_listed)]
+Size = Annotated[StrictInt, Field(ge=2)]
+
+
+class StartEntry(Settings):
+    """A further source: one prompt trained on `tasks`, or a start as `train` takes it."""
+
+    tasks: Names = Field(default=[])
+    sources: Names = Field(default=[])  # Several make a mix.
+    text: str | None = None
+    examples: PositiveInt | None = None
+
+    @model_validator(mode="after")
+    def _check_parts(self) -> Self:
+        if bool(self.tasks) == bool(self.sources or self.text or self.examples):
+            raise ValueError("give either tasks, or any of sources, text and examples.")
+        if len(self.tasks) == 1:
+            raise ValueError("tasks has one name, which is a source as it is. List two or more.")
+        return self
 
 
 def _tasks_by_name(tasks: Any) -> Any:
@@ -67,6 +93,9 @@ class StudyFile(Settings):
     settings: dict[str, Any] = Field(default_factory=dict)
     tasks: Annotated[dict[str, TaskEntry], BeforeValidator(_tasks_by_name), Field(min_length=1)]
     prompts: dict[str, str] = Field(default_factory=dict)
+    starts: dict[str, StartEntry] = Field(default_factory=dict)
+    baselines: Annotated[list[Rival], BeforeValidator(_listed)] = Field(default=[])
+    train_rows: Annotated[list[Size], BeforeValidator(_listed)] = Field(default=[])
     race: bool = False
     race_budget: PositiveInt | None = None
     sources: list[str] | None = None
@@ -74,7 +103,8 @@ class StudyFile(Settings):
 
     @property
     def source_names(self) -> list[str]:
-        return [*self.tasks, *self.prompts] if self.sources is None else self.sources
+        every = [*self.tasks, *self.prompts, *self.starts]
+        return every if self.sources is None else self.sources
 
     @property
     def target_names(self) -> list[str]:
@@ -82,27 +112,56 @@ class StudyFile(Settings):
 
     @property
     def used_names(self) -> set[str]:
-        return {*self.source_names, *self.target_names}
+        return {own for name in self.source_names for own in self.line_of(name)}.union(
+            self.target_names
+        )
+
+    @property
+    def trained_names(self) -> list[str]:
+        """The prompts that the study can train from scratch."""
+        return [*self.tasks, *(name for name, start in self.starts.items() if start.tasks)]
+
+    def line_of(self, name: str) -> list[str]:
+        """The name, and every task and prompt that it is made from."""
+        start = self.starts.get(name)
+        parts = [*start.tasks, *start.sources] if start else []
+        return [name, *(own for part in parts for own in self.line_of(part))]
+
+    def sources_for(self, target: str) -> list[str]:
+        """Not one that has learned from the target's own rows."""
+        return [name for name in self.source_names if target not in self.line_of(name)]
 
     def recipe_for(self, task: str) -> Recipe:
+        """A prompt for several tasks trains by the settings of the first."""
+        name = self.starts[task].tasks[0] if task in self.starts else task
         shared = named_recipe(self.recipe).override(self.settings, "settings")
-        return shared.override(self.tasks[task].settings, f"tasks.{task}.settings")
+        own = shared.override(self.tasks[name].settings, f"tasks.{name}.settings")
+        budgeted = self.race and self.race_budget and name in self.target_names
+        return own.with_one_split() if budgeted else own  # A budget is for a validation split.
 
     def limits_for(self, task: str) -> dict[str, int | None]:
         return self.limit.model_dump() | self.tasks[task].limit.model_dump(exclude_none=True)
 
     @model_validator(mode="after")
     def _check_references(self) -> Self:
-        for name in [*self.tasks, *self.prompts]:
+        for name in [*self.tasks, *self.prompts, *self.starts]:
             if not name.strip():
                 raise ValueError("a task or prompt has a blank name. Give it one.")
             if name in self.tasks and name in self.prompts:
                 raise ValueError(f"{name!r} is both a task and a prompt. Rename one.")
-        for key, names, known in (
-            ("sources", self.source_names, [*self.tasks, *self.prompts]),
+            if name in self.starts and (name in self.tasks or name in self.prompts):
+                raise ValueError(f"{name!r} is both a start and a task or prompt. Rename one.")
+        whole = [*self.trained_names, *self.prompts]
+        lists: list[tuple[str, Sequence[object], Sequence[object]]] = [
+            *((f"starts.{n}.tasks", s.tasks, [*self.tasks]) for n, s in self.starts.items()),
+            *((f"starts.{n}.sources", s.sources, whole) for n, s in self.starts.items()),
+            ("baselines", self.baselines, self.baselines),
+            ("train_rows", self.train_rows, self.train_rows),
+            ("sources", self.source_names, [*self.tasks, *self.prompts, *self.starts]),
             ("targets", self.target_names, list(self.tasks)),
             ("seeds", self.seeds, self.seeds),
-        ):
+        ]
+        for key, names, known in lists:
             for item in names:
                 if item not in known:
                     raise ValueError(
@@ -117,13 +176,14 @@ class StudyFile(Settings):
 
 def _check_placement(document: Mapping[str, Any], path: Path) -> None:
     """A right key under the wrong heading must not be taken for a misspelling."""
-    tasks = document.get("tasks")
     tables: list[tuple[str, Any, type[Settings]]] = [
         ("", document, StudyFile),
         ("settings", document.get("settings"), AllSettings),
         *(
-            (f"tasks.{name}", table, TaskEntry)
-            for name, table in (tasks.items() if isinstance(tasks, dict) else ())
+            (f"{heading}.{name}", table, schema)
+            for heading, schema in (("tasks", TaskEntry), ("starts", StartEntry))
+            if isinstance(document.get(heading), dict)
+            for name, table in document[heading].items()
         ),
     ]
     for name, table, schema in tables:

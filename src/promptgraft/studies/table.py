@@ -1,8 +1,9 @@
 """The result table that every analysis reads. It comes from a study's folder or a scores file."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import product
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,11 +13,12 @@ import numpy as np
 from promptgraft.data.example import AnswerFormat, Evidence
 from promptgraft.data.metrics import METRICS, Metric
 from promptgraft.data.scoring import ScoringRule
+from promptgraft.errors import InputError
 from promptgraft.prompts.provenance import Validation
 from promptgraft.prompts.similarity import Signature
 from promptgraft.studies import job_files
 from promptgraft.studies.manifest import Kind, StoredJob, TaskSummary
-from promptgraft.studies.results import Study
+from promptgraft.studies.results import Cost, Study
 from promptgraft.studies.store import Store
 from promptgraft.tuning.predictions import Prediction
 from promptgraft.tuning.standings import Standing
@@ -34,6 +36,7 @@ class SeedResult:
     rows: Mapping[str, np.ndarray] | None = None  # The same for each test row, from 0 to 1.
     history: Sequence[Validation] = ()
     predictions: Callable[[], list[Prediction]] | None = None
+    cost: Cost | None = None
 
 
 @dataclass(frozen=True)
@@ -66,10 +69,28 @@ class Results:
     missing: int = 0  # Scores still to come.
     warnings: Sequence[str] = ()
     has_rows: bool = False  # Whether it holds more than scores.
+    train_rows: int | None = None  # In a study of sizes, the one that all of the above is for.
+    sizes: Mapping[int, "Results"] = field(default_factory=dict)  # Each size's, this one's too.
+    left_out: frozenset[tuple[str, str]] = frozenset()  # Sources that learned from their target.
 
     @property
     def pairs(self) -> list[tuple[str, str]]:
-        return [(s, t) for t in self.targets for s in self.sources if s != t]
+        return [
+            (s, t)
+            for t in self.targets
+            for s in self.sources
+            if s != t and (s, t) not in self.left_out
+        ]
+
+    def own_prompt(self, target: str) -> str:
+        """The name of its vanilla prompt, which at a size is not the one that is a source."""
+        return f"{target}, {self.train_rows} rows" if self.train_rows else target
+
+    def at_size(self, train_rows: int) -> "Results":
+        if train_rows not in self.sizes:
+            known = ", ".join(map(str, self.sizes)) or "none, since it does not set train_rows"
+            raise InputError(f"{self.name} has no size {train_rows}. Its sizes are: {known}.")
+        return replace(self.sizes[train_rows], sizes=self.sizes)
 
     def at(self, kind: Kind, source: str | None, target: str) -> Mapping[int, SeedResult]:
         return self.runs.get((kind, source, target), {})
@@ -94,24 +115,38 @@ def common_seeds(cells: Sequence[Mapping[int, SeedResult]]) -> list[int]:
     return [seed for seed in cells[0] if all(seed in cell for cell in cells)]
 
 
+def by_size(sizes: Collection[int | None], at: Callable[[int | None], Results]) -> Results:
+    """The smallest size's results, which hold the others'. No table mixes two sizes."""
+    own = {size: at(size) for size in sorted(filter(None, sizes))}
+    return replace(own[min(own)], sizes=own) if own else at(None)
+
+
 def study_results(study: Study, metric: Metric = "em") -> Results:
+    return by_size(study.manifest.train_rows, partial(_at_size, study, metric))
+
+
+def _at_size(study: Study, metric: Metric, size: int | None) -> Results:
     manifest, store = study.manifest, Store(study.folder)
+    cells = [cell for cell in manifest.cells if cell.train_rows == size]
     runs: dict[Place, dict[int, SeedResult]] = {}
-    for cell in study.scores:
+    for cell in (score for score in study.scores if score.train_rows == size):
         runs.setdefault((cell.kind, cell.source, cell.target), {})[cell.seed] = SeedResult(
             scores={"em": cell.em, "f1": cell.f1},
             warnings=cell.warnings,
             rows=cell.row_scores,
             history=cell.history,
             predictions=partial(attrgetter("predictions"), cell),
+            cost=cell.cost,
         )
 
     def read_jobs(
-        jobs: Sequence[StoredJob], read: Callable[[Path], _T]
+        jobs: Sequence[StoredJob], read: Callable[[Path], _T], rows: int | None
     ) -> dict[tuple[str, int], _T]:
-        return {(j.name, j.seed): read(store.job_folder(j.job)) for j in jobs if store.has(j.job)}
+        own = [job for job in jobs if job.train_rows == rows and store.has(job.job)]
+        return {(job.name, job.seed): read(store.job_folder(job.job)) for job in own}
 
-    return Results(
+    planned = {(cell.source, cell.target) for cell in cells}
+    results = Results(
         name=study.folder.resolve().name,
         sources=manifest.sources,
         targets=manifest.targets,
@@ -125,13 +160,18 @@ def study_results(study: Study, metric: Metric = "em") -> Results:
             "engine": f"{manifest.engine}, {manifest.precision}",
             "data seed": str(manifest.data_seed),
         },
-        signatures=read_jobs(manifest.signatures, job_files.read_signature),
-        races=read_jobs(manifest.races, job_files.read_standings),
-        failed={(c.kind, c.source, c.target): c.failure for c in manifest.cells if c.failure},
+        races=read_jobs(manifest.races, job_files.read_standings, size),
+        failed={(c.kind, c.source, c.target): c.failure for c in cells if c.failure},
         missing=study.missing,
         warnings=[*study.warnings, *_unequal_rates(study)],
         has_rows=True,
+        train_rows=size,
+        left_out=frozenset(set(product(manifest.sources, manifest.targets)) - planned),
     )
+    signatures = read_jobs(manifest.signatures, job_files.read_signature, None)
+    sized = read_jobs(manifest.signatures, job_files.read_signature, size) if size else {}
+    signatures |= {(results.own_prompt(name), seed): one for (name, seed), one in sized.items()}
+    return replace(results, signatures=signatures)
 
 
 def _unequal_rates(study: Study) -> list[str]:

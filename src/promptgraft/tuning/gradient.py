@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from itertools import pairwise, repeat
+from itertools import chain, pairwise, repeat
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,37 +19,80 @@ from promptgraft.tuning.objective import requests_of, split_losses
 Penalty = Callable[[Sequence[Encoded], torch.Tensor], torch.Tensor]
 
 
-def accumulate_gradient(
+class Lesson(NamedTuple):
+    """One prompt's rows of one task, in one step."""
+
+    prompt: torch.Tensor
+    rows: Sequence[Encoded]
+    compare: bool = False
+    penalty: Penalty | None = None
+    weight: float = 1.0
+
+
+def accumulate_gradients(
     backbone: Backbone,
-    prompt: torch.Tensor,
-    batch: Sequence[Encoded],
+    lessons: Sequence[Lesson],
     micro_batch_size: int | None,
     dropout: torch.Generator | None,
-    penalty: Penalty | None = None,
-    compare: bool = False,
 ) -> torch.Tensor:
-    """Add the gradient of the batch's mean token loss to `prompt.grad`, and return that loss.
+    """Add the gradient of each lesson's weighted mean token loss to its prompt's, and return
+    those losses. A penalty is in the gradient, and not in the loss returned."""
+    totals = torch.zeros(len(lessons), device=backbone.device)
+    for parts in _passes(backbone, lessons, micro_batch_size):
+        requests = [[requests_of(row, lessons[i].compare) for row in rows] for i, rows in parts]
+        queries = [
+            Query(lessons[index].prompt, one.input, rows[0].place)
+            for (index, rows), of_part in zip(parts, requests, strict=True)
+            for one in chain(*of_part)
+        ]
+        answers = [one.answers for of_part in requests for one in chain(*of_part)]
+        losses = token_losses(backbone.answer_logits(queries, answers, dropout), answers)
+        sizes = [[sum(one.tokens for one in own) for own in of_part] for of_part in requests]
+        terms = []
+        for (index, rows), own, size in zip(
+            parts, losses.split([*map(sum, sizes)]), sizes, strict=True
+        ):
+            loss, term = _part_loss(lessons[index], rows, own, size)
+            totals[index] += loss.detach()
+            terms.append(term)
+        torch.autograd.backward(terms)
+    return totals
 
-    The penalty is in the gradient, and not in the loss returned.
-    """
+
+def _part_loss(
+    lesson: Lesson, rows: Sequence[Encoded], losses: torch.Tensor, sizes: list[int]
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Without the penalty, and with it."""
     # Every micro-batch divides by the whole batch's tokens. Averaging their means instead would
     # give a short answer's tokens more weight than a long one's.
-    tokens = sum(row.target_tokens for row in batch)
-    total = torch.zeros((), device=backbone.device)
-    for part in _micro_batches(backbone, batch, len(prompt), micro_batch_size):
-        requests = [requests_of(row, compare) for row in part]
-        queries = [Query(prompt, one.input, part[0].place) for own in requests for one in own]
-        answers = [one.answers for own in requests for one in own]
-        losses = token_losses(backbone.answer_logits(queries, answers, dropout), answers)
-        loss = losses.sum() / tokens
-        if compare:
-            of_rows = losses.split([sum(one.tokens for one in own) for own in requests])
-            taught, compared = zip(*map(split_losses, part, repeat(True), of_rows), strict=True)
-            losses = torch.cat(taught)
-            loss = (losses.sum() + torch.stack(compared).sum()) / tokens
-        torch.autograd.backward(loss + penalty(part, losses) / tokens if penalty else loss)
-        total += loss.detach()
-    return total
+    tokens = sum(row.target_tokens for row in lesson.rows) / lesson.weight
+    loss = losses.sum() / tokens
+    if lesson.compare:
+        taught, compared = zip(
+            *map(split_losses, rows, repeat(True), losses.split(sizes)), strict=True
+        )
+        losses = torch.cat(taught)
+        loss = (losses.sum() + torch.stack(compared).sum()) / tokens
+    return loss, loss + lesson.penalty(rows, losses) / tokens if lesson.penalty else loss
+
+
+def _passes(
+    backbone: Backbone, lessons: Sequence[Lesson], size: int | None
+) -> list[list[tuple[int, list[Encoded]]]]:
+    """Each lesson's micro-batches. Those of different lessons share a pass while it has room."""
+    passes: list[list[tuple[int, list[Encoded]]]] = []
+    budget, room = size or backbone.training_tokens or math.inf, 0.0
+    for index, lesson in enumerate(lessons):
+        length = len(lesson.prompt)
+        for number, rows in enumerate(_micro_batches(backbone, lesson.rows, length, size)):
+            own, once = (0, length) if backbone.shares_prefix else (length, 0)
+            cost = len(rows) if size else once + sum(row.input_tokens(own) for row in rows)
+            if number or cost > room:
+                passes.append([])
+                room = budget
+            passes[-1].append((index, rows))
+            room -= cost
+    return passes
 
 
 def _micro_batches(

@@ -45,6 +45,17 @@ def row_losses(
     return [float(taught.sum() + compared) for taught, compared in parts]
 
 
+def row_costs(backbone: Backbone, prompt: torch.Tensor, rows: Sequence[Encoded]) -> list[float]:
+    """The smooth measure that few rows are judged by. Every row counts the same, however long its
+    answer: it is the loss that compares its options, or else its mean loss for a token."""
+    found = request_losses(backbone, prompt, rows[0].place, [requests_of(r, True) for r in rows])
+    costs = []
+    for row, losses in zip(rows, found, strict=True):
+        taught, compared = split_losses(row, True, losses)
+        costs.append(float(compared if _compared(row, True) else taught.sum()) / row.target_tokens)
+    return costs
+
+
 def mean_loss(
     backbone: Backbone, prompt: torch.Tensor, rows: Sequence[Encoded], compare: bool = False
 ) -> float:

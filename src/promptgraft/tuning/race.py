@@ -14,9 +14,10 @@ from promptgraft.tuning.checkpoints import Checkpoints
 from promptgraft.tuning.objective import row_losses
 from promptgraft.tuning.run import Run
 from promptgraft.tuning.settings import Execution
-from promptgraft.tuning.spec import RunSpec
+from promptgraft.tuning.spec import RunSpec, common_rows
 from promptgraft.tuning.standings import Standing
 from promptgraft.tuning.trained import DIVERGED_FIX, Trained
+from promptgraft.updates import Update, notify
 
 _BUDGET_SHARE = 0.2  # Of the steps of a transfer from every source, with no early stop.
 
@@ -64,11 +65,12 @@ class Race:
         """The specs differ only in their starts, and the first is the fresh one."""
         self.runs = [Run(spec, backbone, execution) for spec in specs]
         self.rounds = plan_rounds(len(specs) - 1, self.runs[0].optimizer.total_steps, budget)
-        self._names = [" + ".join(s.name for s in spec.start.sources) or None for spec in specs]
+        self._names = [spec.name for spec in specs]
         # For each entrant and each round that it ran: every validation row's loss.
         self._losses: list[list[list[float]]] = [[] for _ in specs]
         self._backbone, self._data = backbone, specs[0].data
-        self._tokens = sum(row.target_tokens for row in self._data.rows["valid"])
+        self._valid = common_rows(specs, "valid")
+        self._tokens = sum(row.target_tokens for row in self._valid)
 
     def state(self) -> object:
         return [run.state() for run in self.runs], self._losses
@@ -99,19 +101,26 @@ class Race:
         order = self._order(len(self.rounds))
         return [self._standing(entrant, order[0]) for entrant in order]
 
+    def steps_taken(self) -> tuple[int, int]:
+        """By the race, and by finishing the winner."""
+        return race_steps(self.rounds), self.winner.optimizer.steps_done - self.standings()[0].steps
+
     @property
     def winner(self) -> Run:
         return self.runs[self._order(len(self.rounds))[0]]
 
     def _judge(self, entrant: int, number: int) -> None:
         now = self.runs[entrant].optimizer.snapshot()
-        compare = self.runs[entrant].spec.compares_options
-        losses = row_losses(self._backbone, now.prompt, self._data.rows["valid"], compare)
+        run = self.runs[entrant]
+        compare = run.spec.compares_options(self._data)
+        losses = row_losses(self._backbone, now.prompt, self._valid, compare)
         self._losses[entrant].append(losses)
+        loss = sum(losses) / self._tokens
+        notify(Update(run.spec.name, now.step, run.optimizer.total_steps, loss=loss))
         logger.info(
             "Round %d of %d, step %d from %s: validation loss %.3f",
             *(number + 1, len(self.rounds), now.step),
-            *(self._names[entrant] or "a fresh prompt", sum(losses) / self._tokens),
+            *(self._names[entrant] or "a fresh prompt", loss),
         )
 
     def _order(self, rounds: int) -> list[int]:

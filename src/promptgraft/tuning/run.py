@@ -13,12 +13,14 @@ from promptgraft.progress import logger, progress_bar
 from promptgraft.prompts.prompt import AdamState
 from promptgraft.prompts.provenance import Validation
 from promptgraft.tuning.checkpoints import Checkpoints
+from promptgraft.tuning.held_out import HeldOut, plain_answers, with_thresholds
 from promptgraft.tuning.objective import mean_loss
-from promptgraft.tuning.optimizer import PromptOptimizer, Snapshot
+from promptgraft.tuning.optimizer import ModelWith, PromptOptimizer, Snapshot
 from promptgraft.tuning.predictions import Prediction, mean_scores
 from promptgraft.tuning.settings import Execution, TrainSettings
 from promptgraft.tuning.spec import RunSpec
 from promptgraft.tuning.trained import Trained
+from promptgraft.updates import Update, is_watched, notify
 
 _STEPS_BETWEEN_CHECKS = 20  # Looking at the loss makes a GPU wait, so it is not done every step.
 
@@ -45,12 +47,18 @@ class Progress:
 class Run:
     saved_classes = (Progress, Snapshot, AdamState, Prediction, Validation)
 
-    def __init__(self, spec: RunSpec, backbone: Backbone, execution: Execution) -> None:
-        self.spec, self.backbone = spec, backbone
-        self.optimizer = PromptOptimizer(spec, backbone, execution)
+    def __init__(
+        self,
+        spec: RunSpec,
+        backbone: Backbone,
+        execution: Execution,
+        model_with: ModelWith | None = None,
+    ) -> None:
+        self.spec = spec
+        self.optimizer = PromptOptimizer(spec, backbone, execution, model_with)
         self._start = self.optimizer.snapshot()
         self._progress = Progress(self._start, [(self._start, None, 0.0)])
-        self._stops = validation_steps(spec.training, len(spec.data.rows["train"]))
+        self._stops = validation_steps(spec.training, sum(spec.epoch_rows))
 
     def state(self) -> tuple[Progress, Snapshot]:
         return self._progress, self.optimizer.snapshot()
@@ -67,7 +75,7 @@ class Run:
 
     def finish(self, checkpoints: Checkpoints) -> Trained:
         own, optimizer = self._progress, self.optimizer
-        title = f"training {self.spec.data.task.name}"
+        title = f"training {self.spec.task_name}"
         with progress_bar(title, optimizer.total_steps, optimizer.steps_done) as tick:
             while not own.stopped_early:
                 if own.unvalidated:
@@ -77,8 +85,17 @@ class Run:
                     self.advance(self._next_stop, checkpoints, tick)
                 else:
                     break
-        kept = own.kept, own.predictions, own.abstain_below
-        return Trained(self.spec, self._start.prompt, *kept, own.history, own.diverged_at)
+        return Trained(
+            spec=self.spec,
+            start=self._start.prompt,
+            kept=own.kept,
+            held_out=[HeldOut(own.kept.prompt, data.rows["valid"]) for data in self.spec.tasks],
+            predictions=own.predictions,
+            abstain_below=own.abstain_below,
+            history=own.history,
+            seconds=own.seconds,
+            diverged_at=own.diverged_at,
+        )
 
     @property
     def _next_stop(self) -> int:
@@ -93,11 +110,14 @@ class Run:
         for _ in range(min(_STEPS_BETWEEN_CHECKS, min(stop, until) - optimizer.steps_done)):
             burst.append(optimizer.step())
             tick(1)
-            if checkpoints.due:
+            if checkpoints.due or is_watched():
                 break
         losses = torch.stack(burst).tolist()
         own.seconds += time.perf_counter() - began
         own.losses += losses
+        notify(
+            Update(self.spec.name, optimizer.steps_done, optimizer.total_steps, False, losses[-1])
+        )
         if broken := [i for i, loss in enumerate(losses, 1) if not math.isfinite(loss)]:
             own.diverged_at = optimizer.steps_done - len(losses) + broken[0]
         elif optimizer.steps_done == stop:
@@ -105,22 +125,34 @@ class Run:
             own.losses = []
 
     def _validate(self, snapshot: Snapshot, train_loss: float | None, seconds: float) -> None:
-        own, data, rules, step = self._progress, self.spec.data, self.spec.training, snapshot.step
-        loss = mean_loss(
-            self.backbone, snapshot.prompt, data.rows["valid"], self.spec.compares_options
+        """Each of several tasks counts the same."""
+        own, spec, rules, step = self._progress, self.spec, self.spec.training, snapshot.step
+        model, total = self.optimizer.model_with(snapshot.tensors), self.optimizer.total_steps
+        loss = fmean(
+            mean_loss(model, snapshot.prompt, data.rows["valid"], spec.compares_options(data))
+            for data in spec.tasks
         )
         if not math.isfinite(loss):
             own.diverged_at, own.unvalidated = step, []
             return
-        predictions, threshold = data.validate(snapshot.prompt, self.spec.decoding, self.backbone)
-        (em, f1), epoch = mean_scores(predictions), step / self.optimizer.steps_per_epoch
+        answers = [
+            one
+            for data in spec.tasks
+            for one in plain_answers(
+                data, spec.decoding, model, HeldOut(snapshot.prompt, data.rows["valid"])
+            )
+        ]
+        predictions, threshold = with_thresholds([answers], spec.abstains)
+        em, f1 = map(fmean, zip(*map(mean_scores, spec.by_task(predictions)), strict=True))
+        epoch = step / self.optimizer.steps_per_epoch
         logger.info(
             "%s, step %d of %d (epoch %.3g): validation loss %.3f, EM %.1f, F1 %.1f",
-            *(data.task.name, step, self.optimizer.total_steps, epoch, loss, em, f1),
+            *(spec.task_name, step, total, epoch, loss, em, f1),
         )
+        notify(Update(spec.name, step, total, loss=loss, em=em, f1=f1))
         found = {"train_loss": train_loss, "loss": loss, "em": em, "f1": f1, "seconds": seconds}
         own.history.append(Validation.model_validate({"step": step, "epoch": epoch, **found}))
-        if not step:  # The start is on record but does not compete, as in the paper.
+        if total and not step:  # The start is on record but does not compete, as in the paper.
             return
         merit = f1 if rules.keep_by == "f1" else -loss
         own.stale = 0 if merit > own.best else own.stale + 1

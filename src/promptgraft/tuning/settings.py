@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
@@ -20,6 +20,7 @@ TokenLimit = Annotated[int, Field(ge=2)]  # One token of text, and the end token
 MAX_SEED = 2**32 - 1  # On the CPU, torch ignores the higher bits.
 _FITTED_EPOCHS = 5
 _FITTED_STEPS = (200, 5000)
+FEWEST_FOR_FOLDS = 8
 
 
 class TrainSettings(Settings):
@@ -41,7 +42,7 @@ class TrainSettings(Settings):
     compare_options: bool | None = None  # None leaves it to the layout.
 
     epochs: PositiveInt | None = None
-    steps: PositiveInt | None = None
+    steps: NonNegativeInt | None = None
     validate_every: PositiveInt | None = 500
     max_valid_rows: PositiveInt | None = 1000
     keep_by: Literal["loss", "f1"] = "loss"
@@ -49,6 +50,13 @@ class TrainSettings(Settings):
     min_steps: NonNegativeInt = 100
 
     known_weight: PositiveFloat | None = None  # Plays no part in a fresh prompt's training.
+
+    few_rows: PositiveInt | None = 300  # Up to this many rows are cross-validated.
+    folds: Annotated[int, Field(ge=2, le=20)] = 3
+    written_rate: PositiveFloat = 0.1  # For written tokens, as a share of the learning rate.
+    max_task_rows: PositiveInt = 2000  # What each of several tasks gives to one epoch.
+    lora_rate: PositiveFloat = 1e-3
+    lora_rank: PositiveInt = 8
 
     def steps_per_epoch(self, rows: int) -> int:
         return math.ceil(rows / self.batch_size)
@@ -106,6 +114,7 @@ class Recipe:
     limits: InputSettings
     decoding: DecodeSettings
     execution: Execution
+    given: frozenset[str] = field(default=frozenset(), compare=False)  # The overridden settings.
 
     def flat(self) -> dict[str, Any]:
         return dict([*self.training, *self.limits, *self.decoding, *self.execution])
@@ -115,13 +124,46 @@ class Recipe:
         changes = {k: None if value == "none" else value for k, value in (settings or {}).items()}
         if "epochs" in changes:
             changes.setdefault("steps", None)  # Or an inherited step count would silently win.
-        return _recipe(self.name, validate(AllSettings, self.flat() | changes, where))
+        own = validate(AllSettings, self.flat() | changes, where)
+        return _recipe(self.name, own, self.given.union(changes))
+
+    def cross_validates(self, rows: int) -> bool:
+        """`keep_by="f1"` and `max_valid_rows` have a meaning only with a validation split."""
+        own = self.training
+        needs_split = own.keep_by == "f1" or "max_valid_rows" in self.given
+        return not needs_split and FEWEST_FOR_FOLDS <= rows <= (own.few_rows or 0)
+
+    def with_one_split(self) -> "Recipe":
+        return self.override({"few_rows": None})
+
+    def for_few_rows(self, rows: int) -> TrainSettings:
+        """The few-row recipe's values, for each setting that the user did not give."""
+        wanted = _FEW_ROWS | {"batch_size": 4 if rows <= 64 else 8}
+        own_length = "epochs" in self.given or self.training.steps is not None
+        kept = self.given | ({"min_steps"} if own_length else set())  # It is not cut short, then.
+        own = self.training.model_copy(
+            update={key: value for key, value in wanted.items() if key not in kept}
+        )
+        if own_length:
+            return own
+        return own.model_copy(update={"steps": max(_FEW_STEPS, own.total_steps(rows))})
 
 
-def _recipe(name: str, settings: AllSettings) -> Recipe:
+def _recipe(name: str, settings: AllSettings, given: frozenset[str] = frozenset()) -> Recipe:
     kinds = (TrainSettings, InputSettings, DecodeSettings, Execution)
     parts: list[Any] = [k(**settings.model_dump(include=set(k.model_fields))) for k in kinds]
-    return Recipe(name, *parts)
+    training, limits, decoding, execution = parts
+    return Recipe(name, training, limits, decoding, execution, given)
+
+
+# Chosen on the trial tasks, by `benchmarks/few_rows_pilot.py`.
+_FEW_ROWS: dict[str, Any] = {
+    "epochs": 3,
+    "validate_every": None,
+    "patience": 1,
+    "min_steps": 0,
+}
+_FEW_STEPS = 24  # The longest run has at least as many.
 
 
 # Settings that format version 1 did not have, each at the value that does what that release did.
@@ -134,6 +176,7 @@ VERSION_1: dict[str, Any] = {
     "compare_options": False,
     "long_contexts": "cut",
     "scoring": "squad",
+    "few_rows": None,
 }
 
 _PAPER = AllSettings(

@@ -7,7 +7,10 @@ from typing import NamedTuple, Protocol
 import torch
 
 from promptgraft.backbones.protocol import Backbone
+from promptgraft.data.encoding import Encoded
+from promptgraft.data.written import Writing
 from promptgraft.prompts.prompt import AdamState, Prompt
+from promptgraft.tuning.predictions import Prediction
 from promptgraft.tuning.settings import DecodeSettings, TrainSettings
 from promptgraft.tuning.task_data import TaskData
 
@@ -18,6 +21,7 @@ class Parameter(NamedTuple):
     tensor: torch.Tensor
     scale: float  # Adam moves each number by about the rate, so `relative_rate` multiplies by this.
     adam: AdamState | None = None
+    share: float = 1.0  # Of the rate, relative or not.
 
 
 class Start(Protocol):
@@ -26,11 +30,17 @@ class Start(Protocol):
     @property
     def sources(self) -> Sequence[Prompt]: ...
 
+    @property
+    def writing(self) -> Writing | None: ...
+
     def parameters(self, spec: "RunSpec", backbone: Backbone) -> list[Parameter]:
-        """The first has the prompt's shape, and a later transfer may inherit its Adam state."""
+        """If the first has the prompt's shape, a later transfer may inherit its Adam state."""
 
     def prompt(self, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
         """[length, width], differentiable in the parameters' tensors."""
+
+    def weights(self, tensors: Sequence[torch.Tensor]) -> list[float]:
+        """Each source's. They sum to 1."""
 
     def key(self, training: TrainSettings) -> list[object]:
         """Its part of a job's key."""
@@ -45,13 +55,47 @@ class RunSpec:
     training: TrainSettings
     decoding: DecodeSettings  # Validation by F1 and the guard depend on it.
     seed: int
+    more_data: tuple[TaskData, ...] = ()  # The further tasks of a prompt for several.
+    name: str | None = None  # Of its start, in a race. None is the fresh prompt.
 
     @property
-    def compares_options(self) -> bool:
-        wanted, wording = self.training.compare_options, self.data.encoder.wording
+    def tasks(self) -> tuple[TaskData, ...]:
+        return self.data, *self.more_data
+
+    @property
+    def task_name(self) -> str:
+        return " + ".join(data.task.name for data in self.tasks)
+
+    @property
+    def abstains(self) -> bool:
+        return any(data.task.abstain for data in self.tasks)
+
+    @property
+    def epoch_rows(self) -> list[int]:
+        """What each task gives to one epoch."""
+        sizes = [len(data.rows["train"]) for data in self.tasks]
+        return [min(n, self.training.max_task_rows) for n in sizes] if self.more_data else sizes
+
+    def compares_options(self, data: TaskData) -> bool:
+        wanted, wording = self.training.compare_options, data.encoder.wording
         usual = wording.layout.compares and not wording.labels
         return wording.ranks and (usual if wanted is None else wanted)
 
-    @property
-    def shuffles_options(self) -> bool:
-        return self.training.shuffle_options and bool(self.data.task.splits["train"][0].choices)
+    def shuffles_options(self, data: TaskData) -> bool:
+        return self.training.shuffle_options and bool(data.task.splits["train"][0].choices)
+
+    def by_task(self, predictions: Sequence[Prediction]) -> list[list[Prediction]]:
+        """From those on every task's validation rows."""
+        if not self.more_data:
+            return [list(predictions)]
+        left = iter(predictions)
+        return [[next(left) for _ in data.rows["valid"]] for data in self.tasks]
+
+    def first_prompt(self, backbone: Backbone) -> torch.Tensor:
+        return self.start.prompt([one.tensor for one in self.start.parameters(self, backbone)])
+
+
+def common_rows(specs: Sequence[RunSpec], split: str) -> list[Encoded]:
+    """Those that no start has written out, so that all are judged on the same ones."""
+    written = {e.fingerprint for s in specs if s.start.writing for e in s.start.writing.examples}
+    return [row for row in specs[0].data.rows[split] if row.example.fingerprint not in written]

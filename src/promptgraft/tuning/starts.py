@@ -1,14 +1,17 @@
 """Where a prompt begins. Draws are made on the CPU, so a seed means the same on every device."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
+from torch.nn.utils.rnn import pad_sequence
 
 from promptgraft.backbones.protocol import Backbone
+from promptgraft.data.written import Writing
 from promptgraft.prompts.prompt import Prompt, check_backbone, tensor_digest
 from promptgraft.tuning.settings import TrainSettings
-from promptgraft.tuning.spec import Parameter, RunSpec
+from promptgraft.tuning.spec import Parameter, RunSpec, Start
 
 _COMMON_TOKENS = 5000  # SentencePiece numbers its pieces from the commonest.
 _FIRST_WORD = 3  # After the padding, end and unknown tokens.
@@ -20,6 +23,7 @@ class PlainStart:
     """The prompt itself is trained: a source, or else a fresh draw."""
 
     source: Prompt | None = None
+    writing = None
 
     @property
     def sources(self) -> list[Prompt]:
@@ -36,6 +40,9 @@ class PlainStart:
     def prompt(self, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
         return tensors[0]
 
+    def weights(self, tensors: Sequence[torch.Tensor]) -> list[float]:
+        return [1.0] * len(self.sources)
+
     def key(self, training: TrainSettings) -> list[object]:
         if self.source is None:
             return []
@@ -44,6 +51,72 @@ class PlainStart:
         record = self.source.provenance if training.known_weight else None
         guarded = [record.abstain_below] if record and record.abstain_below else []
         return [tensor_digest(self.source.tensor), *inherited, *guarded]
+
+
+@dataclass(frozen=True)
+class MixedStart:
+    """A weighted mean of frozen sources, plus a remainder. The weights and the remainder learn.
+
+    Sources are lined up at their ends, which meet the input. Where only some reach, those share
+    the whole weight, so that the start of a long source keeps its size.
+    """
+
+    sources: tuple[Prompt, ...]
+    writing = None
+
+    def parameters(self, spec: RunSpec, backbone: Backbone) -> list[Parameter]:
+        longest = max((source.tensor for source in self.sources), key=len)
+        scale = min(PlainStart(one).parameters(spec, backbone)[0].scale for one in self.sources)
+        logits = torch.zeros(len(self.sources))
+        return [Parameter(torch.zeros_like(longest), scale), Parameter(logits, 1.0)]
+
+    def prompt(self, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+        remainder, logits = tensors
+        own = [source.tensor.to(remainder.device) for source in self.sources]
+        stacked = pad_sequence(own, padding_side="left")  # [length, sources, width]
+        reach = pad_sequence([torch.ones_like(one[:, 0]) for one in own], padding_side="left")
+        return remainder + ((logits + reach.log()).softmax(-1)[..., None] * stacked).sum(1)
+
+    def weights(self, tensors: Sequence[torch.Tensor]) -> list[float]:
+        return tensors[1].softmax(0).tolist()
+
+    def key(self, training: TrainSettings) -> list[object]:
+        return ["mix", *(PlainStart(source).key(training) for source in self.sources)]
+
+
+@dataclass(frozen=True)
+class WrittenStart:
+    """The embeddings of a text, after another start if there is one."""
+
+    writing: Writing
+    before: Start | None = None
+
+    @property
+    def sources(self) -> Sequence[Prompt]:
+        return self.before.sources if self.before else ()
+
+    def parameters(self, spec: RunSpec, backbone: Backbone) -> list[Parameter]:
+        scale = _size(fresh_start(backbone, spec.training, spec.seed))
+        written = embedded(backbone, self.writing.tokens)
+        own = Parameter(written, scale, share=spec.training.written_rate)
+        return [*(self.before.parameters(spec, backbone) if self.before else ()), own]
+
+    def prompt(self, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+        if self.before is None:
+            return tensors[0]
+        return torch.cat([self.before.prompt(tensors[:-1]), tensors[-1]])
+
+    def weights(self, tensors: Sequence[torch.Tensor]) -> list[float]:
+        return self.before.weights(tensors[:-1]) if self.before else []
+
+    def key(self, training: TrainSettings) -> list[object]:
+        tokens = hashlib.sha256(str(self.writing.tokens).encode()).hexdigest()
+        before = self.before.key(training) if self.before else []
+        return ["written", tokens, training.written_rate, *before]
+
+
+def embedded(backbone: Backbone, tokens: Sequence[int]) -> torch.Tensor:
+    return backbone.token_embeddings()[list(tokens)].to("cpu", torch.float32)
 
 
 def fresh_start(backbone: Backbone, training: TrainSettings, seed: int) -> torch.Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 
@@ -15,9 +16,9 @@ from promptgraft.data.template import judges_options
 from promptgraft.data.tokens import Tokenizer
 from promptgraft.data.wording import Wording
 from promptgraft.errors import InputError
-from promptgraft.tuning.abstaining import abstained, best_threshold
+from promptgraft.prompts.provenance import MAX_PROMPT_LENGTH
+from promptgraft.tuning.abstaining import best_threshold
 from promptgraft.tuning.answering import Answerer, answer
-from promptgraft.tuning.predictions import Prediction
 from promptgraft.tuning.settings import DecodeSettings, Recipe
 
 
@@ -26,6 +27,44 @@ class TaskData:
     task: Task
     encoder: Encoder
     rows: dict[str, Sequence[Encoded]]  # For each split.
+
+    @property
+    def cross_validated(self) -> bool:
+        """Its validation rows have joined the training rows."""
+        return self.task.splits.get("valid") == ()
+
+    @property
+    def threshold_split(self) -> str:
+        """The rows that choose the threshold of a prompt that did not train on this task."""
+        return "train" if self.cross_validated else "valid"
+
+    @cached_property
+    def room(self) -> int:
+        """The longest prompt that leaves the model room for any of these rows."""
+        rows = [row for own in self.rows.values() for row in own]
+        longest = max(len(pair.input) for row in rows for pair in row.pairs)
+        if any(row.in_windows for row in rows):  # Another window may be longer than the taught one.
+            longest = max(longest, self.encoder.max_input_tokens)
+        free = self.encoder.tokenizer.positions - longest - self.encoder.answer_length(rows)
+        return min(free, MAX_PROMPT_LENGTH)
+
+    def with_rows(self, **rows: Sequence[Encoded]) -> "TaskData":
+        splits = {name: tuple(row.example for row in own) for name, own in rows.items()}
+        task = replace(self.task, splits={**self.task.splits, **splits})
+        return TaskData(task, self.encoder, self.rows | rows)
+
+    def without(self, written: Sequence[Example]) -> "TaskData":
+        """With no copy of those rows left to train or validate on."""
+        marks = {example.fingerprint for example in written}
+        left = {
+            name: [row for row in self.rows[name] if row.example.fingerprint not in marks]
+            for name in ("train", "valid")
+        }
+        if self.rows["valid"] and not left["valid"]:
+            raise InputError(
+                f"Every validation row of {self.task.name} repeats a written example. Add others."
+            )
+        return self.with_rows(**left)
 
     def answerer(self, prompt: torch.Tensor, decoding: DecodeSettings) -> Answerer:
         """It gives its best answer to every question, until it is given a threshold."""
@@ -46,14 +85,6 @@ class TaskData:
             return own
         return replace(own, abstain_below=best_threshold(answer(own, valid, backbone)))
 
-    def validate(
-        self, prompt: torch.Tensor, decoding: DecodeSettings, backbone: Backbone
-    ) -> tuple[list[Prediction], float | None]:
-        """The answers on the validation rows, under the threshold that is best on them."""
-        found = answer(self.answerer(prompt, decoding), self.task.splits["valid"], backbone)
-        threshold = best_threshold(found) if self.task.abstain else None
-        return abstained(found, threshold), threshold
-
     def audit(self, decoding: DecodeSettings) -> Audit:
         scorer, tidy = decoding.scorer(self.task.closed), decoding.tidy_spaces
         return audit_task(self.task, self.rows, self.encoder, scorer=scorer, tidy=tidy)
@@ -66,8 +97,20 @@ def training_limits(limits: Mapping[str, int | None], recipe: Recipe) -> dict[st
 
 
 def limit_for_training(task: Task, limits: Mapping[str, int | None], recipe: Recipe) -> Task:
+    """Few rows all become training rows, to be cross-validated. A limit still bounds those, and
+    a limit of its own on the validation rows asks for that split."""
     require_training_rows(task)
-    return limit_task(task, training_limits(limits, recipe))
+    task = limit_task(task, training_limits(limits, recipe))
+    rows = (task.splits["train"] + task.splits["valid"])[: limits["train"]]
+    if limits["valid"] in (None, limits["train"]) and can_cross_validate(rows, recipe):
+        return replace(task, splits={**task.splits, "train": rows, "valid": ()})
+    return task
+
+
+def can_cross_validate(rows: Sequence[Example], recipe: Recipe) -> bool:
+    if not recipe.cross_validates(len(rows)):
+        return False
+    return recipe.cross_validates(len({row.fingerprint for row in rows}))
 
 
 def make_encoder(

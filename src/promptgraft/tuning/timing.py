@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from statistics import fmean
+from typing import NamedTuple
 
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.tuning.answering import answer
+from promptgraft.tuning.lora import Lora
 from promptgraft.tuning.objective import mean_loss
 from promptgraft.tuning.optimizer import PromptOptimizer
 from promptgraft.tuning.settings import Recipe
@@ -18,8 +20,7 @@ _CPU_TOKENS = 1200  # Timed at once. From about here a CPU's time is in proporti
 _BEAM_OVERRUN = 2  # An untrained prompt rambles, so its answers are cut near a trained one's.
 
 
-@dataclass(frozen=True)
-class Pace:
+class Pace(NamedTuple):
     """Seconds for one row."""
 
     training: float
@@ -27,7 +28,9 @@ class Pace:
     answering: float
 
 
-def time_task(backbone: Backbone, data: TaskData, recipe: Recipe, prompt_length: int) -> Pace:
+def time_task(
+    backbone: Backbone, data: TaskData, recipe: Recipe, prompt_length: int, lora: Lora | None = None
+) -> Pace:
     training = recipe.training.model_copy(update={"prompt_length": prompt_length})
     pool = data.rows["train"]
     length = fmean(row.input_tokens(prompt_length) for row in pool)
@@ -36,12 +39,16 @@ def time_task(backbone: Backbone, data: TaskData, recipe: Recipe, prompt_length:
         count = min(count, max(2, round(_CPU_TOKENS / length)))
     # Rows of the mean length: a handful drawn at random could be far from it.
     rows = sorted(pool, key=lambda row: abs(row.input_tokens(prompt_length) - length))[:count]
-    spec = RunSpec(PlainStart(), replace(data, rows={"train": rows}), training, recipe.decoding, 0)
-    optimizer = PromptOptimizer(spec, backbone, recipe.execution)
+    spec = RunSpec(PlainStart(), data.with_rows(train=rows), training, recipe.decoding, 0)
+    spec = lora.in_place_of_prompt(spec) if lora else spec
+    optimizer = PromptOptimizer(spec, backbone, recipe.execution, lora.model_with if lora else None)
+    backbone = optimizer.model_with(optimizer.tensors)
     answerer = replace(
         data.answerer(optimizer.snapshot().prompt, recipe.decoding),
         answer_tokens=round(fmean(row.target_tokens for row in pool)) + _BEAM_OVERRUN,
     )
+
+    compare = spec.compares_options(data)
 
     def per_row(work: Callable[[], object]) -> float:
         began = time.perf_counter()
@@ -51,6 +58,6 @@ def time_task(backbone: Backbone, data: TaskData, recipe: Recipe, prompt_length:
     return Pace(
         # Reading the prompt back makes a GPU finish the step.
         training=per_row(lambda: (optimizer.step(), optimizer.snapshot())),
-        loss=per_row(lambda: mean_loss(backbone, answerer.prompt, rows, spec.compares_options)),
+        loss=per_row(lambda: mean_loss(backbone, answerer.prompt, rows, compare)),
         answering=per_row(lambda: answer(answerer, [row.example for row in rows], backbone)),
     )

@@ -3,15 +3,25 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.seen_rows import row_marks
 from promptgraft.prompts.prompt import Prompt, tensor_digest
-from promptgraft.prompts.provenance import Ancestor, Provenance, TaskRecord, Validation
+from promptgraft.prompts.provenance import (
+    Ancestor,
+    Parent,
+    Provenance,
+    TaskRecord,
+    TaskScore,
+    Validation,
+    WrittenRecord,
+)
+from promptgraft.tuning.held_out import HeldOut
 from promptgraft.tuning.optimizer import Snapshot
-from promptgraft.tuning.predictions import Prediction
+from promptgraft.tuning.predictions import Prediction, score_predictions
 from promptgraft.tuning.settings import Recipe
 from promptgraft.tuning.spec import RunSpec
 from promptgraft.tuning.starts import rate_share
@@ -25,31 +35,35 @@ class Trained:
     spec: RunSpec
     start: torch.Tensor
     kept: Snapshot
-    predictions: list[Prediction]  # The kept prompt's, on the validation rows.
+    held_out: list[HeldOut]  # Each task's validation rows, or each fold, with its prompt.
+    predictions: list[Prediction]  # On those rows.
     abstain_below: float | None
     history: list[Validation]
+    seconds: float
     diverged_at: int | None  # If set, `kept` is the best prompt from before that step.
 
     @property
     def failure(self) -> str | None:
-        name, step = self.spec.data.task.name, self.diverged_at
+        name, step = self.spec.task_name, self.diverged_at
         return None if step is None else f"{name}: the loss is not finite by step {step}."
 
     def as_prompt(self, backbone: Backbone, recipe: Recipe, warnings: Sequence[str]) -> Prompt:
         """`warnings` are the audit's. They stay with the prompt for whoever uses it later."""
-        spec, task, sources = self.spec, self.spec.data.task, self.spec.start.sources
+        spec, sources, writing = self.spec, self.spec.start.sources, self.spec.start.writing
+        examples, records = writing.examples if writing else (), [*map(_task_record, spec.tasks)]
+        weights = spec.start.weights(self.kept.tensors)
         weight = spec.training.known_weight if sources else None
         resolved = {
             "prompt_length": len(self.start),
             "known_weight": weight,
             "rank_by": spec.data.encoder.rank_by,
-            "compare_options": spec.compares_options,
+            "compare_options": spec.compares_options(spec.data),
         }
         provenance = Provenance(
             backbone=backbone.identity,
-            task=_task_record(spec.data),
+            task=_summed_up(records),
             recipe=recipe.name,
-            settings=recipe.flat() | resolved,
+            settings=recipe.flat() | dict(spec.training) | resolved,
             seed=spec.seed,
             engine=backbone.engine,
             precision=backbone.precision,
@@ -63,14 +77,35 @@ class Trained:
                 (rate_share(one, backbone, spec.training, spec.seed) for one in sources),
                 default=1.0,
             ),
+            parents=tuple(
+                Parent(**dict(_lineage(source)[-1]), weight=share)
+                for source, share in zip(sources, weights, strict=True)
+            ),
+            written=WrittenRecord(
+                instruction=writing.instruction,
+                examples=tuple(example.id for example in examples),
+                tokens=len(writing.tokens),
+            )
+            if writing
+            else None,
+            tasks=tuple(
+                TaskScore(task=record, score=score_predictions(own))
+                for record, own in zip(records, spec.by_task(self.predictions), strict=True)
+                if spec.more_data
+            ),
+            folds=len(self.held_out) if spec.data.cross_validated else None,
+            seconds=self.seconds,
         )
-        seen = row_marks(task.splits["train"] + task.splits["valid"])
+        rows = (r for d in spec.tasks for split in ("train", "valid") for r in d.task.splits[split])
+        seen = row_marks((*rows, *examples))
+        trained, adam = self.kept.parameters[0]
+        inherits = spec.training.inherit_optimizer and trained.shape == self.start.shape
         return Prompt(
-            name=task.name,
+            name=spec.task_name,
             tensor=self.kept.prompt,
             provenance=provenance,
             start=self.start,
-            optimizer=self.kept.parameters[0][1] if spec.training.inherit_optimizer else None,
+            optimizer=adam if inherits else None,
             seen_rows=seen.union(*(source.seen_rows for source in sources)),
         )
 
@@ -82,6 +117,22 @@ def _lineage(source: Prompt) -> tuple[Ancestor, ...]:
         digest=tensor_digest(source.tensor),
     )
     return (*(record.lineage if record else ()), parent)
+
+
+def _summed_up(records: Sequence[TaskRecord]) -> TaskRecord:
+    """A prompt for unlike tasks keeps no labels, or it would rank them for any question."""
+
+    def every(name: str) -> list[Any]:
+        return [getattr(record, name) for record in records]
+
+    unlike = {"answer_format": "freeform", "evidence": None, "labels": ()}
+    shown = ("has_contexts", "has_choices", "has_candidates", "has_long_contexts", "answer_tokens")
+    return records[0].model_copy(
+        update={name: value for name, value in unlike.items() if len(set(every(name))) > 1}
+        | {name: max(every(name)) for name in shown}
+        | {name: sum(every(name)) for name in ("train_rows", "valid_rows")}
+        | {"name": " + ".join(every("name"))}
+    )
 
 
 def _task_record(data: TaskData) -> TaskRecord:
@@ -98,6 +149,6 @@ def _task_record(data: TaskData) -> TaskRecord:
         data_seed=task.data_seed,
         train_rows=len(train),
         valid_rows=len(valid),
-        has_long_contexts=any(row.in_windows for row in valid),
+        has_long_contexts=any(row.in_windows for row in valid or train),
         answer_tokens=data.encoder.answer_length([*train, *valid]),
     )

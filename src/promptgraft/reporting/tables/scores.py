@@ -12,6 +12,8 @@ from promptgraft.studies.manifest import Kind
 
 _REFERENCES: dict[Kind, str] = {
     "vanilla": "vanilla",
+    "in_context": "in_context",
+    "lora": "lora",
     "random": RANDOM_PROMPT,
     "no_prompt": NO_PROMPT,
 }
@@ -198,7 +200,8 @@ def _matrix_cell(findings: Findings, kind: Kind, source: str | None, target: str
     failure = results.failed.get((kind, source, target))
     if entry is None:
         hole = "failed" if failure else "missing"
-        return Cell(None) if source == target else Cell(None, notes=(hole,), in_print=hole)
+        unplanned = source == target or (source, target) in results.left_out
+        return Cell(None) if unplanned else Cell(None, notes=(hole,), in_print=hole)
     others = {m.upper(): f"{n:.2f}" for m, n in entry.scores.items() if m != results.metric}
     seeds = [f"{entry.seeds} of {len(results.seeds)} seeds"] * (entry.seeds < len(results.seeds))
     notes = ["{:.1f}\N{EN DASH}{:.1f}".format(*entry.interval)] if entry.interval else []

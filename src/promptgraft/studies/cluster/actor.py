@@ -1,8 +1,10 @@
 """What runs on a cluster's worker. It shares no files with the driver."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -48,11 +50,7 @@ class Worker:
             )
         torch.set_num_threads(threads)
         try:
-            # Gone before the first job, since a killed worker cleans nothing up.
-            with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-                for name, content in setup.model_files.items():
-                    (Path(folder) / name).write_bytes(ray.get(content))
-                place = folder if setup.model_files else setup.model.name
+            with _model_place(setup) as place:
                 backbone = load_backbone(
                     place, setup.device, setup.precision, setup.engine, setup.model.revision
                 )
@@ -65,7 +63,7 @@ class Worker:
             return Failure(f"Its copy of {setup.model.name} is another revision. Update its cache.")
         backbone.identity = setup.model  # Prompts record the model's name, not this copy's.
         self._backbone, self._data = backbone, cache(lambda name: ray.get(setup.tasks[name]))
-        self._seconds = setup.checkpoint_seconds
+        self._seconds, self._place = setup.checkpoint_seconds, partial(_model_place, setup)
         return None
 
     def check(self) -> None:
@@ -78,9 +76,18 @@ class Worker:
     def perform(self, job: Job, checkpoint: bytes | None) -> Output | Failure | bytes:
         checkpoints = Checkpoints(checkpoint, _pause, self._seconds)
         try:
-            return job.attempt(JobContext(self._backbone, self._data, checkpoints))
+            return job.attempt(JobContext(self._backbone, self._data, checkpoints, self._place))
         except Paused as paused:
             return paused.checkpoint
+
+
+@contextmanager
+def _model_place(setup: Setup) -> Iterator[str]:
+    """The files are gone as soon as they are read, since a killed worker cleans nothing up."""
+    with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        for name, content in setup.model_files.items():
+            (Path(folder) / name).write_bytes(ray.get(content))
+        yield folder if setup.model_files else setup.model.name
 
 
 def _pause(checkpoint: bytes) -> None:

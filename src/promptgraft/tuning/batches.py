@@ -1,0 +1,45 @@
+"""Which rows a step trains on. They follow from the seed and the step's number."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from promptgraft.data.encoding import Encoded
+from promptgraft.tuning.shuffling import shuffled
+from promptgraft.tuning.spec import RunSpec
+
+
+class Batches:
+    def __init__(self, spec: RunSpec) -> None:
+        self._spec, self._sizes = spec, spec.epoch_rows
+        self._epoch = lru_cache(maxsize=2)(self._rows_of_epoch)
+
+    def at(self, step: int) -> list[list[Encoded]]:
+        """Each task's rows."""
+        spec, rows, size = self._spec, sum(self._sizes), self._spec.training.batch_size
+        if spec.data.cross_validated:  # An epoch's last few rows would make a large share of steps.
+            size = min(size, rows)
+            places = range(step * size, (step + 1) * size)
+            drawn = [self._epoch(place // rows)[place % rows] for place in places]
+        else:
+            epoch, position = divmod(step, spec.training.steps_per_epoch(rows))
+            drawn = [*self._epoch(epoch)[position * size : (position + 1) * size]]
+        generator, found = np.random.default_rng([spec.seed, 2, step]), []
+        for number, data in enumerate(spec.tasks):
+            own = [data.rows["train"][row] for task, row in drawn if task == number]
+            moves = spec.shuffles_options(data)
+            found.append(shuffled(own, data.encoder, generator) if moves else own)
+        return found
+
+    def _rows_of_epoch(self, epoch: int) -> np.ndarray:
+        """[rows, 2]: a task's number and a row's. A capped task goes on through its rows from one
+        epoch to the next."""
+        spec, parts = self._spec, []
+        for number, (data, size) in enumerate(zip(spec.tasks, self._sizes, strict=True)):
+            rows, every = np.arange(size), len(data.rows["train"])
+            if size < every:
+                order = np.random.default_rng([spec.seed, 3, number]).permutation(every)
+                rows = order[(epoch * size + rows) % every]
+            parts.append(np.column_stack([np.full(size, number), rows]))
+        generator = np.random.default_rng([spec.seed, 0, epoch])
+        return np.concatenate(parts)[generator.permutation(sum(self._sizes))]

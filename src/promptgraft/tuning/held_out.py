@@ -1,0 +1,54 @@
+"""Score rows by prompts that did not learn from them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+
+from promptgraft.backbones.protocol import Backbone
+from promptgraft.data.encoding import Encoded
+from promptgraft.tuning.abstaining import abstained, best_threshold
+from promptgraft.tuning.answering import answer
+from promptgraft.tuning.predictions import Prediction
+from promptgraft.tuning.settings import DecodeSettings
+from promptgraft.tuning.task_data import TaskData
+
+
+class HeldOut(NamedTuple):
+    """A validation split, or one fold."""
+
+    prompt: torch.Tensor
+    rows: Sequence[Encoded]
+
+
+def plain_answers(
+    data: TaskData, decoding: DecodeSettings, backbone: Backbone, part: HeldOut
+) -> list[Prediction]:
+    """With no threshold yet. A fold gets the answer length of all the rows."""
+    own = data.answerer(part.prompt, decoding)
+    if data.cross_validated:
+        own = replace(own, answer_tokens=data.encoder.answer_length(data.rows["train"]))
+    return answer(own, [row.example for row in part.rows], backbone)
+
+
+def with_thresholds(
+    parts: Sequence[Sequence[Prediction]], abstains: bool
+) -> tuple[list[Prediction], float | None]:
+    """All the answers, and the threshold that is best on them all. Each fold's answers are under
+    the threshold of the other folds, and a lone split's under its own."""
+    every = [one for part in parts for one in part]
+    if not abstains:
+        return every, None
+    found = []
+    for part in parts:
+        others = [one for other in parts if other is not part for one in other]
+        found += abstained(part, best_threshold(others or part))
+    return found, best_threshold(every)
+
+
+def held_out_answers(
+    data: TaskData, decoding: DecodeSettings, backbone: Backbone, parts: Sequence[HeldOut]
+) -> tuple[list[Prediction], float | None]:
+    found = [plain_answers(data, decoding, backbone, part) for part in parts]
+    return with_thresholds(found, data.task.abstain)
