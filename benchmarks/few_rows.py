@@ -38,7 +38,7 @@ METHODS: dict[str, Result] = {
 _UNTRAINED, _BARE = "examples-untrained", "bare"
 _COMPARED = (("few-rows", "one-split"), ("examples", _UNTRAINED), ("examples", "few-rows"))
 _FOLDER = Path("runs/benchmarks/few-rows")
-_ROWS, _TEST_ROWS, _PRECISION = 32, 200, "bf16"
+_ROWS, _TEST_ROWS, _PRECISION = 32, 150, "bf16"
 
 
 def trained(data: Path, name: str, draw: int, method: str) -> tuple[promptgraft.Prompt, float]:

@@ -13,15 +13,16 @@ from promptgraft.data.splits import sample
 from promptgraft.prompts.files import read_prompt
 from promptgraft.prompts.prompt import Prompt
 from promptgraft.studies import job_files, jobs
+from promptgraft.studies.cell_data import Part
 from promptgraft.studies.inputs import prepare_inputs, read_inputs
-from promptgraft.studies.jobs import JobContext, Output
+from promptgraft.studies.jobs import JobContext, Output, Scored
 from promptgraft.studies.keys import JobKeys, Key
 from promptgraft.studies.store import Store
 from promptgraft.studies.study_file import read_study_file
 from promptgraft.tuning.checkpoints import DEFAULT_SECONDS, file_checkpoints
-from promptgraft.tuning.spec import RunSpec
-from promptgraft.tuning.starts import PlainStart
+from promptgraft.tuning.lora import Lora
 from promptgraft.tuning.task_data import TaskData, encode_task
+from promptgraft.tuning.wishes import Wish
 
 
 class StoredJobs:
@@ -46,22 +47,24 @@ class StoredJobs:
             self._inputs.recipes[name].override({"known_weight": weight}),
             self.tasks[name],
         )
-        settings = {"training": recipe.training, "decoding": recipe.decoding}
-        spec = partial(RunSpec, PlainStart(source), seed=seed, **settings)
-        work = partial(jobs.train, name, recipe, spec, self._inputs.warnings[name])
-        folder = self._done(JobKeys(self._backbone).training(spec(task)), work, task)
+        part, wish = Part((name,), recipe, seed), Wish((source,) if source else ())
+        work = partial(jobs.train, part, wish, self._inputs.warnings[name])
+        key = JobKeys(self._backbone).training(part.spec(wish, lambda _: task))
+        folder = self._done(key, work, task)
         return read_prompt(folder / job_files.PROMPT)
 
     def hits(self, task: TaskData, prompt: Prompt) -> np.ndarray:
         recipe = self._inputs.recipes[name := task.task.name]
         key = JobKeys(self._backbone).scoring(task, recipe.decoding, prompt.tensor)
-        folder = self._done(key, partial(jobs.score, name, recipe, prompt.tensor), task)
+        work = partial(jobs.score, Part((name,), recipe, 0), Scored(prompt.tensor))
+        folder = self._done(key, work, task)
         return np.array([prediction.em for prediction in job_files.read_predictions(folder)])
 
     def _done(self, key: Key, work: Callable[[JobContext], Output], task: TaskData) -> Path:
         if not self._store.has(key.name):
             with self._store.open():
                 checkpoints = file_checkpoints(self._store.checkpoint(key.name), DEFAULT_SECONDS)
-                output = work(JobContext(self._backbone, lambda _: task, checkpoints))
+                lora = partial(Lora, self._backbone)
+                output = work(JobContext(self._backbone, lambda _: task, checkpoints, lora))
                 self._store.add(key.name, {"inputs": key.inputs, **output.record}, output.files)
         return self._store.job_folder(key.name)

@@ -62,7 +62,7 @@ def test_all_rows_leaves_a_test_file_alone(llama):
     [
         ({}, {}, (29, 0)),
         ({}, dict.fromkeys(SPLITS, 10), (10, 0)),
-        ({}, dict.fromkeys(SPLITS, 7), (7, 3)),
+        ({}, dict.fromkeys(SPLITS, 5), (5, 3)),
         ({}, {"train": 10, "valid": 2}, (10, 2)),
         ({"few_rows": "none"}, {}, (26, 3)),
         ({"few_rows": 28}, {}, (26, 3)),
@@ -84,6 +84,7 @@ def test_given_settings_keep_their_meaning(llama):
     assert [point.step for point in found.history] == [0, 3, 6, 8]
     assert {name: found.prompt.provenance.settings[name] for name in given} == given
     assert RECIPES["default"].override({"epochs": 1}).for_few_rows(32).total_steps(32) == 8
+    assert RECIPES["default"].override({"min_steps": 100}).for_few_rows(32).total_steps(32) == 100
 
 
 def test_folds_keep_a_context_together_and_spread_the_labels():
@@ -240,6 +241,13 @@ def test_a_few_row_prompt_can_abstain(llama):
     assert found.prompt.provenance.abstain_below > 0
     assert found.baselines["in_context"].em > 50
     assert evaluate(task, found.prompt, model=llama).results[0].abstain_below > 0
+
+
+def test_the_smallest_and_the_most_alike_files_are_cross_validated(llama):
+    alike = [{"question": "Which?", "choices": [f"a{n}", "b"], "answer": "b"} for n in range(12)]
+    for task in (ROWS[:8], {"train": alike[:10], "test": alike[10:]}):
+        found = train(task, model=llama, settings=FEW | {"steps": 1})
+        assert (found.folds, "in_context" in found.baselines) == (3, True)
 
 
 def test_one_row_is_refused_before_the_model_is_loaded():

@@ -173,7 +173,12 @@ def test_every_method_is_scored_at_every_size(study):
 def test_the_report_keeps_the_sizes_apart(study, tmp_path):
     done, _ = study
     page = (done.folder / "report.html").read_text(encoding="utf-8")
-    for words in ("Score against training rows", "Trained parameters", "learned from 8 rows"):
+    for words in (
+        "Score against training rows",
+        "Trained parameters",
+        "learned from 8 rows",
+        "few-row recipe",
+    ):
         assert words in page
     for size in (8, 20):
         own = [s for s in done.scores if s.train_rows == size and s.kind == "vanilla"]
@@ -221,6 +226,7 @@ def test_the_sentence_on_sizes(gains, words):
         ("examples = 2", "examples = 5", "at most 4 examples"),
         ('"in_context", ', '"few_shot", ', "in_context"),
         ('{sources = ["truth"', '{sources = ["shown"', "unknown name 'shown'"),
+        ("prompt_length = 3", "prompt_length = 2047", "joined has 2,05. tokens"),
         ("{examples = 2}", "{}", "give either tasks"),
     ],
 )
@@ -228,6 +234,15 @@ def test_a_mistake_shows_before_the_first_job(llama, tmp_path, old, new, message
     with pytest.raises(InputError, match=message):
         run_study(write_study(tmp_path, STUDY.replace(old, new)), tmp_path / "out", model=llama)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_study_says_where_it_kept_the_start(llama, tmp_path):
+    text = STUDY.replace('"shown", "joined", "both", "leaky"', '"joined"').replace("[0, 1]", "[0]")
+    settings = {"learning_rate": 1e-12, "lora_rate": 1e-12}
+    file = write_study(tmp_path, text.replace("[20, 8]", "[8]"))
+    done = run_study(file, tmp_path / "out", model=llama, settings=settings)
+    kept = {s.kind for s in done.scores if any("start is kept" in w for w in s.warnings)}
+    assert kept == {"vanilla", "transfer", "lora"}
 
 
 def test_a_missing_extra_shows_before_the_model_is_loaded(tmp_path, monkeypatch):

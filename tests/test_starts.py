@@ -125,6 +125,21 @@ def test_written_rows_are_seen_but_neither_trained_nor_validated_on(llama):
     )
 
 
+def test_a_context_that_stands_solved_in_the_start_is_not_judged(llama):
+    rows = [{**row, "question": f"{row['question']} {n}"} for row in ROWS[:10] for n in range(3)]
+    options = {"model": llama, "settings": WRITTEN, "baselines": False, "all_rows": True}
+    found = train(rows, from_examples=2, **options)
+    contexts = {rows[int(row) - 1]["context"] for row in found.prompt.provenance.written.examples}
+    assert (found.n, found.prompt.provenance.task.train_rows) == (30 - 3 * len(contexts), 28)
+
+
+def test_select_needs_no_room_for_examples(other_model):
+    rows = [{**row, "context": row["context"] * 22} for row in ROWS[:8]]
+    settings = WRITTEN | {"max_input_tokens": 200, "steps": 1}
+    found = select(rows, model=other_model("gpt2"), settings=settings, baselines=False)
+    assert {one.source for one in found.ranking} == {None, "the written instruction"}
+
+
 def test_examples_are_nested_and_take_turns_among_the_labels(llama):
     rows = data_of(yes_no_rows(40), llama).rows["train"]
     picked = pick_examples(rows, 4, 0)
@@ -199,6 +214,7 @@ def test_one_prompt_on_several_tasks(cli, llama, tmp_path):
     record = load_prompt(out).provenance
     assert [own.task.labels for own in record.tasks] == [("True", "False"), ()]
     assert (record.task.name, record.task.labels) == ("truth + colours", ())
+    assert record.settings["rank_by"] is None  # Each task is ranked by its own rule later too.
     assert "same rows" in cli("train", files[0], files[0], "--out", tmp_path / "x.safetensors").err
 
 
@@ -225,7 +241,7 @@ def test_bad_starts_are_refused_before_any_step(command, sources, llama, other_m
             "from_examples": 12,
             "model": other_model("gpt2"),
         },
-        "Shorten the text": {"from_text": "red " * 3000, "model": llama},
+        "Shorten the text, or lower": {"from_text": "red " * 3000, "model": llama},
         "leave a fresh prompt random": {"settings": {"steps": 0}, "model": llama},
     }
     for message, options in cases.items():

@@ -130,8 +130,8 @@ def select(
 
 
 def _usual_examples(setup: Setup, seed: int) -> RunSpec:
-    """As many as the rows and the model's length allow."""
-    for count in range(_USUAL_EXAMPLES, 1, -1):
+    """As many as the rows and the model's length allow, or else a plain instruction."""
+    for count in range(_USUAL_EXAMPLES, 0, -1):
         with suppress(InputError):
             return Wish(examples=count).spec(*setup.data, recipe=setup.recipe, seed=seed)
-    return Wish(examples=1).spec(*setup.data, recipe=setup.recipe, seed=seed)
+    return Wish(text="Answer.").spec(*setup.data, recipe=setup.recipe, seed=seed)

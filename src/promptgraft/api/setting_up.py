@@ -14,6 +14,7 @@ from promptgraft.data.example import Task
 from promptgraft.data.seen_rows import was_seen
 from promptgraft.data.splits import SPLITS, without_test_rows
 from promptgraft.errors import InputError
+from promptgraft.prompts.prompt import tensor_digest
 from promptgraft.tuning.layout_choice import commonest_layout, default_layout, layout_warnings
 from promptgraft.tuning.settings import Recipe
 from promptgraft.tuning.spec import RunSpec
@@ -48,6 +49,8 @@ def training_task(given: Task | Data, limit: int | None, all_rows: bool, recipe:
 def wish_of(sources: Sources | None, text: str | None, examples: int | None, task: Task) -> Wish:
     """What can be checked without the model is checked here."""
     wish = Wish(tuple(map(as_prompt, several(() if sources is None else sources))), text, examples)
+    if len({tensor_digest(source.tensor) for source in wish.sources}) < len(wish.sources):
+        raise InputError("A mix has the same prompt twice. Name each source once.")
     wish.check_rows(task)
     return wish
 

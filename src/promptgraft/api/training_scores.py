@@ -1,6 +1,6 @@
 """A trained prompt's scores on held-out rows, beside its baselines on the same rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import NamedTuple
@@ -28,6 +28,7 @@ from promptgraft.tuning.held_out import HeldOut, held_out_answers
 from promptgraft.tuning.in_context import InContext, NoRoomError
 from promptgraft.tuning.predictions import Prediction, score_predictions
 from promptgraft.tuning.settings import AnswerMode, Recipe
+from promptgraft.tuning.standings import START_KEPT
 from promptgraft.tuning.starts import no_prompt
 from promptgraft.tuning.task_data import TaskData, encode_task
 from promptgraft.tuning.trained import Trained
@@ -43,21 +44,27 @@ class TaskValidation:
 
 
 @dataclass(frozen=True)
-class Training(TaskValidation):
+class Training:
     """A trained prompt. Its scores are not on test rows. With `folds` they are cross-validated,
     and otherwise they are on the validation rows that chose it."""
 
     prompt: Prompt
     history: list[Validation]
     kept_step: int  # 0 if training did not beat the start.
+    n: int
+    mode: AnswerMode
+    validation: Score
+    baselines: dict[str, Score]
     warnings: list[str]
     layout: str  # A layout's name, or a custom text.
     scoring: ScoringRule
+    in_context_examples: int | None
     folds: int | None
     method: str  # In words.
     tasks: dict[str, TaskValidation]  # Each of several. The other scores are then their means.
 
     def _repr_html_(self) -> str:
+        own: Mapping[str, Training | TaskValidation]
         own = self.tasks or {f"{self.n:,} held-out rows": self}
         name = f"prompt of step {self.kept_step}"
         tables = {t: score_rows([(name, v.validation)], v.baselines) for t, v in own.items()}
@@ -183,9 +190,7 @@ def _mean_of_tasks(own: Sequence[list[Prediction]], found: Sequence[_Scored]) ->
 def _few_row_warnings(trained: Trained, answers: dict[str, list[Prediction]]) -> list[str]:
     warnings = []
     if not trained.kept.step and len(trained.history) > 1:
-        warnings.append(
-            "Training did not beat the untrained start on held-out rows, so the start is kept."
-        )
+        warnings.append(START_KEPT)
     name = max(answers, key=lambda name: sum(one.f1 for one in answers[name]))
     gaps = [a.f1 - b.f1 for a, b in zip(trained.predictions, answers[name], strict=True)]
     (difference,) = paired_differences([np.array([gaps])])
@@ -202,7 +207,8 @@ def _few_row_warnings(trained: Trained, answers: dict[str, list[Prediction]]) ->
 def _method(trained: Trained, held_out: int) -> str:
     spec, step = trained.spec, trained.kept.step
     if not spec.data.cross_validated:
-        return f"The prompt of step {step:,} was the best on {held_out:,} validation rows."
+        several = " Several tasks are not cross-validated." * bool(spec.more_data)
+        return f"The prompt of step {step:,} was the best on {held_out:,} validation rows.{several}"
     rows = len(spec.data.rows["train"])
     outcome = f"{step:,} steps, which were then taken on all {rows:,} training rows"
     return (

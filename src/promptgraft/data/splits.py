@@ -82,11 +82,11 @@ def _group(examples: Sequence[Example], key: Callable[[Example], str]) -> dict[s
 
 def deal_folds(examples: Sequence[Example], count: int, data_seed: int) -> list[list[int]]:
     """The rows of each fold, with a context's questions together and like answers spread out.
-    There are fewer folds only where there are fewer different questions."""
+    There are fewer folds only where there are fewer different rows."""
     groups = _group(examples, lambda example: example.context or example.question)
     # A context that would fill more than a fold leaves too little to learn from, or to judge on.
     if len(groups) < count or max(map(len, groups.values())) > math.ceil(len(examples) / count):
-        groups = _group(examples, lambda example: f"{example.question}\n{example.context}")
+        groups = _group(examples, lambda example: str(example.fingerprint))
     dealt = in_random_order([*groups.values()], f"folds {data_seed}")
     folds: list[list[int]] = [[] for _ in range(min(count, len(groups)))]
     for group in sorted(dealt, key=lambda rows: (-len(rows), examples[rows[0]].answers[:1])):

@@ -17,6 +17,9 @@ def render_scores(study: Study) -> str:
     rows: list[list[object]] = [[*_COLUMNS.split()]]
     for score in study.scores:
         task = task_facts(manifest.tasks[score.target])
+        engine, precision = manifest.engine, manifest.precision
+        if score.kind == "lora":
+            engine, precision = "transformers", precision.replace("int8", "fp32")
         rows.append(
             [
                 *(score.kind, score.source, score.target, score.em, score.f1, score.seed),
@@ -25,7 +28,7 @@ def render_scores(study: Study) -> str:
                 *score.f1_interval,
                 bare.get(score.target),
                 *(task.trivial["em"][1], task.trivial["em"][0], task.trivial["f1"][1]),
-                *(task.mode, manifest.engine, manifest.precision),
+                *(task.mode, engine, precision),
                 score.prompt.relative_to(study.folder).as_posix() if score.prompt else None,
                 " ".join(score.warnings),
                 *(task.scoring, score.train_rows),

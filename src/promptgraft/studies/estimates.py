@@ -9,7 +9,6 @@ from typing import NamedTuple
 from promptgraft.data.splits import VALID_FROM
 from promptgraft.studies.job_list import JobList
 from promptgraft.studies.manifest import Cell
-from promptgraft.studies.needs import source_cells
 from promptgraft.tuning.folds import point_steps
 from promptgraft.tuning.in_context import COUNTS, JUDGED_ROWS
 from promptgraft.tuning.lora import Lora
@@ -101,21 +100,15 @@ class Estimates:
     def _prompt_length(self, cell: Cell) -> int:
         """A transfer keeps its source's length."""
         inputs, name = self._inputs, cell.source or cell.target
-        lengths = [
-            len(given.tensor)
-            if (given := inputs.prompts.get(own.target))
-            else inputs.part(own).recipe.training.prompt_length
-            for own in source_cells(inputs.study, name, cell.seed)
-        ]
         start = inputs.study.starts.get(name)
         examples = _USUAL_EXAMPLES if cell.kind == "in_context" else start and start.examples
         if not (examples or (start and start.text)):
-            return max(lengths)
+            return inputs.source_length(name)
         data = inputs.tasks[cell.target]
         row = fmean(row.input_tokens(0) + row.target_tokens for row in data.rows["train"])
         (text,) = data.encoder.tokenizer.tokenize([(start and start.text) or ""])
         return min(
-            max(lengths, default=0) + len(text.ids) + round((examples or 0) * row), data.room
+            inputs.source_length(name) + len(text.ids) + round((examples or 0) * row), data.room
         )
 
     def _time(self, task: str, length: int, lora: bool) -> Pace:

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import product
 
+import torch
+
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.audit import about
 from promptgraft.data.baselines import trivial_baselines
@@ -21,6 +23,7 @@ from promptgraft.prompts.files import find_prompt
 from promptgraft.prompts.prompt import Prompt, check_same_backbone
 from promptgraft.studies.cell_data import Part
 from promptgraft.studies.manifest import Cell, Manifest, StudyLayout, TaskSummary
+from promptgraft.studies.needs import source_cells
 from promptgraft.studies.study_file import StudyFile
 from promptgraft.studies.study_layout import in_layout, source_layout_warnings, study_layout
 from promptgraft.tuning.lora import require_peft
@@ -59,6 +62,16 @@ class StudyInputs:
         start = self.study.starts.get(cell.target)
         tasks = tuple(start.tasks) if start else (cell.target,)
         return Part(tasks, self.recipes[tasks[0]], cell.seed, cell.train_rows)
+
+    def source_length(self, name: str) -> int:
+        """Of the prompt of that name, or the longest that a start is made from."""
+        lengths = [
+            len(given.tensor)
+            if (given := self.prompts.get(cell.target))
+            else self.part(cell).recipe.training.prompt_length
+            for cell in source_cells(self.study, name, 0)
+        ]
+        return max(lengths, default=0)
 
     def summary(self, name: str) -> TaskSummary:
         task, recipe = self.tasks[name].task, self.recipes[name]
@@ -173,11 +186,12 @@ def _check_runs(inputs: StudyInputs, stand_ins: Collection[str]) -> None:
         spec, sources = part.spec(Wish(), data_of), study.sources_for(name)
         for source in sources:
             if start := study.starts.get(source):
+                as_long = Prompt(source, torch.zeros(inputs.source_length(source), 1))
                 with _errors_of(name):
-                    part.spec(Wish((), start.text, start.examples, source), data_of)
+                    part.spec(Wish((as_long,), start.text, start.examples, source), data_of)
         if "in_context" in study.baselines:
             with _errors_of(name):
-                part.spec(Wish(examples=1), data_of)
+                part.spec(Wish(examples=1, label="one example for in_context"), data_of)
         if study.race:
             steps = spec.training.total_steps(len(spec.data.rows["train"]))
             plan_rounds(len(sources), steps, study.race_budget)

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -47,8 +46,7 @@ class JobContext(NamedTuple):
     backbone: Backbone
     data: Callable[[str], TaskData]
     checkpoints: Checkpoints
-    # Where to load the model from once more, for a rival that changes it.
-    model_place: Callable[[], AbstractContextManager[str]] | None = None
+    lora: Callable[[int], Lora]  # By its rank. The worker keeps it from job to job.
 
 
 class Job(NamedTuple):
@@ -109,15 +107,14 @@ def in_context(part: Part, context: JobContext) -> Output:
 
 def lora(part: Part, context: JobContext) -> Output:
     """It leaves no prompt to score later, so one job trains and scores."""
-    own_copy, name = context.model_place, context.backbone.identity.name
-    with own_copy() if own_copy else nullcontext(name) as place:
-        adapter = Lora(context.backbone, part.recipe.training.lora_rank, place)
+    adapter = context.lora(part.recipe.training.lora_rank)
     spec = adapter.in_place_of_prompt(part.spec(Wish(), context.data))
     run = run_of(spec, context.backbone, part.recipe.execution, adapter.model_with)
     trained = _finished(run, context)
     own = spec.data.answerer(trained.kept.prompt, spec.decoding)
     own = replace(own, abstain_below=trained.abstain_below)
     cost = {"parameters": adapter.size, "seconds": trained.seconds, "steps": trained.kept.step}
+    cost["folds"] = len(trained.held_out) if spec.data.cross_validated else None
     return _on_test_rows(spec.data, own, adapter.model_with(trained.kept.tensors), cost)
 
 

@@ -14,6 +14,7 @@ from promptgraft.studies import job_files
 from promptgraft.studies.manifest import Cell, Manifest, StoredCell
 from promptgraft.studies.store import Store
 from promptgraft.tuning.predictions import Prediction, score_predictions
+from promptgraft.tuning.standings import START_KEPT
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Cost:
     input_tokens: float | None = None  # For each test question, with the prompt or the examples.
     examples: int | None = None  # Written into the input.
     steps: int | None = None  # That the scored prompt or adapter was trained for.
+    folds: int | None = None  # That chose those steps, under the few-row recipe.
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,10 @@ def _read_cell(store: Store, cell: StoredCell, folder: Path) -> CellScore:
             seconds=record.history[-1].seconds if record.seconds is None else record.seconds,
             examples=len(record.written.examples) or None if record.written else None,
             steps=record.kept_step,
+            folds=record.folds,
         )
+    if cost.steps == 0:
+        warnings.append(START_KEPT)
     return CellScore(
         **asdict(score_predictions(predictions)),
         **{axis.name: getattr(cell, axis.name) for axis in fields(Cell)},

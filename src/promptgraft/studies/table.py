@@ -145,6 +145,7 @@ def _at_size(study: Study, metric: Metric, size: int | None) -> Results:
         own = [job for job in jobs if job.train_rows == rows and store.has(job.job)]
         return {(job.name, job.seed): read(store.job_folder(job.job)) for job in own}
 
+    few = ", ".join({s.target: 0 for s in study.scores if s.cost.folds and s.train_rows == size})
     planned = {(cell.source, cell.target) for cell in cells}
     results = Results(
         name=study.folder.resolve().name,
@@ -156,7 +157,7 @@ def _at_size(study: Study, metric: Metric, size: int | None) -> Results:
         metric=metric,
         setup={
             "model": manifest.model.name,
-            "recipe": manifest.recipe,
+            "recipe": manifest.recipe + (f", and for {few} the few-row recipe" if few else ""),
             "engine": f"{manifest.engine}, {manifest.precision}",
             "data seed": str(manifest.data_seed),
         },

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import lru_cache, partial
 from typing import Protocol
 
 import torch
@@ -12,6 +13,7 @@ from promptgraft.studies.job_list import JobList
 from promptgraft.studies.jobs import Failure, Job, JobContext, Output
 from promptgraft.studies.placement import Placement
 from promptgraft.tuning.checkpoints import file_checkpoints
+from promptgraft.tuning.lora import Lora
 
 
 class Workers(Protocol):
@@ -27,6 +29,7 @@ class ThisProcess:
     def __init__(self, jobs: JobList, checkpoint_seconds: float) -> None:
         self._jobs, self._seconds = jobs, checkpoint_seconds
         self._started: list[Job] = []
+        self._lora = lru_cache(maxsize=1)(partial(Lora, jobs.backbone))
 
     def has_room(self) -> bool:
         return not self._started
@@ -37,12 +40,8 @@ class ThisProcess:
     def wait(self) -> list[tuple[Job, Output | Failure]]:
         job, jobs = self._started.pop(), self._jobs
         checkpoints = file_checkpoints(jobs.store.checkpoint(job.key), self._seconds)
-        return [
-            (
-                job,
-                job.attempt(JobContext(jobs.backbone, jobs.inputs.tasks.__getitem__, checkpoints)),
-            )
-        ]
+        context = JobContext(jobs.backbone, jobs.inputs.tasks.__getitem__, checkpoints, self._lora)
+        return [(job, job.attempt(context))]
 
 
 @contextmanager

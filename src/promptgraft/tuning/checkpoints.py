@@ -39,7 +39,7 @@ class Checkpoints:
 
     def follow(self, work: Resumable) -> Self:
         """Put the work where its last checkpoint left it, and from now on save its state."""
-        self._state = work.state
+        self._state, self._saved_at = work.state, time.monotonic()
         if self._earlier is None:
             return self
         checksum, content = self._earlier[:_CHECKSUM_BYTES], self._earlier[_CHECKSUM_BYTES:]

@@ -20,7 +20,7 @@ TokenLimit = Annotated[int, Field(ge=2)]  # One token of text, and the end token
 MAX_SEED = 2**32 - 1  # On the CPU, torch ignores the higher bits.
 _FITTED_EPOCHS = 5
 _FITTED_STEPS = (200, 5000)
-FEWEST_FOR_FOLDS = 8
+FEWEST_FOR_FOLDS = 6  # What a lone file of 8 rows may have left beside its test share.
 
 
 class TrainSettings(Settings):
@@ -146,7 +146,9 @@ class Recipe:
         )
         if own_length:
             return own
-        return own.model_copy(update={"steps": max(_FEW_STEPS, own.total_steps(rows))})
+        return own.model_copy(
+            update={"steps": max(_FEW_STEPS, own.min_steps, own.total_steps(rows))}
+        )
 
 
 def _recipe(name: str, settings: AllSettings, given: frozenset[str] = frozenset()) -> Recipe:
@@ -158,6 +160,7 @@ def _recipe(name: str, settings: AllSettings, given: frozenset[str] = frozenset(
 
 # Chosen on the trial tasks, by `benchmarks/few_rows_pilot.py`.
 _FEW_ROWS: dict[str, Any] = {
+    "learning_rate": 0.05,
     "epochs": 3,
     "validate_every": None,
     "patience": 1,

@@ -96,6 +96,10 @@ class RunSpec:
 
 
 def common_rows(specs: Sequence[RunSpec], split: str) -> list[Encoded]:
-    """Those that no start has written out, so that all are judged on the same ones."""
-    written = {e.fingerprint for s in specs if s.start.writing for e in s.start.writing.examples}
-    return [row for row in specs[0].data.rows[split] if row.example.fingerprint not in written]
+    """The rows that all the starts are judged on: none that one of them has written out. Nor is a
+    training row whose context stands solved in a start, unless that is so of most rows."""
+    written = [e for spec in specs if spec.start.writing for e in spec.start.writing.examples]
+    marks, contexts = {e.fingerprint for e in written}, {e.context for e in written} - {""}
+    rows = [row for row in specs[0].data.rows[split] if row.example.fingerprint not in marks]
+    apart = [row for row in rows if row.example.context not in contexts]
+    return apart if split == "train" and 2 * len(apart) >= len(rows) else rows

@@ -2,6 +2,8 @@
 
 from pydantic import BaseModel
 
+START_KEPT = "Training did not beat the untrained start on held-out rows, so the start is kept."
+
 
 class Standing(BaseModel, frozen=True):
     """One entrant, at the last round that it ran. A race's list has the winner first."""

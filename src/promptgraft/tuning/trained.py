@@ -53,12 +53,10 @@ class Trained:
         examples, records = writing.examples if writing else (), [*map(_task_record, spec.tasks)]
         weights = spec.start.weights(self.kept.tensors)
         weight = spec.training.known_weight if sources else None
-        resolved = {
-            "prompt_length": len(self.start),
-            "known_weight": weight,
-            "rank_by": spec.data.encoder.rank_by,
-            "compare_options": spec.compares_options(spec.data),
-        }
+        resolved: dict[str, Any] = {"prompt_length": len(self.start), "known_weight": weight}
+        if not spec.more_data:  # Unlike tasks each settle these for themselves.
+            resolved["rank_by"] = spec.data.encoder.rank_by
+            resolved["compare_options"] = spec.compares_options(spec.data)
         provenance = Provenance(
             backbone=backbone.identity,
             task=_summed_up(records),

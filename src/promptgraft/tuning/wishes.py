@@ -6,7 +6,7 @@ from pathlib import Path
 from promptgraft.data.example import Task
 from promptgraft.data.written import pick_examples, write_out
 from promptgraft.errors import InputError
-from promptgraft.prompts.prompt import Prompt, check_same_backbone, tensor_digest
+from promptgraft.prompts.prompt import Prompt, check_same_backbone
 from promptgraft.tuning.settings import Recipe
 from promptgraft.tuning.spec import RunSpec, Start
 from promptgraft.tuning.starts import MixedStart, PlainStart, WrittenStart
@@ -31,8 +31,6 @@ class Wish:
             raise InputError(f"A start from {self.examples} examples is empty. Give 1 or more.")
         if len(self.sources) > 1:
             check_same_backbone(self.sources)
-            if len({tensor_digest(source.tensor) for source in self.sources}) < len(self.sources):
-                raise InputError("A mix has the same prompt twice. Name each source once.")
 
     @property
     def is_fresh(self) -> bool:
@@ -86,9 +84,10 @@ class Wish:
     def _check_length(self, written: int, room: int) -> None:
         tokens = written + max((len(source.tensor) for source in self.sources), default=0)
         if tokens > room:
-            fix = "Ask for fewer examples" if self.examples else "Shorten the text"
+            fixes = ["ask for fewer examples"] * ((self.examples or 0) > 1)
+            fixes += ["shorten the text"] * bool(self.text) + ["lower max_input_tokens"]
             raise InputError(
                 f"The start from {self.name} has {tokens:,} tokens, and beside the longest row the "
-                f"model has room for a prompt of {max(0, room):,}. {fix}, or lower "
-                "max_input_tokens."
+                f"model has room for a prompt of {max(0, room):,}. "
+                f"{', or '.join(fixes).capitalize()}."
             )

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,10 +14,12 @@ import ray
 import torch
 
 from promptgraft.backbones.loading import load_backbone
+from promptgraft.backbones.protocol import Backbone
 from promptgraft.errors import InputError
 from promptgraft.prompts.provenance import ModelIdentity
 from promptgraft.studies.jobs import Failure, Job, JobContext, Output
 from promptgraft.tuning.checkpoints import Checkpoints
+from promptgraft.tuning.lora import Lora
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,8 @@ class Worker:
             return Failure(f"Its copy of {setup.model.name} is another revision. Update its cache.")
         backbone.identity = setup.model  # Prompts record the model's name, not this copy's.
         self._backbone, self._data = backbone, cache(lambda name: ray.get(setup.tasks[name]))
-        self._seconds, self._place = setup.checkpoint_seconds, partial(_model_place, setup)
+        self._seconds = setup.checkpoint_seconds
+        self._lora = lru_cache(maxsize=1)(partial(_lora, setup, backbone))
         return None
 
     def check(self) -> None:
@@ -76,7 +79,7 @@ class Worker:
     def perform(self, job: Job, checkpoint: bytes | None) -> Output | Failure | bytes:
         checkpoints = Checkpoints(checkpoint, _pause, self._seconds)
         try:
-            return job.attempt(JobContext(self._backbone, self._data, checkpoints, self._place))
+            return job.attempt(JobContext(self._backbone, self._data, checkpoints, self._lora))
         except Paused as paused:
             return paused.checkpoint
 
@@ -88,6 +91,11 @@ def _model_place(setup: Setup) -> Iterator[str]:
         for name, content in setup.model_files.items():
             (Path(folder) / name).write_bytes(ray.get(content))
         yield folder if setup.model_files else setup.model.name
+
+
+def _lora(setup: Setup, frozen: Backbone, rank: int) -> Lora:
+    with _model_place(setup) as place:
+        return Lora(frozen, rank, place)
 
 
 def _pause(checkpoint: bytes) -> None:
