@@ -1,14 +1,17 @@
 import io
 import os
+import re
 import subprocess
 import sys
 from importlib.metadata import version
 
 import pytest
 from tiny import choice_rows, write_rows
+from typer.main import get_command
 
 import promptgraft
 from promptgraft.cli import app
+from promptgraft.cli.flags import GROUPS
 
 QUICK = ["--steps", 2, "--prompt-length", 3, "--set", "max_answer_tokens=4"]
 
@@ -26,9 +29,23 @@ def test_help_does_not_import_torch():
 
 
 @pytest.mark.parametrize("command", [command.name for command in app.registered_commands])
-def test_every_command_has_help(cli, command):
+def test_help_groups_every_flag_and_names_no_python_type(cli, command):
     result = cli(command, "--help")
-    assert (result.code, "json" in result.out) == (0, True)
+    assert (result.code, re.findall(r"<\S+>|\{[A-Z]+\}", result.out)) == (0, [])
+    titles = re.findall(r"(?m)^(\w+) flags$", result.out)
+    assert (titles[0], titles) == ("Common", [group for group in GROUPS if group in titles])
+    listed = re.findall(r"(?m)^  (--\S+)", result.out)
+    own = [p for p in get_command(app).commands[command].params if p.param_type_name == "option"]
+    assert sorted(listed) == sorted((p.secondary_opts or p.opts)[0] for p in own if not p.hidden)
+
+
+def test_help_opens_with_what_a_command_needs(cli):
+    shown = cli("train", "-h").out
+    assert shown.startswith("Usage: promptgraft train TASK... --out FILE [FLAGS]")
+    assert re.findall(r"(?m)^  (--\S+)", shown)[:3] == ["--out", "--limit", "--model"]
+    assert "extractive, categorical, multi-choice or freeform" in " ".join(shown.split())
+    top = cli("--help").out
+    assert ("forgetting" in top, "--version" in top, "<" in top) == (True, True, False)
 
 
 def test_every_public_name_exists():

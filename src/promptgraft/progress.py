@@ -4,7 +4,7 @@ import html
 import logging
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib import import_module
@@ -65,6 +65,21 @@ _display: ContextVar[Progress | None] = ContextVar("display", default=None)
 def announce(warnings: Iterable[str]) -> None:
     for warning in warnings:
         logger.warning("%s", warning)
+
+
+# Whether it applies, the flags or settings that then do nothing, and the reason.
+IdleRule = tuple[bool, Collection[str], str]
+
+
+def announce_idle(given: Iterable[str], rules: Iterable[IdleRule]) -> None:
+    """Warn once of each given name that has no effect, by the first rule that says so."""
+    left = [*given]
+    for applies, names, reason in rules:
+        if applies and (idle := [name for name in left if name in names]):
+            left = [name for name in left if name not in names]
+            *others, last = idle
+            subject = f"{', '.join(others)} and {last} have" if others else f"{last} has"
+            announce([f"{subject} no effect: {reason}."])
 
 
 @contextmanager

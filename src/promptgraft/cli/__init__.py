@@ -24,29 +24,32 @@ from promptgraft.cli import (
     train,
 )
 from promptgraft.cli.output import MessageHandler, print_error, say
+from promptgraft.cli.parsing import Command, Group
 from promptgraft.errors import InputError, TrainingError, memory_advice
 from promptgraft.progress import logger
 
 app = typer.Typer(
-    help="Train soft prompts for question answering, transfer them, and see whether that helped.",
+    cls=Group,
+    help="Train soft prompts for question answering, transfer them, and see whether that helped.\n"
+    "For a command's flags, run promptgraft COMMAND --help.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode="markdown",
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("demo")(demo.command)
-app.command("tasks")(tasks.command)
-app.command("check")(check.command)
-app.command("train")(train.command)
-app.command("eval")(evaluate.command)
-app.command("ask")(ask.command)
-app.command("forgetting")(forgetting.command)
-app.command("similarity")(similarity.command)
-app.command("study")(study.command)
-app.command("report")(report.command)
-app.command("select")(select.command)
-app.command("convert")(convert.command)
+app.command("demo", cls=Command)(demo.command)
+app.command("tasks", cls=Command)(tasks.command)
+app.command("check", cls=Command)(check.command)
+app.command("train", cls=Command)(train.command)
+app.command("eval", cls=Command)(evaluate.command)
+app.command("ask", cls=Command)(ask.command)
+app.command("forgetting", cls=Command)(forgetting.command)
+app.command("similarity", cls=Command)(similarity.command)
+app.command("study", cls=Command)(study.command)
+app.command("report", cls=Command)(report.command)
+app.command("select", cls=Command)(select.command)
+app.command("convert", cls=Command)(convert.command)
 
 
 def _print_version(asked: bool) -> None:

@@ -18,15 +18,17 @@ def command(
     ] = None,
     prompt: Annotated[
         str | None,
-        Option("--prompt", metavar="PROMPT", help="A trained prompt's file or adapter, not text."),
+        Option("--prompt", metavar="PROMPT", help="A trained prompt's file or adapter."),
     ] = None,
-    context: Annotated[str | None, Option(help="The text that holds the evidence.")] = None,
+    context: Annotated[str | None, Option(metavar="TEXT", help="The evidence.")] = None,
     context_file: Annotated[
-        Path | None, Option(metavar="FILE", help="A text file that holds it, of any length.")
+        Path | None, Option(metavar="FILE", help="The evidence, of any length.")
     ] = None,
-    choices: Annotated[list[str] | None, Option("--choice", help="An option. Repeatable.")] = None,
+    choices: Annotated[
+        list[str] | None, Option("--choice", metavar="TEXT", help="An option.")
+    ] = None,
     candidate: Annotated[
-        str | None, Option(help="A proposed answer to judge true or false.")
+        str | None, Option(metavar="TEXT", help="An answer to judge true or false.")
     ] = None,
     file: Annotated[
         Path | None, Option("--file", metavar="FILE", help="Answer every question in this file.")
@@ -49,7 +51,7 @@ def command(
     overwrite: flags.Overwrite = False,
     as_json: flags.Json = False,
 ) -> None:
-    """Answer one question, or with --file every question in a file, in order."""
+    """Answer one question, or a file of them."""
     options: dict[str, Any] = {
         "template": template,
         "model": model,

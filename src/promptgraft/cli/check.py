@@ -20,7 +20,7 @@ def command(
     model: flags.Model = None,
     recipe: flags.Recipe = "default",
     assignments: flags.Set = None,
-    seed: flags.Seed = 0,
+    seed: flags.IdleSeed = 0,
     as_json: flags.Json = False,
 ) -> None:
     """Show how the data was read, and audit it."""
@@ -72,4 +72,4 @@ def _show(result: "promptgraft.Check") -> None:
         say(f" inputs shared by {pair.replace('/', ' and ')}: {count:,}")
     print_scores(f"With no model, on {result.baseline_split} rows", [], result.baselines)
     if not result.warnings:
-        say("\nNo warnings.")
+        say("\nNo warnings about the data.")

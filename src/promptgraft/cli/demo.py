@@ -11,7 +11,7 @@ from promptgraft.cli.study import show_study
 def command(
     out: Annotated[Path, Option(metavar="DIR", help="The study's folder.")] = Path("demo-study"),
     limit: flags.Limit = None,
-    model: Annotated[str | None, Option(help="A hub id or a folder, in place of t5-small.")] = None,
+    model: Annotated[str | None, Option(help="A replacement for t5-small.")] = None,
     device: flags.Device = "auto",
     precision: flags.StudyPrecision = None,
     engine: flags.StudyEngine = None,
@@ -20,7 +20,7 @@ def command(
     seed: flags.StudySeed = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Run a small whole study on three synthetic tasks with t5-small, ending in a report."""
+    """Run a small synthetic study, ending in a report."""
     study = promptgraft.demo(
         out,
         model=model,

@@ -19,13 +19,10 @@ from promptgraft.data.baselines import NO_PROMPT
 def command(
     task: "promptgraft.Task",
     prompts: Annotated[
-        list[str] | None,
-        Option(
-            "--prompt", metavar="PROMPT", help="A trained prompt's file or adapter. Repeatable."
-        ),
+        list[str] | None, Option("--prompt", help="A trained prompt's file or adapter.")
     ] = None,
     predictions: Annotated[
-        Path | None, Option(metavar="FILE", help="Write each example's result as JSON Lines.")
+        Path | None, Option(metavar="FILE", help="Write each row's result as JSON Lines.")
     ] = None,
     no_baselines: flags.NoBaselines = False,
     limit: flags.Limit = None,
@@ -36,7 +33,7 @@ def command(
     engine: flags.Engine = "auto",
     recipe: flags.InheritedRecipe = None,
     assignments: flags.Set = None,
-    seed: flags.Seed = 0,
+    seed: flags.IdleSeed = 0,
     overwrite: flags.Overwrite = False,
     as_json: flags.Json = False,
 ) -> None:

@@ -13,140 +13,126 @@ from promptgraft.data.example import AnswerFormat, Evidence, Task
 from promptgraft.data.options import LabelStyle
 from promptgraft.errors import InputError
 
+# In the order of `--help`. A flag that names no group is a common one.
+COMMON = "Common"
+GROUPS = (COMMON, "Start", "Data", "Recipe", "Hardware", "Workers", "Output")
 
-def _flag(name: str, panel: str, text: str, metavar: str | None = None) -> Any:
-    return Option(name, help=text, metavar=metavar, rich_help_panel=panel)
+
+def _flag(name: str, group: str, text: str, metavar: str | None = None) -> Any:
+    """`--help` adds the choices, the default, and whether the flag can be repeated."""
+    return Option(name, help=text, metavar=metavar, rich_help_panel=group)
 
 
 TaskPath = Annotated[
     str,
     Argument(
         metavar="TASK",
-        help="A data file, a folder of train, valid and test files, a name from "
-        "`promptgraft tasks`, or hf://datasets/OWNER/NAME.",
+        help="A data file, a folder of splits, a name from `tasks`, or `hf://datasets/OWNER/NAME`.",
     ),
 ]
+Model = Annotated[
+    str | None,
+    _flag(
+        "--model",
+        COMMON,
+        "A hub id, `NAME@REVISION` or folder. By default the prompt's or study's, else "
+        "google-t5/t5-base.",
+    ),
+]
+Limit = Annotated[int | None, _flag("--limit", COMMON, "Sample N rows of each split.", "N")]
+Json = Annotated[bool, _flag("--json", COMMON, "Print one JSON object.")]
+PromptOut = Annotated[Path, _flag("--out", COMMON, "The `.safetensors` file to write.", "FILE")]
+
+From = Annotated[
+    list[str] | None, _flag("--from", "Start", "Start from this prompt; several mix.", "PROMPT")
+]
+FromText = Annotated[
+    str | None, _flag("--from-text", "Start", "Start from this instruction.", "TEXT")
+]
+FromExamples = Annotated[
+    int | None, _flag("--from-examples", "Start", "Start from K training rows, written out.", "K")
+]
+
 Column = Annotated[
     list[str] | None,
     _flag(
         "--column",
         "Data",
-        "Name the column of a question, context, answer, choices, candidate or id, or a path "
-        "into one, as in context=ctxs.0.text. Commas list several. Repeatable.",
+        "Locate the question, context, answer, choices, candidate or id, as in "
+        "`context=ctxs.0.text`. Commas list several.",
         "ROLE=PATH",
     ),
 ]
 NoHeader = Annotated[
-    bool, _flag("--no-header", "Data", "The first row is data. --column takes numbers, from 1.")
+    bool, _flag("--no-header", "Data", "The first row is data. Columns count from 1.")
 ]
-Abstain = Annotated[
-    bool, _flag("--abstain", "Data", "Keep unanswerable rows, whose right answer is none.")
-]
+Abstain = Annotated[bool, _flag("--abstain", "Data", "Keep unanswerable rows.")]
 NoAnswerMarker = Annotated[
     list[str] | None,
-    _flag(
-        "--no-answer-marker",
-        "Data",
-        "An answer that means there is none. Implies --abstain. Repeatable.",
-        "TEXT",
-    ),
+    _flag("--no-answer-marker", "Data", "An answer meaning none. Implies `--abstain`.", "TEXT"),
 ]
-Format = Annotated[
-    AnswerFormat | None, _flag("--format", "Data", "Override the inferred answer format.")
-]
+Format = Annotated[AnswerFormat | None, _flag("--format", "Data", "Override the answer format.")]
 EvidenceLevel = Annotated[
-    Evidence | None,
-    _flag("--evidence", "Data", "How much evidence the contexts give. Only recorded."),
+    Evidence | None, _flag("--evidence", "Data", "Record the contexts' evidence.")
 ]
-Labels = Annotated[
-    LabelStyle | None, _flag("--labels", "Data", "How multi-choice labels name a choice.")
-]
+Labels = Annotated[LabelStyle | None, _flag("--labels", "Data", "How labels name a choice.")]
 Template = Annotated[
     str | None,
     _flag(
         "--template",
         "Data",
-        "A layout (paper, t5, lettered, completion, chat), or the input text itself, as in "
-        "'Q: {question} Text: {context}'. "
-        "With {option} and a last '-> True/False', each choice is judged by itself.",
+        "A layout (paper, t5, lettered, completion, chat), or text such as "
+        "`'Q: {question} Text: {context}'`. `{option}` with a final `-> True/False` judges each "
+        "choice separately.",
+        "TEXT",
     ),
 ]
-NoContext = Annotated[bool, _flag("--no-context", "Data", "Hide the contexts from the model.")]
-Encoding = Annotated[str, _flag("--encoding", "Data", "The encoding of text files.")]
-Sheet = Annotated[str | None, _flag("--sheet", "Data", "The worksheet to read.")]
-Split = Annotated[str | None, _flag("--split", "Data", "train, valid or test.")]
-Limit = Annotated[
-    int | None, _flag("--limit", "Data", "Use a sample of N rows of each split.", "N")
-]
-_DATA_SEED = _flag("--data-seed", "Data", "Drives sampling and splitting.")
+NoContext = Annotated[bool, _flag("--no-context", "Data", "Hide the contexts.")]
+Encoding = Annotated[str, _flag("--encoding", "Data", "The text files' encoding.", "NAME")]
+Sheet = Annotated[str | None, _flag("--sheet", "Data", "The worksheet to read.", "NAME")]
+Split = Annotated[str | None, _flag("--split", "Data", "train, valid or test.", "NAME")]
+_DATA_SEED = _flag("--data-seed", "Data", "Drives sampling and splitting.", "N")
 DataSeed = Annotated[int, _DATA_SEED]
 StudyDataSeed = Annotated[int | None, _DATA_SEED]
+AllRows = Annotated[bool, _flag("--all-rows", "Data", "Train on a lone file's test share too.")]
 
-_RECIPE = _flag("--recipe", "Recipe", "default or paper.")
+_RECIPE = _flag(
+    "--recipe",
+    "Recipe",
+    "default or paper. An answering prompt, or a study, brings its own.",
+    "NAME",
+)
 Recipe = Annotated[str, _RECIPE]
-InheritedRecipe = Annotated[
-    str | None,
-    _flag("--recipe", "Recipe", "default or paper. By default the prompt's or the study's own."),
-]
+InheritedRecipe = Annotated[str | None, _RECIPE]
 Set = Annotated[
     list[str] | None,
-    _flag(
-        "--set",
-        "Recipe",
-        "Override a setting of docs/recipes.md, as in max_input_tokens=256. Repeatable.",
-        "KEY=VALUE",
-    ),
+    _flag("--set", "Recipe", "Override a setting of docs/settings.md.", "KEY=VALUE"),
 ]
-Steps = Annotated[int | None, _flag("--steps", "Recipe", "Train for at most this many steps.")]
+Steps = Annotated[int | None, _flag("--steps", "Recipe", "The most training steps.", "N")]
 PromptLength = Annotated[
-    int | None, _flag("--prompt-length", "Recipe", "Tokens in a fresh prompt.")
+    int | None, _flag("--prompt-length", "Recipe", "Tokens in a fresh prompt.", "N")
 ]
-_SEED = _flag("--seed", "Recipe", "Drives training only. It never changes which rows are used.")
+_SEED = _flag("--seed", "Recipe", "Drives training only.", "N")
 Seed = Annotated[int, _SEED]
 StudySeed = Annotated[int | None, _SEED]
+IdleSeed = Annotated[int, Option("--seed", hidden=True)]  # For released command lines.
 
-Model = Annotated[
-    str | None,
-    _flag(
-        "--model",
-        "Model",
-        "A hub id, NAME@REVISION or a folder. By default that of a given prompt or study, else "
-        "google-t5/t5-base.",
-    ),
-]
-Device = Annotated[str, _flag("--device", "Model", "auto, cpu, cuda, cuda:N or mps.")]
-_PRECISION = _flag("--precision", "Model", "fp32, bf16 or int8.")
+Device = Annotated[str, _flag("--device", "Hardware", "auto, cpu, cuda, cuda:N or mps.", "NAME")]
+_PRECISION = _flag("--precision", "Hardware", "fp32, bf16 or int8.", "NAME")
 Precision = Annotated[str, _PRECISION]
 StudyPrecision = Annotated[str | None, _PRECISION]
-_ENGINE = _flag("--engine", "Model", "auto, fast or transformers.")
+_ENGINE = _flag("--engine", "Hardware", "auto, fast or transformers.", "NAME")
 Engine = Annotated[str, _ENGINE]
 StudyEngine = Annotated[str | None, _ENGINE]
 
-From = Annotated[
-    list[str] | None,
-    _flag("--from", "Start", "Start from this prompt. Repeat it to start from a mix.", "PROMPT"),
-]
-FromText = Annotated[
-    str | None, _flag("--from-text", "Start", "Start from this written instruction.", "TEXT")
-]
-FromExamples = Annotated[
-    int | None,
-    _flag("--from-examples", "Start", "Start from K training rows, written out.", "K"),
-]
-AllRows = Annotated[bool, _flag("--all-rows", "Data", "Train on a lone file's test share too.")]
-NoBaselines = Annotated[
-    bool, Option("--no-baselines", help="Skip the baseline of examples in the input.")
-]
-LogDir = Annotated[
-    Path | None, Option(metavar="DIR", help="Write the losses and scores for TensorBoard.")
-]
+Metric = Annotated[metrics.Metric, _flag("--metric", "Output", "The score to analyse.")]
+NoBaselines = Annotated[bool, _flag("--no-baselines", "Output", "Skip the in-context baseline.")]
+LogDir = Annotated[Path | None, _flag("--log-dir", "Output", "Write TensorBoard logs.", "DIR")]
 CheckpointSeconds = Annotated[
     float,
-    Option(help="Save progress this often. After an interruption, the same command goes on."),
+    _flag("--checkpoint-seconds", "Output", "Save progress this often. A rerun resumes.", "N"),
 ]
-Metric = Annotated[metrics.Metric, Option(help="The score to analyse.")]
-Json = Annotated[bool, Option("--json", help="Print one JSON object on standard output.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace the output file if it exists.")]
+Overwrite = Annotated[bool, _flag("--overwrite", "Output", "Replace an existing output.")]
 
 
 def settings_from(

@@ -14,10 +14,10 @@ _SHOWN = 5
 def command(
     task: "promptgraft.Task",
     before: Annotated[str, Option(metavar="PROMPT", help="The source prompt.")],
-    after: Annotated[str, Option(metavar="PROMPT", help="The prompt that was trained from it.")],
+    after: Annotated[str, Option(metavar="PROMPT", help="The prompt trained from it.")],
     vanilla: Annotated[
         str | None,
-        Option(metavar="PROMPT", help="A prompt trained on TASK from a fresh start, to compare."),
+        Option(metavar="PROMPT", help="One trained afresh, to compare."),
     ] = None,
     metric: flags.Metric = "em",
     limit: flags.Limit = None,
@@ -30,7 +30,7 @@ def command(
     assignments: flags.Set = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Measure what a prompt forgot of its source, with the examples lost and gained."""
+    """Measure what a prompt forgot of its source."""
     result = promptgraft.forgetting(
         task,
         before,

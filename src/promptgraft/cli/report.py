@@ -10,27 +10,21 @@ from promptgraft.cli.output import print_json, print_warnings, say
 
 def command(
     results: Annotated[
-        Path, Argument(metavar="DIR_OR_SCORES_CSV", help="A study's folder, or a table of scores.")
+        Path, Argument(metavar="RESULTS", help="A study's folder, or a CSV file of scores.")
     ],
-    out: Annotated[Path, Option(metavar="DIR", help="The folder to write the report into.")],
+    out: Annotated[Path, Option(metavar="DIR", help="The report's folder.")],
     tasks: Annotated[
-        Path | None, Option(metavar="CSV", help="Each task's answer format, evidence and sizes.")
+        Path | None, Option(metavar="CSV", help="Each task's format, evidence and sizes.")
     ] = None,
     compare: Annotated[
-        Path | None,
-        Option(
-            metavar="DIR_OR_SCORES_CSV", help="A second study of the same tasks, to set beside it."
-        ),
+        Path | None, Option(metavar="RESULTS", help="A second study of the same tasks.")
     ] = None,
     train_rows: Annotated[
-        int | None,
-        Option(
-            metavar="N", help="In a study of sizes, the one to analyse. By default the smallest."
-        ),
+        int | None, Option(metavar="N", help="The size to analyse. By default the smallest.")
     ] = None,
     metric: flags.Metric = "em",
     overwrite: Annotated[
-        bool, Option("--overwrite", help="Move aside files in the way that you made or edited.")
+        bool, Option("--overwrite", help="Move aside your files that are in the way.")
     ] = False,
     as_json: flags.Json = False,
 ) -> None:

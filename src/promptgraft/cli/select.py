@@ -1,4 +1,3 @@
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -15,10 +14,12 @@ _SURE = 0.975  # Two-sided, since the same rows chose the winner.
 @flags.with_task
 def command(
     task: "promptgraft.Task",
-    out: Annotated[Path, Option(metavar="FILE", help="The .safetensors file to write.")],
+    out: flags.PromptOut,
     sources: Annotated[
         list[str] | None,
-        Option("--source", metavar="PROMPT", help="Prompts, folders of them, or studies' folders."),
+        Option(
+            "--source", metavar="PROMPT", help="A prompt, or a folder of prompts or of a study."
+        ),
     ] = None,
     more_sources: Annotated[
         list[str] | None, Argument(metavar="PROMPT", help="More sources.")
@@ -27,7 +28,7 @@ def command(
         int | None,
         Option(
             metavar="STEPS",
-            help="The most steps for the race. By default a fifth of a full run from every source.",
+            help="The race's limit. By default a fifth of training every source.",
         ),
     ] = None,
     from_sources: flags.From = None,
@@ -50,7 +51,7 @@ def command(
     overwrite: flags.Overwrite = False,
     as_json: flags.Json = False,
 ) -> None:
-    """Race the sources and a fresh start, and save the winner, trained to the end."""
+    """Race the sources and a fresh start, and finish the winner."""
     result = promptgraft.select(
         task,
         [*(sources or ()), *(more_sources or ())]

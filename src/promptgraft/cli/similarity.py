@@ -11,7 +11,7 @@ from promptgraft.prompts.similarity import MEASURES
 def command(
     prompts: Annotated[list[str], Argument(metavar="PROMPT...", help="Two prompts or more.")],
     neurons: Annotated[
-        bool, Option(help="Also measure the overlap of activated neurons, which loads the model.")
+        bool, Option(help="Skip the overlap of neurons, which needs the model.")  # --no-neurons
     ] = True,
     model: flags.Model = None,
     device: flags.Device = "auto",

@@ -17,9 +17,7 @@ from promptgraft.studies.table import study_results
 def command(
     file: Annotated[Path, Argument(metavar="FILE.toml", help="The study file.")],
     out: Annotated[Path | None, Option(metavar="DIR", help="The study's folder.")] = None,
-    plan: Annotated[
-        bool, Option("--plan", help="Only list the work that is left, and estimate its time.")
-    ] = False,
+    plan: Annotated[bool, Option("--plan", help="Only list and time the remaining work.")] = False,
     data_seed: flags.StudyDataSeed = None,
     limit: flags.Limit = None,
     model: flags.Model = None,
@@ -39,7 +37,7 @@ def command(
         int | None,
         Option(
             metavar="N",
-            help="Use N GPUs or groups of cores, here or on the cluster.",
+            help="Use N GPUs or groups of cores.",
             rich_help_panel="Workers",
         ),
     ] = None,
@@ -49,7 +47,7 @@ def command(
     checkpoint_seconds: flags.CheckpointSeconds = 30,
     as_json: flags.Json = False,
 ) -> None:
-    """Run, resume or extend a study. A flag replaces the file's value for every task."""
+    """Run, resume or extend a study. Flags replace the file's values."""
     options: dict[str, Any] = {
         "model": model,
         "recipe": recipe,

@@ -4,7 +4,7 @@ from promptgraft.cli.output import print_json, print_table, say
 
 
 def command(as_json: flags.Json = False) -> None:
-    """List the paper's 16 tasks. Each name works as a TASK, and downloads on first use."""
+    """List the paper's 16 tasks, which download on first use."""
     tasks = promptgraft.list_tasks()
     if as_json:
         print_json({"tasks": tasks})

@@ -1,7 +1,6 @@
-from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 import promptgraft
 from promptgraft.cli import flags
@@ -11,7 +10,7 @@ from promptgraft.cli.output import print_in_context, print_json, print_scores, p
 @flags.with_task
 def command(
     task: "promptgraft.Task",
-    out: Annotated[Path, Option(metavar="FILE", help="The .safetensors file to write.")],
+    out: flags.PromptOut,
     more_tasks: Annotated[
         list[str] | None, Argument(metavar="TASK", help="More tasks, for one prompt on them all.")
     ] = None,
@@ -35,7 +34,7 @@ def command(
     overwrite: flags.Overwrite = False,
     as_json: flags.Json = False,
 ) -> None:
-    """Train a prompt, on one task or several: from scratch, from sources or from written text."""
+    """Train a prompt from scratch, other prompts or written text."""
     result = promptgraft.train(
         [task, *(more_tasks or ())],
         out,
