@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from promptgraft.api.boundary import public
+from promptgraft.api.idle_settings import warn_when_answering
 from promptgraft.api.models import (
     Model,
     answer_tokens,
@@ -190,9 +191,18 @@ def _layout_and_recipe(
     settings: Mapping[str, Any] | None,
 ) -> tuple[str | None, Recipe]:
     recipe = answering_recipe(prompt, name, settings)
-    return (
-        laid_out_for(prompt, examples, template, recipe, settings) if prompt else (template, recipe)
+    if prompt:
+        template, recipe = laid_out_for(prompt, examples, template, recipe, settings)
+    labelled = bool(prompt and prompt.provenance and prompt.provenance.task.labels)
+    warn_when_answering(
+        settings,
+        recipe,
+        any_closed=labelled or any(e.choices for e in examples),
+        all_closed=labelled or all(e.choices for e in examples),
+        chooses_layout=not (prompt or template),
+        scores=False,
     )
+    return template, recipe
 
 
 def _answer(

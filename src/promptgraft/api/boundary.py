@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import wraps
 from pathlib import Path
 from types import UnionType
@@ -13,6 +14,7 @@ from typing import Any, Literal, ParamSpec, TypeVar, Union, get_args, get_origin
 
 import numpy as np
 
+from promptgraft.api.idle_arguments import warn_of_idle_arguments
 from promptgraft.errors import InputError
 from promptgraft.outputs import claim
 
@@ -27,6 +29,9 @@ _KINDS = {
     os.PathLike: "a path",
     Mapping: "a dictionary",
 }
+
+# The arguments of the caller's own call, since one public function may call another.
+_outermost: ContextVar[Mapping[str, Any] | None] = ContextVar("outermost", default=None)
 
 
 def public(
@@ -44,12 +49,25 @@ def public(
                 call.arguments[name] = _checked(name, value, signature.parameters[name].annotation)
             out = call.arguments.get(file or folder or "")
             path = None if out is None else Path(out).expanduser()
-            with claim(path, is_folder=not file), _plain_torch():
-                return function(*call.args, **call.kwargs)
+            if (outer := _outermost.get()) is None:
+                warn_of_idle_arguments(call.arguments, file)
+            outside = _outermost.set(call.arguments if outer is None else outer)
+            try:
+                with claim(path, is_folder=not file), _plain_torch():
+                    return function(*call.args, **call.kwargs)
+            finally:
+                _outermost.reset(outside)
 
         return guarded
 
     return decorate
+
+
+def given_by_caller(settings: Mapping[str, Any] | None) -> list[str]:
+    """The names, without those that one public function adds when it calls another."""
+    outer = _outermost.get()
+    own = settings if outer is None else outer.get("settings")
+    return [name for name in settings or () if name in (own or ())]
 
 
 def _checked(name: str, value: Any, annotation: Any) -> Any:

@@ -3,10 +3,11 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from promptgraft.api.boundary import public
+from promptgraft.api.idle_settings import warn_when_answering
 from promptgraft.api.models import Model, as_backbone, loaded_model
 from promptgraft.api.tasks import Data, as_task
 from promptgraft.backbones.loading import DEFAULT_MODEL, load_tokenizer
@@ -89,9 +90,17 @@ def check(
         else loaded_model(model).tokenizer
     )
     choice = Choice(task.template, "as given")
+    weights = cache(partial(as_backbone, model, [], "auto", "fp32", "auto"))
     if not task.template:
-        weights = partial(as_backbone, model, [], "auto", "fp32", "auto")
         choice = default_layout(tokenizer, [task], resolved, weights)
+    warn_when_answering(
+        settings,
+        resolved,
+        any_closed=task.closed,
+        all_closed=task.closed,
+        chooses_layout=not task.template,
+        answers=bool(weights.cache_info().currsize),  # Only to try the layouts.
+    )
     data = encode_task(replace(task, template=choice.template), tokenizer, resolved)
     audit = data.audit(resolved.decoding)
     return Check(

@@ -9,6 +9,7 @@ from typing import Any
 
 from promptgraft.api.bare_model import in_its_own_layout
 from promptgraft.api.boundary import public
+from promptgraft.api.idle_settings import warn_when_answering
 from promptgraft.api.models import (
     Model,
     answering_recipe,
@@ -120,6 +121,18 @@ def evaluate(
     resolved = answering_recipe(first, recipe, settings)
     task = with_own_labels(as_task(task), loaded)
     split, examples, left_out, warnings = choose_rows(task, loaded, split, limit)
+    teaching = teaching_rows(task, examples, limit, resolved) if baselines else None
+    # A prompt reads in windows or not as it did in training, whatever the recipe does.
+    inputs = [laid_out_for(p, examples, task.template, resolved, settings)[1] for p in loaded]
+    warn_when_answering(
+        settings,
+        next((own for own in inputs if own.limits.long_contexts == "windows"), resolved),
+        any_closed=task.closed,
+        all_closed=task.closed,
+        chooses_layout=not task.template,
+        teaches=teaching is not None,
+        validates=task.abstain,
+    )
     backbone = as_backbone(model, loaded, device, precision, engine)
     cautions = [check_backbone(prompt, backbone.identity) for prompt in loaded]
 
@@ -156,7 +169,7 @@ def evaluate(
         answerer = shared.fitted_answerer(no_prompt(backbone), decoding, backbone, valid)
         bare = answer(answerer, examples, backbone)
         scores, written = {NO_PROMPT: score_predictions(bare)}, None
-        if baselines and (teaching := teaching_rows(task, examples, limit, resolved)):
+        if teaching:
             try:
                 written, scores[IN_CONTEXT] = _in_context(teaching, shared, backbone, resolved)
             except NoRoomError as error:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from promptgraft.api.boundary import public
+from promptgraft.api.idle_settings import warn_when_training
 from promptgraft.api.models import Model, as_backbone
 from promptgraft.api.setting_up import Setup, seen_warnings, set_up, training_task, wish_of
 from promptgraft.api.sources import Sources, gather_sources
@@ -105,8 +106,9 @@ def select(
         setup = set_up([Wish(), *wishes], [task], backbone, resolved, settings, seed)
         if not wishes:
             setup.specs.append(_usual_examples(setup, seed))
+        warn_when_training(settings, setup, task.template)
         setup.warnings.extend(warnings + seen_warnings(setup.data[0], wishes, "the race"))
-        if resolved.training.known_weight:
+        if resolved.training.known_weight and prompts:
             setup.warnings.append(
                 "known_weight will hold the sources back and not the fresh prompt, so a race "
                 "without it may rank them otherwise."

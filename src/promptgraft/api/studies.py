@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from promptgraft.api.boundary import public
+from promptgraft.api.idle_settings import warn_in_study
 from promptgraft.api.models import Model, as_backbone
 from promptgraft.api.tasks import PathLike
 from promptgraft.errors import TrainingError
@@ -121,7 +122,7 @@ def _read(
     precision: str | None,
     engine: str | None,
 ) -> StudyFile:
-    return read_study_file(
+    study = read_study_file(
         Path(file).expanduser(),
         settings=settings or {},
         limit=limit,
@@ -133,6 +134,8 @@ def _read(
             "engine": engine,
         },
     )
+    warn_in_study(settings, study)
+    return study
 
 
 def _job_list(

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from promptgraft.api.boundary import public
+from promptgraft.api.idle_settings import warn_when_training
 from promptgraft.api.models import Model, as_backbone
 from promptgraft.api.setting_up import (
     Setup,
@@ -81,6 +82,7 @@ def train(
     backbone = as_backbone(model, wish.sources, device, precision, engine)
     with show_progress(progress), watched(callback, log_dir):
         setup = set_up([wish], tasks, backbone, resolved, settings, seed)
+        warn_when_training(settings, setup, tasks[0].template)
         (spec,) = setup.specs
         if spec.data.cross_validated:
             setup.warnings.extend(seen_warnings(spec.data, [wish], "their score"))

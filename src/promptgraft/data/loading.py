@@ -14,7 +14,7 @@ from promptgraft.data.catalog import CATALOG, CatalogTask, catalog_task
 from promptgraft.data.drafts import Draft
 from promptgraft.data.example import Example, Task
 from promptgraft.data.options import ReadOptions
-from promptgraft.data.readers import read_records
+from promptgraft.data.readers import read_records, warn_of_idle_options
 from promptgraft.data.readers.frames import read_rows
 from promptgraft.data.readers.nesting import flatten
 from promptgraft.data.seen_rows import input_fingerprint
@@ -22,6 +22,7 @@ from promptgraft.data.sheets import Sheet, read_sheet
 from promptgraft.data.split_files import SplitFiles, folder_files
 from promptgraft.data.splits import apply_split_rule, split_lone_file, splits_named_in
 from promptgraft.errors import InputError
+from promptgraft.progress import announce
 
 HUB_PREFIX = "hf://"
 
@@ -59,6 +60,8 @@ def read_task(data: object, options: ReadOptions, data_seed: int, name: str | No
 
     every = [draft for split in drafts.values() for draft in split]
     answer_format, labels = settle_answers([*filter(is_used, every)], options)
+    if options.labels and not any(any(draft.choices) for draft in every):
+        announce([f"--labels has no effect: {name} has no choices."])
     left_out = [*filterfalse(is_used, every)]
     warnings += _left_out_warnings(left_out)
 
@@ -180,9 +183,12 @@ def _read_sheets(data: object, options: ReadOptions) -> tuple[dict[str, list[She
             sheets.setdefault(splits.pop(), []).append(read_sheet(records, name, options))
         if not sheets:
             raise InputError("There are no rows in the data. Pass some.")
+        warn_of_idle_options("the data", [], options)
         return sheets, []
 
     files, warnings = _find_files(data)
+    name = data.repository if isinstance(data, CatalogTask) else os.fspath(data)
+    warn_of_idle_options(name, [file for paths in files.values() for file in paths], options)
     return {
         split: [read_sheet(read_records(file, options), str(file), options) for file in paths]
         for split, paths in files.items()

@@ -1,7 +1,7 @@
 """Files and in-memory tables to flat records. No reader guesses a value's type."""
 
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from promptgraft.data.readers.packed import open_gzip
 from promptgraft.data.readers.workbook import read_workbook
 from promptgraft.data.records import BLANK_ROW, Record
 from promptgraft.errors import InputError
+from promptgraft.progress import announce_idle
 
 _TEXT_READERS = {
     ".csv": read_delimited,
@@ -31,10 +32,26 @@ def data_suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
+def warn_of_idle_options(name: str, files: Sequence[Path], options: ReadOptions) -> None:
+    """Rows in memory have no `files`."""
+    given = ["--sheet"] * (options.sheet is not None)
+    given += ["--encoding"] * (options.encoding != ReadOptions().encoding)
+    suffixes = {data_suffix(file) for file in files}
+    text = suffixes & _TEXT_READERS.keys() or any(_label_file(file).is_file() for file in files)
+    rules = [
+        (".xlsx" not in suffixes, ["--sheet"], f"no workbook is read for {name}"),
+        (not text, ["--encoding"], f"no text file is read for {name}"),
+    ]
+    announce_idle(given, rules)
+
+
+def _label_file(path: Path) -> Path:
+    return path.with_name(f"{Path(path.name.removesuffix('.gz')).stem}-labels.lst")
+
+
 def read_records(path: Path, options: ReadOptions) -> list[Record]:
     records = [row for row in read_in_place(path, options) if row.fields is not BLANK_ROW]
-    label_file = path.with_name(f"{Path(path.name.removesuffix('.gz')).stem}-labels.lst")
-    if label_file.is_file():
+    if (label_file := _label_file(path)).is_file():
         with _opened(label_file) as file:
             labels = decode_text(file.read(), label_file, options)
         return attach_label_file(records, labels, str(label_file))
