@@ -3,10 +3,13 @@ BIN := .venv/bin
 
 LOWEST := .venv-lowest
 
-.PHONY: demo test test-lowest install
+.PHONY: demo docs test test-lowest install
 
-demo: install
+demo: .venv/runnable
 	$(BIN)/promptgraft demo
+
+docs: .venv/runnable
+	$(BIN)/python tools/reference_pages.py
 
 test: install
 	$(BIN)/ruff check .
@@ -25,7 +28,14 @@ test-lowest:
 
 install: .venv/installed
 
+# On Linux, pip's usual torch brings several GB of CUDA libraries, and does not start without them.
+# With no GPU, first install the CPU build of the version in constraints.txt into .venv: pip keeps it.
+.venv/runnable: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --constraint constraints.txt --editable .
+	touch $@
+
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
-	touch $@
+	touch .venv/runnable $@

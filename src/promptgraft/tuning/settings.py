@@ -1,11 +1,11 @@
-"""Every setting, by its kind, and the two named recipes. docs/recipes.md explains each one."""
+"""Every setting, by its kind, and the two named recipes."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from promptgraft.data.layouts import RankRule
 from promptgraft.data.scoring import Scorer, ScoringRule
@@ -23,40 +23,75 @@ _FITTED_STEPS = (200, 5000)
 FEWEST_FOR_FOLDS = 6  # What a lone file of 8 rows may have left beside its test share.
 
 
-class TrainSettings(Settings):
+class _Described(Settings):
+    """The text under each setting is its description, which `make docs` prints."""
+
+    model_config: ClassVar[ConfigDict] = ConfigDict(use_attribute_docstrings=True)
+
+
+class TrainSettings(_Described):
     prompt_length: Annotated[int, Field(gt=0, le=MAX_PROMPT_LENGTH)] = 20
+    """Tokens in a fresh prompt."""
     start: Literal["vocabulary", "normal"] = "vocabulary"
+    """A fresh prompt: `vocabulary` embeddings, or `normal` noise."""
     random_baseline: Literal["start", "uniform"] = "start"
+    """A study's untrained prompt: the fresh `start`, or `uniform` noise."""
 
     learning_rate: PositiveFloat = 0.15
+    """AdamW's rate."""
     relative_rate: bool = True
+    """Multiply the rate by a fresh start's root mean square."""
     schedule: Literal["constant", "decay"] = "decay"
+    """`constant`, or `decay` to 0 over the second half."""
     beta1: Momentum = 0.9
+    """AdamW's momentum."""
     beta2: Momentum = 0.95
+    """AdamW's variance decay."""
     eps: PositiveFloat = 1e-8
+    """AdamW's epsilon."""
     weight_decay: NonNegativeFloat = 0.0
+    """AdamW's weight decay."""
     inherit_optimizer: bool = False
+    """Save Adam's state, and inherit a source's."""
     dropout: bool = False
+    """Train with the model's dropout."""
     batch_size: PositiveInt = 16
+    """Rows in one update."""
     shuffle_options: bool = True
-    compare_options: bool | None = None  # None leaves it to the layout.
+    """Reorder a row's choices each time."""
+    compare_options: bool | None = None
+    """Add a loss that compares options. With none, the layout decides."""
 
     epochs: PositiveInt | None = None
+    """The most passes over the data."""
     steps: NonNegativeInt | None = None
+    """The most updates, replacing `epochs`. With neither: 5 epochs, within 200 to 5,000 steps."""
     validate_every: PositiveInt | None = 500
+    """The most steps between validations."""
     max_valid_rows: PositiveInt | None = 1000
+    """The most validation rows."""
     keep_by: Literal["loss", "f1"] = "loss"
+    """Keep the prompt with the best `loss` or `f1`."""
     patience: PositiveInt | None = 3
+    """Stop after this many validations without improvement."""
     min_steps: NonNegativeInt = 100
+    """Never stop early before this step."""
 
-    known_weight: PositiveFloat | None = None  # Plays no part in a fresh prompt's training.
+    known_weight: PositiveFloat | None = None
+    """Against forgetting: extra weight on rows the source gets right."""
 
-    few_rows: PositiveInt | None = 300  # Up to this many rows are cross-validated.
+    few_rows: PositiveInt | None = 300
+    """Cross-validate up to this many training and validation rows."""
     folds: Annotated[int, Field(ge=2, le=20)] = 3
-    written_rate: PositiveFloat = 0.1  # For written tokens, as a share of the learning rate.
-    max_task_rows: PositiveInt = 2000  # What each of several tasks gives to one epoch.
+    """Folds in cross-validation."""
+    written_rate: PositiveFloat = 0.1
+    """Written tokens' share of the learning rate."""
+    max_task_rows: PositiveInt = 2000
+    """The most rows per epoch from each of several tasks."""
     lora_rate: PositiveFloat = 1e-3
+    """The LoRA rival's learning rate."""
     lora_rank: PositiveInt = 8
+    """The LoRA rival's rank."""
 
     def steps_per_epoch(self, rows: int) -> int:
         return math.ceil(rows / self.batch_size)
@@ -70,25 +105,38 @@ class TrainSettings(Settings):
         return min(max(_FITTED_EPOCHS * self.steps_per_epoch(rows), fewest), most)
 
 
-class InputSettings(Settings):
+class InputSettings(_Described):
     """They shape the model's input, which training and answering share."""
 
     choose_layout: bool = True
+    """Without `--template`, use the source's or model's layout."""
     prompt_place: Literal["inside", "first"] = "inside"
+    """`inside` (after the start token, or in the system turn) or `first`."""
     max_input_tokens: TokenLimit = 412
+    """The input's limit, without the prompt."""
     long_contexts: Literal["windows", "cut"] = "windows"
+    """Read long contexts in `windows`, or `cut` them."""
     max_windows: PositiveInt = 4
+    """The most windows read for a question."""
     max_answer_tokens: TokenLimit | None = None
+    """The answer's limit, with its end token. With none, it fits the data."""
 
 
-class DecodeSettings(Settings):
+class DecodeSettings(_Described):
     rank_closed_sets: bool = True
-    rank_by: RankRule | None = None  # None leaves it to the kind of options.
+    """Rank a task's options instead of generating."""
+    rank_by: RankRule | None = None
+    """Probability: `total`, `per_token`, `per_character` or `calibrated`. With none, automatic."""
     beams: PositiveInt = 1
+    """The beam search's width."""
     length_penalty: float = 1.0
+    """Divide a beam's score by its length to this power."""
     no_repeat_ngram: NonNegativeInt = 0
+    """Forbid repeated n-grams of this size."""
     tidy_spaces: bool = False
+    """Remove spaces before punctuation and contractions."""
     scoring: ScoringRule = "unicode"
+    """The rule for EM and F1: `unicode` (any script) or `squad`."""
 
     def mode(self, closed: bool) -> AnswerMode:
         return "rank" if closed and self.rank_closed_sets else "generate"
@@ -97,10 +145,11 @@ class DecodeSettings(Settings):
         return Scorer(self.scoring, self.mode(closed) == "rank")
 
 
-class Execution(Settings):
+class Execution(_Described):
     """How the work is done, and not what comes of it. It never enters a job's key."""
 
     micro_batch_size: PositiveInt | None = None
+    """Rows in memory at once."""
 
 
 class AllSettings(Execution, DecodeSettings, InputSettings, TrainSettings):
