@@ -13,6 +13,7 @@ from promptgraft import InputError, report, run_study
 from promptgraft.reporting.files import write_report
 from promptgraft.reporting.tables.table import from_records
 from promptgraft.reporting.tables.writing import as_latex
+from promptgraft.studies.score_files import read_scores, with_task_facts
 
 SCORES = """\
 kind,source,target,em,f1
@@ -223,6 +224,14 @@ def test_tables_as_a_spreadsheet_saves_them(from_text):
     )
 
 
+@pytest.mark.parametrize("size", ["7.8E+04", "7.800E+04", "7,80E+04", "78e3", "78.000,00"])
+def test_a_size_in_a_spreadsheets_number_format(tmp_path, size):
+    (tmp_path / "scores.csv").write_text(f'kind,target,em,train_rows\nvanilla,a,1,"{size}"\n')
+    (tmp_path / "tasks.csv").write_text(f'task,train\na,"{size}"\n')
+    results = with_task_facts(read_scores(tmp_path / "scores.csv", "em"), tmp_path / "tasks.csv")
+    assert results.train_rows == results.facts("a").rows["train"] == 78_000
+
+
 @pytest.mark.parametrize(
     ("scores", "tasks", "message"),
     [
@@ -236,6 +245,7 @@ def test_tables_as_a_spreadsheet_saves_them(from_text):
         (SCORES + "vanilla,,c,nan,1\n", None, "line 9: em: "),
         (SCORES + "vanilla,,c,140,1\n", None, "line 9: em: .*100"),
         (SCORES, TASKS.replace("none", "some"), "line 3: evidence: "),
+        (SCORES, TASKS.replace("900", "7.85E+01"), "line 3: train: .*integer"),
         (SCORES, TASKS + "a,,,\n", "line 4: a is listed twice"),
         (SCORES, "task,train\nx,3\n", "lists none of a, b"),
     ],

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import replace
+from decimal import Decimal
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
@@ -24,13 +25,20 @@ from promptgraft.studies.results import Cost
 from promptgraft.studies.table import Place, Results, SeedResult, TaskFacts, by_size
 from promptgraft.validation import validate
 
-# A spreadsheet may have saved 35,8 for a score and 60,094 for a size.
+
+def _in_digits(count: str) -> str:
+    number = re.sub(r"[,. ](?=\d{3}\b)", "", count).replace(",", ".")
+    scientific = re.fullmatch(r"\d+(\.\d+)?[Ee]\+?\d\d?", number)
+    return f"{Decimal(number):f}" if scientific else number
+
+
+# A spreadsheet may have saved 35,8 for a score, and 60,094 or 7.8E+04 for a size.
 Percent = Annotated[
     float,
     Field(ge=0, le=100),
     BeforeValidator(lambda n: n.replace(",", ".").removesuffix("%").strip()),
 ]
-Count = Annotated[NonNegativeInt, BeforeValidator(lambda n: re.sub(r"[,. ](?=\d{3}\b)", "", n))]
+Count = Annotated[NonNegativeInt, BeforeValidator(_in_digits)]
 Number = Annotated[float, Field(ge=0), BeforeValidator(lambda n: n.replace(",", "."))]
 # Undo the apostrophe that keeps a name from being a formula.
 Name = Annotated[str, BeforeValidator(lambda name: re.sub(r"^'(?=\s*[=+@-])", "", name))]
