@@ -1,12 +1,14 @@
 """Made-up study results with a known truth, and no model."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from promptgraft.prompts.provenance import Validation
 from promptgraft.prompts.similarity import Signature
-from promptgraft.studies.table import Results, SeedResult, TaskFacts
+from promptgraft.studies.results import Cost
+from promptgraft.studies.table import Results, SeedResult, TaskFacts, by_size
 from promptgraft.tuning.predictions import Prediction
 
 FORMATS = ["extractive", "categorical", "freeform", "multi-choice"]
@@ -28,9 +30,10 @@ def _predictions(rows):
     ]
 
 
-def simulate(names, seeds=3, rows=300, effects=None, noise=None, seed=0):
+def simulate(names, seeds=3, rows=300, effects=None, noise=None, seed=0, rivals=None):
     """`effects` gives a source's true gain, and `noise` the spread of its seeds, both in points.
-    None stands for vanilla. Methods differ row by row even where they are equal on average."""
+    None stands for vanilla. Methods differ row by row even where they are equal on average.
+    `rivals` gives each rival's true lead over vanilla."""
     draw = np.random.default_rng(seed)
     runs = {}
     for target in names:
@@ -39,6 +42,7 @@ def simulate(names, seeds=3, rows=300, effects=None, noise=None, seed=0):
         for source in (name for name in names if name != target):
             cells += [("transfer", source, (effects or {}).get(source, 0))]
             cells += [("zero_shot", source, draw.uniform(-50, -5))]
+        cells += [(rival, None, lead) for rival, lead in (rivals or {}).items()]
         for kind, source, gain in cells:
             luck = (noise or {}).get(source, 1) * draw.normal(size=(seeds, 1))
             quirks = 0.3 * draw.normal(size=rows) + 0.3 * draw.normal(size=(seeds, rows))
@@ -76,6 +80,27 @@ def simulate(names, seeds=3, rows=300, effects=None, noise=None, seed=0):
         signatures=signatures,
         has_rows=True,
     )
+
+
+def at_sizes(names, rows=300):
+    """A study of two sizes. The first source helps at the smaller, and LoRA leads at the larger."""
+
+    def at(size):
+        effects, lora = ({names[0]: 25}, -5) if size == 32 else (None, 25)
+        own = simulate(names, 3, rows, effects, seed=size, rivals={"in_context": -20, "lora": lora})
+        cost = Cost(15_360, size / 3, 212)
+        runs = {
+            place: {seed: replace(run, cost=cost) for seed, run in cell.items()}
+            for place, cell in own.runs.items()
+        }
+        own = replace(own, runs=runs, train_rows=size)
+        sized = {
+            (own.own_prompt(name), seed): replace(one, prompt=one.prompt + 1)
+            for (name, seed), one in own.signatures.items()
+        }
+        return replace(own, signatures={**own.signatures, **sized})
+
+    return by_size([32, 1024], at)
 
 
 def _history(final, draw):

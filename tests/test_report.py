@@ -10,6 +10,7 @@ from simulated import simulate
 from tiny import FAST, choice_rows, write_rows, yes_no_rows
 
 from promptgraft import InputError, report, run_study
+from promptgraft.reporting.charts.labels import short_labels
 from promptgraft.reporting.files import write_report
 from promptgraft.reporting.tables.table import from_records
 from promptgraft.reporting.tables.writing import as_latex
@@ -76,6 +77,7 @@ def test_the_published_scores_give_the_papers_figures(shared, cli, tmp_path):
     assert "Figure 3, and the examples lost and gained. This needs more than scores" in result.err
     assert "siqa: Vanilla scores 99.4" in result.out
     assert "check its labels" in result.out
+    assert {advice["use"] for advice in summary["advice"]} == {"undecided"}
 
 
 def test_a_study_gives_every_file_and_its_scores_file_gives_the_same_figures(
@@ -170,6 +172,33 @@ def test_names_stay_text_in_every_file(tmp_path):
     )
     assert re.search(r"\d\$\^\\dagger\$ / \d\d\.\d\d &", latex)
     assert "Does not beat" in rows_of(tmp_path / "tables/table1-tasks.csv")[1]["marks"]
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["{}" + "x" * 40, "x" * 40 + "{}", "x" * 30 + "{}" + "y" * 30, "x" * 9 + "{}" + "y" * 40],
+)
+def test_a_cut_name_shows_where_it_differs(form):
+    names = [form.format(part) for part in ("2023", "2024")]
+    labels = short_labels([*names, "short"])
+    assert labels["short"] == "short"
+    assert all(part in labels[n] for part, n in zip(("2023", "2024"), names, strict=True))
+    assert max(map(len, labels.values())) == 24
+
+
+def test_names_that_differ_in_two_distant_places_still_get_their_own_labels():
+    names = [f"{'x' * 20}{a}{'y' * 30}{b}{'z' * 20}" for a in "12" for b in "12"]
+    assert len({*short_labels(names).values()}) == 4
+
+
+def test_long_names_differ_in_the_figure_files(tmp_path):
+    names = [f"customer-support-tickets-in-english-2023-q{n}" for n in (1, 2)]
+    lines = [f"vanilla,,{a},40\ntransfer,{b},{a},50" for a, b in (names, names[::-1])]
+    (tmp_path / "scores.csv").write_text("\n".join(["kind,source,target,em", *lines]))
+    report(tmp_path / "scores.csv", tmp_path / "out")
+    figure = ElementTree.parse(tmp_path / "out/figures/fig1a-transferability.svg")
+    labels = [e.text[-7:] for e in figure.iter() if e.text and e.text.startswith("custom")]
+    assert labels == ["2023-q1", "2023-q2"] * 2
 
 
 def test_a_long_table_goes_on_in_further_floats():

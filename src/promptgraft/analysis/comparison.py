@@ -25,7 +25,7 @@ class TargetComparison:
     mean_gain: tuple[MeanGain, MeanGain] | None  # Over the sources that both have.
     gain_difference: float | None
     gain_interval: Interval | None
-    best_source: tuple[str, str] | None
+    best_source: tuple[str, str] | None  # By transfer score: the top transfer source.
     spearman: float | None  # Do the two rank the sources alike?
     forgetting: tuple[float, float] | None  # The median of Eq. 2 over the sources that both have.
 

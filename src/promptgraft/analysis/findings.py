@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from promptgraft.analysis.advice import Advice, advise
 from promptgraft.analysis.best_worst import BestVsWorst, best_vs_worst
 from promptgraft.analysis.forgetting import ForgettingSummary, forgetting_summary
 from promptgraft.analysis.gains import Gain, MeanGain, mean_gain, transfer_gains
@@ -27,6 +28,7 @@ class Findings:
     forgetting: ForgettingSummary
     methods: list[Method]
     size_gains: list[SizeGain]
+    advice: list[Advice]  # For each target, at every size.
 
 
 def with_even_seeds(results: Results) -> Results:
@@ -61,6 +63,9 @@ def analyse(results: Results) -> Findings:
     results = with_even_seeds(results)
     gains, alike = transfer_gains(results), likeness(results)
     columns = [[gain for gain in gains if gain.target == target] for target in results.targets]
+    others = [own for size, own in results.sizes.items() if size != results.train_rows]
+    sizes = sorted([results, *map(with_even_seeds, others)], key=lambda own: own.train_rows or 0)
+    advice = [one for own in sizes for one in advise(own)]
     return Findings(
         results=results,
         entries=entries(results),
@@ -73,4 +78,5 @@ def analyse(results: Results) -> Findings:
         forgetting=forgetting_summary(results),
         methods=methods(results),
         size_gains=size_gains(results),
+        advice=sorted(advice, key=lambda one: results.targets.index(one.target)),
     )

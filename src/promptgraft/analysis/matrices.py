@@ -11,6 +11,8 @@ from promptgraft.studies.table import Place, Results
 
 RANDOM_PROMPT = "random prompt"
 
+_NEARLY_SOLVED = 75  # Without its context, a reading task should fall well short of this.
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -34,6 +36,18 @@ def baselines(results: Results, target: str) -> dict[str, float]:
 
 def best_baseline(results: Results, target: str) -> tuple[str, float] | None:
     return max(baselines(results, target).items(), key=lambda item: item[1], default=None)
+
+
+def shortcut(results: Results, target: str) -> list[str]:
+    """A sentence, where a task is nearly solved without its contexts."""
+    whole = target.removesuffix("-noctx")
+    seeing, blind = (results.score("vanilla", None, name) for name in (whole, f"{whole}-noctx"))
+    if not (seeing and blind and blind >= max(_NEARLY_SOLVED, seeing - 1)):
+        return []
+    return [
+        f"The task scores {seeing:.1f} with its contexts and {blind:.1f} without, so check its "
+        "labels for a shortcut."
+    ]
 
 
 def entries(results: Results) -> dict[Place, Entry]:

@@ -48,7 +48,9 @@ def _facts(findings: Findings, source: str, target: str, gain: Gain | None) -> l
         )
     if not results.has_rows:
         facts.append("Examples need a study's folder: a scores file does not hold them.")
-    return [*facts, *findings.entries["transfer", source, target].marks]
+    vanilla = findings.entries.get(("vanilla", None, target))
+    facts += findings.entries["transfer", source, target].marks
+    return [*facts, *(f"Vanilla: {mark}" for mark in (vanilla.marks if vanilla else ()))]
 
 
 def _lists(results: Results, source: str, target: str) -> list[dict[str, Any]]:

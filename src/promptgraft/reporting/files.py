@@ -7,6 +7,7 @@ from typing import Any
 
 from promptgraft.analysis.comparison import compare
 from promptgraft.analysis.findings import analyse
+from promptgraft.reporting.advice import advice_table
 from promptgraft.reporting.charts.figure import Figure
 from promptgraft.reporting.figure_files import DrawingError, draw_figures
 from promptgraft.reporting.outline import Item, outline
@@ -37,7 +38,7 @@ def write_report(
     summary = summarize(findings, compared)
     if separate_files:
         items = [item for section in sections for item in (*section.shown, *section.folded)]
-        files |= _table_files(items)
+        files |= _table_files([*filter(None, [advice_table(findings)]), *items])
         try:
             files |= _figure_files(items)
         except DrawingError as error:

@@ -4,24 +4,23 @@ from itertools import takewhile
 
 from promptgraft.analysis.findings import Findings
 from promptgraft.analysis.methods import KINDS, SizeGain
-from promptgraft.reporting.charts.figure import PALETTE, Figure, Spec, figure, task_colour, tooltip
+from promptgraft.reporting.charts.figure import PALETTE, Figure, Spec, figure, task_title, tooltip
 from promptgraft.reporting.tables.table import Cell, Table, Value, from_records, signed, task
-from promptgraft.studies.manifest import RIVALS
+from promptgraft.reporting.wording import RIVAL_NAMES, count, opening
 
-_NAMES = dict(zip(KINDS, ("no prompt", "vanilla", "transfer", *RIVALS), strict=True))
+_NAMES = dict(zip(KINDS, ("no prompt", "vanilla", "transfer", *RIVAL_NAMES.values()), strict=True))
 _COLOURS = dict(zip(_NAMES.values(), ("#8c959f", "#24292f", *PALETTE), strict=False))
 _SHAPES = dict(
     zip(_NAMES.values(), ("cross", "circle", "square", "triangle", "diamond"), strict=True)
 )
 _DODGE = 6  # Pixels between the methods, so that their intervals do not hide each other.
-_PANEL_WIDTH = 200
 
 
 def on_size_in_use(findings: Findings) -> list[str]:
     results = findings.results
     if not results.train_rows:
         return []
-    others = " `report --train-rows N` analyses another size." * (len(results.sizes) > 1)
+    others = " For another, run report with --train-rows." * (len(results.sizes) > 1)
     return [
         f"Each target learned from {results.train_rows:,} rows, except where a size is named."
         f"{others}"
@@ -37,16 +36,16 @@ def on_train_rows(findings: Findings) -> list[str]:
 
     run, paying = [*takewhile(pays, gains)], [gain for gain in gains if pays(gain)]
     if any(gain.interval is None for gain in gains):
-        verdict = "Without intervals, it cannot be said up to what size transfer pays"
+        verdict = "scores alone cannot say up to what size transfer pays"
     elif not paying:
-        verdict = "Transfer does not clearly pay at any of these sizes"
+        verdict = "transfer does not clearly pay at any of these sizes"
     elif run == gains:
-        verdict = f"Transfer pays at every size, up to the largest of {run[-1].train_rows:,} rows"
+        verdict = f"transfer pays at every size, up to the largest of {run[-1].train_rows:,} rows"
     elif run == paying:
-        verdict = f"Transfer pays up to {run[-1].train_rows:,} rows, and not clearly beyond"
+        verdict = f"transfer pays up to {run[-1].train_rows:,} rows, and not clearly beyond"
     else:
         verdict = (
-            f"Transfer clearly pays only at {', '.join(f'{g.train_rows:,}' for g in paying)} rows"
+            f"transfer clearly pays only at {', '.join(f'{g.train_rows:,}' for g in paying)} rows"
         )
     listed = ", ".join(
         f"{signed(g.gain, '+.1f')} with {g.train_rows:,} rows"
@@ -54,19 +53,22 @@ def on_train_rows(findings: Findings) -> list[str]:
         for g in gains
     )
     metric = findings.results.metric.upper()
-    return [f"{verdict}. Over the sources and targets, its mean gain in {metric} is {listed}."]
+    return [
+        f"On average over the sources and targets, {verdict}. The mean gain in {metric} is "
+        f"{listed}."
+    ]
 
 
 def on_rivals(findings: Findings) -> list[str]:
+    """These count the advice's own comparisons, so that the two cannot disagree."""
     sentences = []
-    for rival in RIVALS:
-        own = [m for m in findings.methods if m.kind == rival and m.over_vanilla_interval]
-        intervals = [m.over_vanilla_interval or (0, 0) for m in own]
-        ahead, behind = sum(low > 0 for low, _ in intervals), sum(high < 0 for _, high in intervals)
-        if own:
+    for rival, name in RIVAL_NAMES.items():
+        leads = [advice.rivals[rival] for advice in findings.advice if rival in advice.rivals]
+        if standings := [lead.standing for lead in leads if lead.standing]:
             sentences.append(
-                f"Of {len(own)} comparison(s) with a vanilla prompt, {rival} is clearly ahead in "
-                f"{ahead} and clearly behind in {behind}."
+                f"{opening(name)} is clearly ahead of the advised start in "
+                f"{standings.count('ahead')} of {count(len(standings), 'case')}, and clearly "
+                f"behind in {standings.count('behind')}."
             )
     return sentences
 
@@ -76,12 +78,12 @@ def methods_table(findings: Findings) -> Table | None:
     records: list[dict[str, Value]] = [
         {
             "Target": task(method.target),
-            "Training rows": method.train_rows,
+            "Rows": method.train_rows,
             "Method": _NAMES[method.kind],
             metric: Cell(method.score, strong=True),
             "95% interval": Cell(method.interval, ".1f"),
             "Over vanilla": Cell(method.over_vanilla, "+.2f"),
-            "Paired interval": Cell(method.over_vanilla_interval, "+.1f"),
+            "Over vanilla, 95% interval": Cell(method.over_vanilla_interval, "+.1f"),
             "Trained parameters": method.parameters,
             "Training seconds": Cell(method.seconds, ".1f"),
             "Input tokens": Cell(method.input_tokens, ".0f"),
@@ -90,11 +92,14 @@ def methods_table(findings: Findings) -> Table | None:
     ]
     caption = (
         "Transfer is the mean over the sources, without their own training. Seconds are those of "
-        "the training steps, or for in_context of choosing how many examples to write. LoRA runs "
-        "on transformers, which can be slower than the prompts' engine. Tokens are for each "
-        "question, with the prompt or the examples."
+        "the training steps, or for in-context learning of choosing how many examples to write. "
+        "LoRA runs on transformers, which can be slower than the prompts' engine. Tokens are for "
+        "each question, with the prompt or the examples. No interval here is corrected."
     )
-    return from_records("methods", "Each method's score and cost", caption, records)
+    names = 3 if findings.results.train_rows else 2
+    return from_records(
+        "methods", "Each method's score and cost", caption, records, names=names, grouped=True
+    )
 
 
 def size_figure(findings: Findings) -> Figure | None:
@@ -105,11 +110,12 @@ def size_figure(findings: Findings) -> Figure | None:
     panels = [_panel(findings, target, names) for target in results.targets]
     caption = (
         f"Test {results.metric.upper()}, on the same rows at every size. Transfer is the mean over "
-        "the sources. Each seed has its own draw of training rows."
+        "the sources. Each seed has its own draw of training rows. The methods stand a little "
+        "apart at each size."
     )
     if results.has_rows:
         caption += " Bars are 95% intervals over the test rows and the seeds."
-    spec = {"concat": panels, "columns": 4}
+    spec = {"concat": panels, "columns": 4 if len(results.sizes) <= 4 else 3}
     return figure("score-by-train-rows", "Score against training rows", caption, spec)
 
 
@@ -119,6 +125,7 @@ def _panel(findings: Findings, target: str, names: list[str]) -> Spec:
         {
             **{"method": _NAMES[m.kind], "rows": m.train_rows, "score": round(m.score, 2)},
             **dict(zip(("low", "high"), (round(end, 2) for end in m.interval or ()), strict=False)),
+            "interval": Cell(m.interval, ".1f").text,
         }
         for m in findings.methods
         if m.target == target
@@ -133,9 +140,9 @@ def _panel(findings: Findings, target: str, names: list[str]) -> Spec:
     }
     y = {"type": "quantitative", "title": results.metric.upper(), "scale": {"zero": False}}
     return {
-        "title": {"text": f" {target} ", "color": task_colour(results, target)},
+        "title": task_title(results, target),
         "data": {"values": points},
-        "width": _PANEL_WIDTH,
+        "width": min(max(200, 55 * len(results.sizes)), 300),
         "height": 170,
         "encoding": {
             "x": {
@@ -143,7 +150,7 @@ def _panel(findings: Findings, target: str, names: list[str]) -> Spec:
                 "type": "quantitative",
                 "title": "Training rows",
                 "scale": {"type": "log", "nice": False, "padding": 30},
-                "axis": {"values": [*results.sizes], "format": ",d", "labelOverlap": False},
+                "axis": {"values": [*results.sizes], "format": ",d", "labelOverlap": "greedy"},
             },
             "color": by_method(_COLOURS),
         },
@@ -158,7 +165,7 @@ def _panel(findings: Findings, target: str, names: list[str]) -> Spec:
                 "encoding": {
                     "y": {"field": "score", **y},
                     "shape": by_method(_SHAPES),
-                    "tooltip": tooltip("method", "rows", "score", "low", "high"),
+                    "tooltip": tooltip("method", "rows", "score", *["interval"] * results.has_rows),
                 },
             },
         ],

@@ -1,13 +1,14 @@
 """The report's sections, and the sentences, figures and tables in each."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from promptgraft.analysis.comparison import Comparison
 from promptgraft.analysis.findings import Findings
 from promptgraft.reporting import methods, sentences
 from promptgraft.reporting.charts import curves, groups, heatmaps
 from promptgraft.reporting.charts.figure import Figure
+from promptgraft.reporting.missing import Missing, missing
 from promptgraft.reporting.tables import analyses, scores
 from promptgraft.reporting.tables.table import Table
 
@@ -25,15 +26,18 @@ class Section:
     text: list[str]
     shown: list[Item]
     folded: list[Item]  # Long, or a variation: the reader opens them.
+    missing: list[Missing] = field(default_factory=list)
 
 
 def outline(findings: Findings, compared: tuple[Findings, Comparison] | None) -> list[Section]:
     maps = heatmaps.similarity_maps(findings)
+    by_size, by_method = methods.size_figure(findings), methods.methods_table(findings)
     sections = [
         _section(
             "Methods",
             [*methods.on_train_rows(findings), *methods.on_rivals(findings)],
-            [methods.size_figure(findings), methods.methods_table(findings)],
+            [by_size or by_method],
+            [by_method] if by_size else [],
         ),
         _section(
             "Transferability",
@@ -79,7 +83,9 @@ def outline(findings: Findings, compared: tuple[Findings, Comparison] | None) ->
             *heatmaps.compared_gains(findings, *compared),
         ]
         sections.insert(0, _section("Comparison", text, items))
-    return [section for section in sections if section.shown or section.folded]
+    gaps = missing(findings)
+    sections = [replace(s, missing=[m for m in gaps if m.section == s.title]) for s in sections]
+    return [section for section in sections if section.shown or section.folded or section.missing]
 
 
 def _section(

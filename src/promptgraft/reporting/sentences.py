@@ -6,21 +6,20 @@ from statistics import fmean
 from promptgraft.analysis.comparison import Comparison
 from promptgraft.analysis.findings import Findings
 from promptgraft.analysis.gains import Gain
-from promptgraft.analysis.matrices import best_baseline
+from promptgraft.analysis.matrices import best_baseline, shortcut
 from promptgraft.analysis.selectors import RACING, RANDOM_PICK, ZERO_SHOT
 from promptgraft.data.metrics import ROUNDING
-from promptgraft.reporting.tables.table import Cell, signed
+from promptgraft.reporting.tables.table import signed
 from promptgraft.reporting.tables.writing import MARK_MEANING
-from promptgraft.studies.table import Place, Results
-
-_NEARLY_SOLVED = 75  # Without its context, a reading task should fall well short of this.
+from promptgraft.reporting.wording import count, join, with_interval
+from promptgraft.studies.table import Place
 
 
 def overview(findings: Findings) -> list[str]:
     gains, results = findings.gains, findings.results
     if not gains:
         return ["No transfer has been scored beside its vanilla run."]
-    total = _count(len(gains), "transfer")
+    total = count(len(gains), "transfer")
     if not results.has_rows:
         return [
             f"{sum(g.gain > 0 for g in gains)} of {total} score above vanilla training and "
@@ -31,8 +30,8 @@ def overview(findings: Findings) -> list[str]:
     sentences = [
         f"Of {total}, {helps} clearly {'helps' if helps == 1 else 'help'}, {hurts} clearly "
         f"{'hurts' if hurts == 1 else 'hurt'} and {len(gains) - helps - hurts} "
-        f"{'has' if len(gains) - helps - hurts == 1 else 'have'} no clear effect. Intervals in "
-        f"this section are corrected for the study's {_count(len(results.pairs), 'cell')}."
+        f"{'has' if len(gains) - helps - hurts == 1 else 'have'} no clear effect. Their "
+        f"intervals are corrected for the study's {count(len(results.pairs), 'cell')}."
     ]
     if doubtful := sum(g.verdict == "helps" and _is_marked(findings, g) for g in gains):
         sentences.append(
@@ -59,13 +58,13 @@ def on_target(findings: Findings, target: str) -> str:
     metric = findings.results.metric.upper()
 
     def listed(some: Sequence[Gain]) -> str:
-        return _join([f"{gain.source} ({_size(findings, gain)})" for gain in some])
+        return join([f"{gain.source} ({_size(findings, gain)})" for gain in some])
 
     helping, hurting = ([g for g in gains if g.verdict == v] for v in ("helps", "hurts"))
     if gains[0].verdict is None:
         above = sum(gain.gain > 0 for gain in gains)
         parts = [
-            f"{above} of {_count(len(gains), 'source')} {'scores' if above == 1 else 'score'} "
+            f"{above} of {count(len(gains), 'source')} {'scores' if above == 1 else 'score'} "
             "higher."
         ]
     elif helping:
@@ -73,7 +72,7 @@ def on_target(findings: Findings, target: str) -> str:
     else:
         parts = ["No source clearly helps."]
     if not helping:
-        parts.append(f"The best is {listed(gains[:1])}.")
+        parts.append(f"The top transfer source is {listed(gains[:1])}.")
     if hurting:
         parts.append(f"Starting from {listed(hurting[::-1])} hurts.")
     vanilla = f"Vanilla scores {findings.results.score('vanilla', None, target):.1f} {metric}."
@@ -86,12 +85,8 @@ def _is_marked(findings: Findings, gain: Gain) -> bool:
 
 
 def _size(findings: Findings, gain: Gain) -> str:
-    words = [signed(gain.gain, "+.1f")]
-    if gain.corrected_interval:
-        words.append(Cell(gain.corrected_interval, "+.1f").text)
-    if findings.entries["transfer", gain.source, gain.target].marks:
-        words[0] += "\N{DAGGER}"
-    return ", interval ".join(words)
+    marks = findings.entries["transfer", gain.source, gain.target].marks
+    return with_interval(gain.gain, gain.corrected_interval, "\N{DAGGER}" * bool(marks))
 
 
 def _doubts(findings: Findings, target: str, gains: Sequence[Gain]) -> list[str]:
@@ -104,14 +99,7 @@ def _doubts(findings: Findings, target: str, gains: Sequence[Gain]) -> list[str]
         )
     elif marks := findings.entries["vanilla", None, target].marks:
         doubts.append(f"The vanilla run is a weak reference: {' '.join(marks)}")
-    whole = target.removesuffix("-noctx")
-    seeing, blind = (results.score("vanilla", None, name) for name in (whole, f"{whole}-noctx"))
-    if seeing and blind and blind >= max(_NEARLY_SOLVED, seeing - 1):
-        doubts.append(
-            f"The task scores {seeing:.1f} with its contexts and {blind:.1f} without, so check its "
-            "labels for a shortcut."
-        )
-    return doubts
+    return [*doubts, *shortcut(results, target)]
 
 
 def _on_best_and_worst(findings: Findings) -> list[str]:
@@ -119,18 +107,18 @@ def _on_best_and_worst(findings: Findings) -> list[str]:
     if table.mean_abs_delta is None:
         return []
     least, most = wins["least_favourable"], wins["most_favourable"]
-    count = (
+    tally = (
         "The best zero-shot source transfers better than the worst on "
-        f"{least if least == most else f'{least} to {most}'} of {_count(table.targets, 'target')}"
+        f"{least if least == most else f'{least} to {most}'} of {count(table.targets, 'target')}"
     )
     size = (
         f"the mean absolute difference is {table.mean_abs_delta:.2f} "
         f"{findings.results.metric.upper()}."
     )
     if not table.tied_targets:
-        return [f"{count}, and {size}"]
+        return [f"{tally}, and {size}"]
     return [
-        f"{count}, {'however' if least == most else 'depending on how'} the zero-shot ties on "
+        f"{tally}, {'however' if least == most else 'depending on how'} the zero-shot ties on "
         f"{table.tied_targets} of them are broken.",
         f"Averaging over the tied sources gives {wins['averaged']}.",
         "The paper's rule, which takes the tied source with the highest transfer score, gives "
@@ -149,9 +137,9 @@ def on_choosing(findings: Findings) -> list[str]:
         and picked.targets == random.targets
     ):
         sentences.append(
-            f"Picking by zero-shot score gives up {picked.regret_at_1.mean:.2f} against the best "
-            f"source on average (median {picked.regret_at_1.median:.2f}), and picking at random "
-            f"{random.regret_at_1.mean:.2f} (median {random.regret_at_1.median:.2f})."
+            f"Picking by zero-shot score gives up {picked.regret_at_1.mean:.2f} against the top "
+            f"transfer source on average (median {picked.regret_at_1.median:.2f}), and picking at "
+            f"random {random.regret_at_1.mean:.2f} (median {random.regret_at_1.median:.2f})."
         )
     racing = findings.selectors.get(RACING)
     if racing and random and racing.regret_at_1 and racing.targets == random.targets:
@@ -164,10 +152,10 @@ def on_size(findings: Findings) -> list[str]:
     effect, sentences = findings.size_effect, []
     if len(effect.medians) > 1:
         pooled, centred = (
-            _join([signed(median, ".2f") for median in medians.values()])
+            join([signed(median, ".2f") for median in medians.values()])
             for medians in (effect.medians, effect.centred_medians)
         )
-        groups = _join([name.replace("same", "same-sized") for name in effect.medians])
+        groups = join([name.replace("same", "same-sized") for name in effect.medians])
         sentences.append(
             f"The median normalised gain from {groups} sources is {pooled}. Centred within each "
             f"target it is {centred}."
@@ -201,11 +189,11 @@ def on_forgetting(findings: Findings) -> list[str]:
     if len(summary.by_evidence) > 1:
         parts = [
             f"{medians.rate:.0%} with {relation.replace('same', 'the same')} "
-            f"({_count(medians.pairs, 'pair')})"
+            f"({count(medians.pairs, 'pair')})"
             for relation, medians in summary.by_evidence.items()
         ]
         sentences.append(
-            f"By the target's evidence against the source's, the median is {_join(parts)}."
+            f"By the target's evidence against the source's, the median is {join(parts)}."
         )
     return sentences
 
@@ -213,12 +201,12 @@ def on_forgetting(findings: Findings) -> list[str]:
 def on_comparison(second: Findings, comparison: Comparison) -> list[str]:
     """The second study is B. Its cautions count as much as the first's."""
     results = second.results
-    setup = [*(f"{k} {v}" for k, v in results.setup.items()), _count(len(results.seeds), "seed")]
-    sentences = [f"B is {results.name}, with {_join(setup)}."]
+    setup = [*(f"{k} {v}" for k, v in results.setup.items()), count(len(results.seeds), "seed")]
+    sentences = [f"B is {results.name}, with {join(setup)}."]
     if pairs := comparison.gains:
         own, other = (signed(fmean(pair[side].gain for pair in pairs), "+.2f") for side in (0, 1))
         sentences.append(
-            f"Over the {_count(len(pairs), 'transfer')} that both have, the mean gain is {own} "
+            f"Over the {count(len(pairs), 'transfer')} that both have, the mean gain is {own} "
             f"{results.metric.upper()} here and {other} in B."
         )
     return sentences
@@ -228,43 +216,3 @@ def cautions(findings: Findings) -> list[str]:
     results = findings.results
     unfinished = [f"The study is unfinished: {results.missing} scores are missing."]
     return [*results.warnings, *unfinished * bool(results.missing), *overview(findings)[1:]]
-
-
-def unavailable(findings: Findings) -> dict[str, str]:
-    """What could not be made, and what each needs."""
-    results, needs = findings.results, {}
-    if not results.has_rows:
-        needs = {
-            "Intervals and verdicts": "per-example results",
-            "Figure 1b, and the similarities as predictors": "the prompts",
-            "Figure 3, and the examples lost and gained": "per-example results",
-            "Figures 5 and 6": "training histories",
-        }
-        needs = {
-            what: f"more than scores: {more}, from a study's folder" for what, more in needs.items()
-        }
-    if not any("train" in task.rows for task in results.tasks.values()):
-        needs["Figures 2 and 4"] = "the tasks' sizes: pass --tasks"
-    elif findings.gains and not findings.size_effect.points:
-        needs["Figure 2"] = "a target with two sources of known size and different transfer scores"
-    if findings.gains and not findings.best_vs_worst.targets:
-        needs["Table 2"] = "a target with two sources of different zero-shot scores"
-    if findings.forgetting.cells and findings.forgetting.overall is None:
-        needs["Figure 3"] = "a source that gets some row right zero-shot"
-    if not _has_real_baselines(results):
-        needs["The no-prompt and trivial baselines"] = "their scores, which this table lacks"
-    return needs
-
-
-def _has_real_baselines(results: Results) -> bool:
-    return any(task.trivial for task in results.tasks.values()) or any(
-        kind == "no_prompt" for kind, _, _ in results.runs
-    )
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
-def _join(words: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))

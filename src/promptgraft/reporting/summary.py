@@ -6,16 +6,18 @@ from typing import Any
 from promptgraft.analysis.comparison import Comparison
 from promptgraft.analysis.findings import Findings
 from promptgraft.reporting import methods, sentences
+from promptgraft.reporting.advice import advice_notes, advice_records
+from promptgraft.reporting.missing import missing
 
 FORMAT = "promptgraft report"
 
 
 def summarize(findings: Findings, compared: tuple[Findings, Comparison] | None) -> dict[str, Any]:
     results = findings.results
-    unavailable = sentences.unavailable(findings)
+    unavailable = missing(findings)
     warnings = sentences.cautions(findings)
     warnings += [f"In B: {text}" for text in sentences.cautions(compared[0])] if compared else []
-    warnings += [f"Not made: {what}. This needs {need}." for what, need in unavailable.items()]
+    warnings += [f"Not made in {m.section}: {m.what}. This needs {m.needs}." for m in unavailable]
     return {
         "format": FORMAT,
         "metric": results.metric,
@@ -23,6 +25,8 @@ def summarize(findings: Findings, compared: tuple[Findings, Comparison] | None) 
         "setup": dict(results.setup),
         "missing": results.missing,
         "train_rows": results.train_rows,
+        "advice": advice_records(findings),
+        "advice_notes": advice_notes(findings),
         "findings": [
             *methods.on_size_in_use(findings),
             *sentences.overview(findings),
@@ -47,6 +51,6 @@ def summarize(findings: Findings, compared: tuple[Findings, Comparison] | None) 
             for measure, pairs in findings.likeness.values.items()
         },
         "comparison": [asdict(row) for row in compared[1].by_target] if compared else None,
-        "unavailable": unavailable,
+        "unavailable": {one.what: one.needs for one in unavailable},
         "warnings": warnings,
     }

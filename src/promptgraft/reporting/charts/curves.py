@@ -2,10 +2,11 @@
 
 from promptgraft.analysis.best_worst import Extremes
 from promptgraft.analysis.findings import Findings
-from promptgraft.reporting.charts.figure import PALETTE, Figure, Spec, figure, task_colour, tooltip
+from promptgraft.reporting.charts.figure import PALETTE, Figure, Spec, figure, task_title, tooltip
+from promptgraft.reporting.charts.labels import task_labels
 from promptgraft.studies.table import Results
 
-_BEST, _WORST, _VANILLA, _ONLY = "best source", "worst source", "vanilla", "source"
+_BEST, _WORST, _VANILLA, _ONLY = "best zero-shot", "worst zero-shot", "vanilla", "any source"
 _STYLES = {
     _BEST: (PALETTE[0], [1, 0]),
     _WORST: (PALETTE[1], [6, 2]),
@@ -62,14 +63,10 @@ def _panel(results: Results, target: str, extremes: Extremes | None) -> Spec | N
     ]
     if not points:
         return None
-    subtitle = [f"{start.split()[0]}: {name}" for start, name in sources] if extremes else ["", ""]
+    labels = task_labels(results)
+    subtitle = [f"{start}: {labels[name]}" for start, name in sources] if extremes else ["", ""]
     return {
-        "title": {
-            "text": f" {target} ",
-            "subtitle": subtitle,
-            "color": task_colour(results, target),
-            "limit": _PANEL_WIDTH,
-        },
+        "title": {**task_title(results, target), "subtitle": subtitle},
         "data": {"values": points},
         "width": _PANEL_WIDTH,
         "height": 140,
@@ -80,7 +77,7 @@ def _panel(results: Results, target: str, extremes: Extremes | None) -> Spec | N
 def _encoding(results: Results, starts: list[str]) -> Spec:
     def by_start(part: int) -> Spec:
         scale = {"domain": starts, "range": [_STYLES[start][part] for start in starts]}
-        legend = {"title": None, "orient": "top", "symbolType": "stroke", "symbolSize": 500}
+        legend = {"title": "Start", "orient": "top", "symbolType": "stroke", "symbolSize": 500}
         return {"field": "start", "scale": scale, "legend": legend}
 
     return {

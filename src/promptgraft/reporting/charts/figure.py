@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from promptgraft.reporting.charts.labels import task_labels
 from promptgraft.studies.table import Results
 
 Spec = dict[str, Any]
@@ -18,13 +19,19 @@ FORMAT_COLOURS = {
 }
 PALETTE = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"]
 
-_CONFIG = {
+# Vega cuts a text at its end, where two names may differ, so `task_labels` does the cutting.
+_CONFIG: Spec = {
     "font": "Helvetica, Arial, sans-serif",
-    "axis": {"labelFontSize": 12, "titleFontSize": 13, "labelLimit": 170, "gridColor": "#e8ebee"},
+    "axis": {"labelFontSize": 12, "titleFontSize": 13, "labelLimit": 0, "gridColor": "#e8ebee"},
     "legend": {"offset": 22, "padding": 8, "labelFontSize": 12, "titleFontSize": 12},
     "title": {"fontSize": 13, "subtitleFontSize": 11},
     "view": {"stroke": None},
 }
+_NARROW_LEGEND = {
+    **{"orient": "top", "columns": 2, "offset": 8, "padding": 0},
+    "layout": {"top": {"direction": "vertical", "margin": 10}},
+}
+_NARROW_CONFIG = {**_CONFIG, "legend": _CONFIG["legend"] | _NARROW_LEGEND}
 
 
 @dataclass(frozen=True)
@@ -33,25 +40,38 @@ class Figure:
     title: str
     caption: str
     spec: Spec
+    narrow: Spec  # What replaces the same keys of `spec` on a phone.
 
 
-def figure(name: str, title: str, caption: str, spec: Spec) -> Figure:
-    return Figure(name, title, caption, {**spec, "background": "white", "config": _CONFIG})
+def figure(name: str, title: str, caption: str, spec: Spec, narrow: Spec | None = None) -> Figure:
+    """On a phone the legends stand on top, and by default the panels stack."""
+    full = {**spec, "background": "white", "config": _CONFIG}
+    narrow = {**(narrow or {"columns": 1}), "config": _NARROW_CONFIG}
+    return Figure(name, title, caption, full, narrow)
 
 
 def task_colour(results: Results, name: str) -> str:
-    return FORMAT_COLOURS.get(results.facts(name).answer_format or "", INK)
+    """Of a task, or of its prompt at a size."""
+    own = next((t for t in results.targets if results.own_prompt(t) == name), name)
+    return FORMAT_COLOURS.get(results.facts(own).answer_format or "", INK)
+
+
+def task_title(results: Results, name: str) -> Spec:
+    return {"text": f" {task_labels(results)[name]} ", "color": task_colour(results, name)}
 
 
 def task_names(results: Results, names: Sequence[str]) -> list[Spec]:
     """The parameters that `TASK_LABELS` reads."""
+    labels = task_labels(results)
     return [
         {"name": "tasks", "value": list(names)},
+        {"name": "taskLabels", "value": [labels[name] for name in names]},
         {"name": "taskColours", "value": [task_colour(results, name) for name in names]},
     ]
 
 
 TASK_LABELS = {
+    "labelExpr": "taskLabels[indexof(tasks, datum.value)]",
     "labelColor": {"expr": "taskColours[indexof(tasks, datum.value)]"},
     "labelFontWeight": "bold",
     "domain": False,

@@ -126,7 +126,7 @@ def task_sizes(findings: Findings) -> Figure | None:
         ],
     }
     caption = "Small is under 10,000 training rows, and large is 50,000 or more."
-    return figure("fig4-task-sizes", "The tasks' sizes", caption, spec)
+    return figure("fig4-task-sizes", "The tasks' sizes", caption, spec, {"width": 210})
 
 
 def _boxes(
@@ -151,7 +151,7 @@ def _boxes(
         jitter = {"field": "jitter", "type": "quantitative", "scale": {"domain": [-1.2, 2.2]}}
         return {
             "title": title,
-            "width": max(280, 110 * len(present)),
+            "width": max(290, 95 * len(present)),
             "height": 300,
             "layer": [
                 {"mark": {"type": "rule", "color": "#8a949e"}, "encoding": {"y": {"datum": 0}}},
@@ -177,6 +177,7 @@ def _boxes(
         "data": {
             "values": [{**p, "jitter": (0.5 + i * _GOLDEN) % 1} for i, p in enumerate(points)]
         },
-        "hconcat": [panel(field, title) for field, title in panels.items()],
+        "concat": [panel(field, title) for field, title in panels.items()],
+        "columns": len(panels),
         "resolve": {"scale": {"y": "shared"}},
     }

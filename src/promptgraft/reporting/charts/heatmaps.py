@@ -1,6 +1,7 @@
 """Figure 1: transferability and similarity, as heatmaps centred on zero."""
 
 from collections.abc import Mapping, Sequence
+from itertools import product
 
 import numpy as np
 
@@ -17,24 +18,31 @@ from promptgraft.reporting.charts.figure import (
     task_names,
     tooltip,
 )
+from promptgraft.reporting.charts.labels import task_labels
 from promptgraft.reporting.tables.table import Cell, signed
 from promptgraft.reporting.tables.writing import MARK_MEANING
 from promptgraft.studies.table import Results
 
 _SIGNS = {"helps": "\N{BLACK UP-POINTING TRIANGLE}", "hurts": "\N{BLACK DOWN-POINTING TRIANGLE}"}
 _LEAST_REACH = 5.0  # Or a study of trifling differences would be painted in the darkest colours.
+_MOST_COLUMNS = 18  # More go on in a further panel, or they would be too small to read on paper.
+
+Axes = Mapping[str, tuple[str | None, list[str]]]  # The title and names of "row" and "column".
 
 
 def transferability(findings: Findings) -> Figure | None:
     if not findings.gains:
         return None
-    spec = _gain_map(findings, findings.gains, _reach(findings.gains))
+    results = findings.results
+    left_out = any(source != target for source, target in results.left_out)
+    forms = _gain_map(findings, findings.gains, _reach(findings.gains))
     caption = (
-        f"(transfer - vanilla) / vanilla, in % of {findings.results.metric.upper()}. "
-        + (f"{_SIGNS['helps']} helps and {_SIGNS['hurts']} hurts. " * findings.results.has_rows)
+        f"(transfer - vanilla) / vanilla, in % of {results.metric.upper()}. "
+        + (f"{_SIGNS['helps']} helps and {_SIGNS['hurts']} hurts. " * results.has_rows)
         + f"\N{DAGGER} the transfer or its vanilla run {MARK_MEANING}. n/a: vanilla scores 0."
+        + " A source that learned from a target is left out for it." * left_out
     )
-    return figure("fig1a-transferability", "Transferability", caption, spec)
+    return figure("fig1a-transferability", "Transferability", caption, *forms)
 
 
 def compared_gains(first: Findings, second: Findings, comparison: Comparison) -> list[Figure]:
@@ -44,7 +52,7 @@ def compared_gains(first: Findings, second: Findings, comparison: Comparison) ->
             f"comparison-{letter.lower()}",
             f"{letter}: {findings.results.name}",
             "Transferability in the cells that both studies have, on one colour scale.",
-            _gain_map(findings, [pair[side] for pair in comparison.gains], reach),
+            *_gain_map(findings, [pair[side] for pair in comparison.gains], reach),
         )
         for side, (letter, findings) in enumerate((("A", first), ("B", second)))
         if comparison.gains
@@ -52,24 +60,33 @@ def compared_gains(first: Findings, second: Findings, comparison: Comparison) ->
 
 
 def similarity_maps(findings: Findings) -> list[Figure]:
-    likeness, figures = findings.likeness, []
+    """At a size, a task has two prompts. The axes then say which is meant, and names stay plain."""
+    results, likeness = findings.results, findings.likeness
+    rows = columns = {name: name for name in likeness.names}  # From each label to its prompt.
+    titles: tuple[str | None, str | None] = (None, None)
+    caption = "Between vanilla prompts of one seed, averaged over the seeds."
+    if results.train_rows:
+        own = {t: results.own_prompt(t) for t in results.targets if results.own_prompt(t) in rows}
+        sources = {source: source for source in results.sources if source in rows}
+        rows, columns = sources or own, own or sources
+        target = f"Target, {results.train_rows:,} rows"
+        titles = ("Source" if sources else target, target if own else "Source")
+        caption += (
+            f" A target's prompt learned from {results.train_rows:,} rows, and a source's "
+            "from all of its own, so a task has two prompts."
+        )
+    axes = {"row": (titles[0], [*rows]), "column": (titles[1], [*columns])}
+    figures = []
     for measure, pairs in likeness.values.items():
         cells: list[Spec] = [
-            {
-                "row": a,
-                "column": b,
-                "value": n,
-                "label": signed(n, ".2f"),
-                "similarity": round(n, 4),
-            }
-            for (a, b), n in pairs.items()
+            {"row": a, "column": b, "value": n, "label": signed(n, ".2f"), "similarity": f"{n:.4f}"}
+            for a, b in product(rows, columns)
+            if (n := pairs.get((rows[a], columns[b]))) is not None
         ]
-        axes = {"row": (None, likeness.names), "column": (None, likeness.names)}
-        spec = _heatmap(
-            findings.results, cells, axes, 1, "Similarity", ["row", "column", "similarity"]
-        )
-        name = f"fig1b-similarity-{measure.replace('_', '-')}"
-        figures.append(figure(name, MEASURES[measure].capitalize(), "", spec))
+        if cells:
+            forms = _heatmap(results, cells, axes, 1, "Similarity", ["row", "column", "similarity"])
+            name = f"fig1b-similarity-{measure.replace('_', '-')}"
+            figures.append(figure(name, MEASURES[measure].capitalize(), caption, *forms))
     return figures
 
 
@@ -79,7 +96,7 @@ def _reach(gains: Sequence[Gain]) -> float:
     return max(_LEAST_REACH, float(np.quantile(sizes, 0.95, method="higher")))
 
 
-def _gain_map(findings: Findings, gains: Sequence[Gain], reach: float) -> Spec:
+def _gain_map(findings: Findings, gains: Sequence[Gain], reach: float) -> tuple[Spec, Spec]:
     results, cells = findings.results, []
     for gain in gains:
         vanilla = findings.entries["vanilla", None, gain.target].marks
@@ -111,52 +128,64 @@ def _gain_map(findings: Findings, gains: Sequence[Gain], reach: float) -> Spec:
 def _heatmap(
     results: Results,
     cells: list[Spec],
-    axes: Mapping[str, tuple[str | None, list[str]]],  # The title and names of "row" and "column".
+    axes: Axes,
     reach: float,
     legend: str,
     tips: Sequence[str],
-) -> Spec:
+) -> tuple[Spec, Spec]:
+    """The full form, and the phone's: panels of a few columns, each beside the rows' names."""
     rows, columns = axes["row"][1], axes["column"][1]
     names = list(dict.fromkeys([*rows, *columns]))
     width, height, font = (76, 44, 13) if len(columns) <= 8 else (53, 28, 11)
-
-    def channel(field: str, **axis: object) -> Spec:
-        title, domain = axes[field]
-        axis = {"title": title, **TASK_LABELS, **axis}
-        return {"field": field, "type": "nominal", "scale": {"domain": domain}, "axis": axis}
-
-    place = {
-        "x": channel(
-            "column", orient="top", labelAngle=-40, labelAlign="left", labelBaseline="middle"
-        ),
-        "y": channel("row"),
-        "tooltip": tooltip(*tips),
-    }
     colour = {
         **{"field": "value", "type": "quantitative", "title": legend},
         "scale": {"scheme": "redblue", "domain": [-reach, 0, reach], "clamp": True},
-        "legend": {"gradientLength": min(200, max(90, height * len(rows) - 110))},
+        "legend": {"gradientLength": min(200, max(110, height * len(rows) - 110))},
     }
     dark = {"test": f"abs(datum.value) > {0.62 * reach}", "value": "white"}
-    return {
-        "data": {"values": cells},
-        "params": task_names(results, names),
-        "width": width * len(columns),
-        "height": height * len(rows),
-        "view": {"fill": "#d9dde2"},
-        "layer": [
-            {
-                "mark": {"type": "rect", "stroke": "white", "strokeWidth": 1.5},
-                "encoding": {**place, "fill": colour},
-            },
-            {
-                "mark": {"type": "text", "fontSize": font},
-                "encoding": {
-                    **place,
-                    "text": {"field": "label"},
-                    "color": {"condition": dark, "value": "black"},
+
+    def channel(field: str, domain: list[str], **axis: object) -> Spec:
+        axis = {"title": axes[field][0], **TASK_LABELS, **axis}
+        return {"field": field, "type": "nominal", "scale": {"domain": domain}, "axis": axis}
+
+    def panel(own: list[str], width: int, font: int, angle: int) -> Spec:
+        slant = {"labelAngle": angle, "labelAlign": "left", "labelBaseline": "middle"}
+        place = {
+            "x": channel("column", own, orient="top", **slant),
+            "y": channel("row", rows),
+            "tooltip": tooltip(*tips),
+        }
+        numbers = [columns.index(name) for name in own]
+        return {
+            "transform": [{"filter": {"field": "place", "oneOf": numbers}}],
+            "width": width * len(own),
+            "height": height * len(rows),
+            "view": {"fill": "#d9dde2"},
+            "layer": [
+                {
+                    "mark": {"type": "rect", "stroke": "white", "strokeWidth": 1.5},
+                    "encoding": {**place, "fill": colour},
                 },
-            },
-            *format_legend(results, names),
-        ],
+                {
+                    "mark": {"type": "text", "fontSize": font},
+                    "encoding": {
+                        **place,
+                        "text": {"field": "label"},
+                        "color": {"condition": dark, "value": "black"},
+                    },
+                },
+                *format_legend(results, names),
+            ],
+        }
+
+    def panels(most: int, width: int, font: int, angle: int) -> Spec:
+        parts = np.array_split(np.arange(len(columns)), -(-len(columns) // most))
+        return {"vconcat": [panel([columns[n] for n in p], width, font, angle) for p in parts]}
+
+    labels = task_labels(results)
+    on_a_phone = 4 if max(len(labels[name]) for name in rows) <= 15 else 3
+    shared = {
+        "data": {"values": [{**cell, "place": columns.index(cell["column"])} for cell in cells]},
+        "params": task_names(results, names),
     }
+    return shared | panels(_MOST_COLUMNS, width, font, -40), panels(on_a_phone, 53, 11, -65)

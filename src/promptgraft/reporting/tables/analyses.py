@@ -33,10 +33,10 @@ def selectors_table(findings: Findings) -> Table | None:
         for name, selector in findings.selectors.items()
     ]
     caption = (
-        f"Regret@k is the best transfer {findings.results.metric.upper()} minus the best among the "
-        "predictor's top k sources, so lower is better. Means and medians are over targets. p is "
-        "how often shuffled sources give as strong a correlation. The best of several noisy "
-        "scores is too high, so even equal sources show regret."
+        f"Regret@k is the highest transfer {findings.results.metric.upper()} minus the highest "
+        "among the predictor's first k sources, so lower is better. Means and medians are over "
+        "targets. p is how often shuffled sources give as strong a correlation. The highest of "
+        "several noisy scores is too high, so even equal sources show regret."
     )
     if findings.results.has_rows:
         caption += " Held-out regret chooses and scores on different test rows"
@@ -46,9 +46,11 @@ def selectors_table(findings: Findings) -> Table | None:
             else ", but with one seed a lucky training run still raises it."
         )
     references = sum(name.startswith(RANDOM_PICK) for name in findings.selectors)
-    return from_records(
-        "predictors", "How well each predictor ranks the sources", caption, records, references
+    title, answer = (
+        "How well each predictor ranks the sources",
+        ("Regret@1, mean", "Regret@1, median"),
     )
+    return from_records("predictors", title, caption, records, references, answer=answer)
 
 
 def size_groups_table(findings: Findings) -> Table | None:
@@ -97,7 +99,7 @@ def similarity_table(findings: Findings) -> Table | None:
         for a, b in combinations(likeness.names, 2)
     ]
     caption = "Between vanilla prompts of one seed, averaged over seeds."
-    return from_records("similarity", "Every similarity", caption, records)
+    return from_records("similarity", "Every similarity", caption, records, names=2)
 
 
 def forgetting_table(findings: Findings) -> Table | None:
@@ -127,7 +129,8 @@ def forgetting_table(findings: Findings) -> Table | None:
         "gets wrong (Eq. 2), and the same share for the vanilla prompt. Counts are means over "
         "seeds."
     )
-    return from_records("forgetting", "Forgetting in every transfer", caption, records)
+    title, answer = "Forgetting in every transfer", ("Forgotten, %", "95% interval", "Vanilla, %")
+    return from_records("forgetting", title, caption, records, names=2, answer=answer)
 
 
 def comparison_table(first: Findings, second: Findings, comparison: Comparison) -> Table | None:
@@ -141,7 +144,9 @@ def comparison_table(first: Findings, second: Findings, comparison: Comparison) 
                 f"{letter}: vanilla": score(findings, "vanilla", None, row.target),
                 f"{letter}: mean gain": Cell(mean.gain if mean else None, "+.2f"),
                 f"{letter}: 95% interval": Cell(mean.interval if mean else None, "+.1f"),
-                f"{letter}: best source": task(row.best_source[side] if row.best_source else None),
+                f"{letter}: top transfer source": task(
+                    row.best_source[side] if row.best_source else None
+                ),
                 f"{letter}: forgotten, %": Cell(
                     _percent(row.forgetting and row.forgetting[side]), ".1f"
                 ),
@@ -160,7 +165,11 @@ def comparison_table(first: Findings, second: Findings, comparison: Comparison) 
         f"{first.results.metric.upper()}. Gains, and the median rate of forgetting, are over the "
         "sources that both have."
     )
-    return from_records("comparison", "Two studies side by side", caption, records)
+    answer = (
+        *("Not comparable", "Vanilla, A minus B", "Vanilla: 95% interval"),
+        *("Mean gain, A minus B", "Mean gain: 95% interval"),
+    )
+    return from_records("comparison", "Two studies side by side", caption, records, answer=answer)
 
 
 def _percent(share: float | None) -> float | None:

@@ -8,12 +8,13 @@ from promptgraft.data.baselines import NO_PROMPT
 from promptgraft.data.metrics import METRICS
 from promptgraft.data.splits import SPLITS
 from promptgraft.reporting.tables.table import Cell, Table, Value, from_records, task
+from promptgraft.reporting.wording import RIVAL_NAMES
 from promptgraft.studies.manifest import Kind
 
 _REFERENCES: dict[Kind, str] = {
     "vanilla": "vanilla",
-    "in_context": "in_context",
-    "lora": "lora",
+    "in_context": RIVAL_NAMES["in_context"],
+    "lora": RIVAL_NAMES["lora"],
     "random": RANDOM_PROMPT,
     "no_prompt": NO_PROMPT,
 }
@@ -59,7 +60,7 @@ def tasks_table(findings: Findings) -> Table | None:
         for name, facts in results.tasks.items()
     ]
     caption = f"Rows in each split, and scores in {results.metric.upper()}."
-    return from_records("table1-tasks", "Tasks", caption, records)
+    return from_records("table1-tasks", "Tasks", caption, records, answer=("Vanilla",))
 
 
 def best_worst_table(findings: Findings) -> Table | None:
@@ -80,10 +81,10 @@ def best_worst_table(findings: Findings) -> Table | None:
             "Target": task(row.target),
             "Best baseline": baseline(findings, row.target),
             "Vanilla": score(findings, "vanilla", None, row.target),
-            "Best source": task(row.best),
+            "Best zero-shot source": task(row.best),
             "Best, zero-shot": score(findings, "zero_shot", row.best, row.target),
             "Best, transfer": score(findings, "transfer", row.best, row.target),
-            "Worst source": task(row.worst),
+            "Worst zero-shot source": task(row.worst),
             "Worst, zero-shot": score(findings, "zero_shot", row.worst, row.target),
             "Worst, transfer": score(findings, "transfer", row.worst, row.target),
             "Difference": Cell(row.delta, "+.2f", strong=True),
@@ -99,11 +100,12 @@ def best_worst_table(findings: Findings) -> Table | None:
     if tied:
         caption += (
             " Where sources tie, the named ones and their difference follow the paper's rule: the "
-            "highest transfer score, at either end. The last two columns do not depend on it."
+            "highest transfer score, at either end. The averaged difference and the range do "
+            "not depend on it."
         )
-    return from_records(
-        "table2-best-and-worst", "The best and the worst zero-shot source", caption, records
-    )
+    title = "The best and the worst zero-shot source"
+    answer = ("Difference", "95% interval", "Difference, ties averaged", "Range over tie rules")
+    return from_records("table2-best-and-worst", title, caption, records, answer=answer)
 
 
 def gains_table(findings: Findings) -> Table | None:
@@ -130,7 +132,8 @@ def gains_table(findings: Findings) -> Table | None:
             f" The verdict follows the interval that is corrected for {len(findings.results.pairs)}"
             " cells."
         )
-    return from_records("gains", "Every transfer's gain", caption, records)
+    answer = ("Gain", "Corrected interval", "Verdict")
+    return from_records("gains", "Every transfer's gain", caption, records, names=2, answer=answer)
 
 
 def mean_gains_table(findings: Findings) -> Table | None:
@@ -149,7 +152,8 @@ def mean_gains_table(findings: Findings) -> Table | None:
         f"Transfer minus vanilla in {findings.results.metric.upper()} points, averaged over the "
         "target's sources: what a source picked at random gains."
     )
-    return from_records("mean-gains", "Each target's mean gain", caption, records)
+    answer = ("Mean gain", "95% interval")
+    return from_records("mean-gains", "Each target's mean gain", caption, records, answer=answer)
 
 
 def matrix_table(findings: Findings, kind: Kind) -> Table | None:

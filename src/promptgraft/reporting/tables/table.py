@@ -40,6 +40,13 @@ class Table:
     rows: Sequence[Sequence[Cell]]
     references: int = 0  # How many of the last rows are there for comparison.
     flat: "Table | None" = None  # A matrix's cells one to a row, for its CSV file.
+    names: int = 1  # How many of the first columns say what a row is about. At most three.
+    answer: Sequence[str] = ()  # The headings of the columns that the table is there for.
+    grouped: bool = False  # Whether rows that differ only in their last name belong together.
+
+    @property
+    def word_columns(self) -> set[int]:
+        return {n for row in self.rows for n, cell in enumerate(row) if isinstance(cell.value, str)}
 
 
 Value = Cell | str | float | Interval | None
@@ -55,7 +62,14 @@ def task(name: str | None) -> Cell:
 
 
 def from_records(
-    name: str, title: str, caption: str, records: Sequence[dict[str, Value]], references: int = 0
+    name: str,
+    title: str,
+    caption: str,
+    records: Sequence[dict[str, Value]],
+    references: int = 0,
+    names: int = 1,
+    answer: Sequence[str] = (),
+    grouped: bool = False,
 ) -> Table | None:
     """A column with nothing in it is left out, and so is a table with no rows."""
     if not records:
@@ -66,4 +80,5 @@ def from_records(
     ]
     keys = [key for key in rows[0] if any(row[key].value is not None for row in rows)]
     body = [[row[key] for key in keys] for row in rows]
-    return Table(name, title, caption, [Cell(key) for key in keys], body, references)
+    header = [Cell(key) for key in keys]
+    return Table(name, title, caption, header, body, references, None, names, answer, grouped)

@@ -51,8 +51,8 @@ def as_latex(table: Table) -> str:
     def line(cells: Iterable[Cell]) -> str:
         return " & ".join(map(_latex_cell, cells)) + r" \\"
 
-    columns = zip(*table.rows, strict=True)
-    aligns = ["l" if any(isinstance(c.value, str) for c in column) else "r" for column in columns]
+    words = table.word_columns
+    aligns = ["l" if column in words else "r" for column in range(len(table.header))]
     body = [line(row) for row in table.rows]
     if 0 < table.references < len(body):
         body.insert(-table.references, r"\midrule")
