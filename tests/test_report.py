@@ -78,6 +78,8 @@ def test_the_published_scores_give_the_papers_figures(shared, cli, tmp_path):
     assert "siqa: Vanilla scores 99.4" in result.out
     assert "check its labels" in result.out
     assert {advice["use"] for advice in summary["advice"]} == {"undecided"}
+    assert "boolq: Try siqa-noctx against a fresh start." in result.out
+    assert "none of this is proven" in result.out
 
 
 def test_a_study_gives_every_file_and_its_scores_file_gives_the_same_figures(

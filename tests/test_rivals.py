@@ -1,6 +1,7 @@
 """Examples in the input and LoRA, and a study that sets them beside prompts at several sizes."""
 
 import csv
+import html
 import json
 
 import numpy as np
@@ -12,6 +13,7 @@ from transformers import AutoModelForCausalLM
 
 from promptgraft import InputError, evaluate, load_prompt, load_task, plan_study, report, run_study
 from promptgraft.analysis.findings import analyse
+from promptgraft.cli.study import show_study
 from promptgraft.data.splits import SPLITS
 from promptgraft.reporting.methods import on_train_rows
 from promptgraft.studies.cell_data import drawn
@@ -192,6 +194,21 @@ def test_the_report_keeps_the_sizes_apart(study, tmp_path):
     assert (tmp_path / "figures" / "score-by-train-rows.svg").is_file()
     with pytest.raises(InputError, match="sizes are: 8, 20"):
         report(done.folder, tmp_path, train_rows=9)
+
+
+def test_the_terminal_the_page_and_the_summary_give_the_same_advice(study, capsys):
+    done, _ = study
+    show_study(done, as_json=False)
+    printed = capsys.readouterr().out
+    page = html.unescape((done.folder / "report.html").read_text(encoding="utf-8"))
+    summary = json.loads((done.folder / "summary.json").read_text())
+    assert [(a["train_rows"], [*a["rivals"]]) for a in summary["advice"]] == [
+        (size, ["in_context", "lora"]) for size in (8, 20)
+    ]
+    for advice in summary["advice"]:
+        assert f"colours with {advice['train_rows']} rows: {advice['action']}" in printed
+        for sentence in (*advice["reasons"], *advice["cautions"], *summary["advice_notes"]):
+            assert (sentence in printed, sentence in page) == (True, True)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from typer import Argument, Option
 
 import promptgraft
 from promptgraft.cli import flags
+from promptgraft.cli.advice import print_advice
 from promptgraft.cli.output import print_json, print_warnings, say
 
 
@@ -43,5 +44,6 @@ def command(
     else:
         for sentence in report.summary["findings"]:
             say(sentence)
+        print_advice(report.summary["advice"], report.summary["advice_notes"])
         say(f"\nReport: {report.page}")
     print_warnings(report.summary["warnings"])

@@ -5,6 +5,7 @@ from typer import Argument, Option
 
 import promptgraft
 from promptgraft.cli import flags
+from promptgraft.cli.advice import print_advice
 from promptgraft.cli.output import print_json, print_table, print_warnings, say
 from promptgraft.cli.plan import show_plan
 from promptgraft.data.audit import ALARM
@@ -97,6 +98,7 @@ def _print_matrices(study: Study) -> None:
     # Imported here, so that `--help` does not wait for SciPy.
     from promptgraft.analysis.findings import analyse
     from promptgraft.reporting import methods, sentences
+    from promptgraft.reporting.advice import advice_notes, advice_records
     from promptgraft.reporting.tables.scores import matrix_table
     from promptgraft.reporting.tables.writing import MARK_MEANING
 
@@ -114,7 +116,6 @@ def _print_matrices(study: Study) -> None:
         print_table(f"{table.title}: EM, over its 95% interval", header, rows)
     overview = [*methods.on_size_in_use(findings), *sentences.overview(findings)]
     say(f"\n\N{DAGGER} {MARK_MEANING}\n\n{' '.join(overview)}")
-    for target in study.manifest.targets:
-        say(f"{target}: {sentences.on_target(findings, target)}")
     for sentence in (*methods.on_train_rows(findings), *methods.on_rivals(findings)):
         say(sentence)
+    print_advice(advice_records(findings), advice_notes(findings))
