@@ -154,6 +154,7 @@ def test_every_method_is_scored_at_every_size(study):
         *((k, s) for k in ("zero_shot", "transfer") for s in ("truth", "shown", "joined", "both")),
     }
     assert sorted(row["train_rows"] for row in rows) == ["20"] * 26 + ["8"] * 26
+    assert {row["source"] for row in rows if row["written_only"]} == {"shown"}
     assert {row["n"] for row in rows} == {"5"}
     assert plan.training_runs == 2 * (2 + 2 * 6)
     assert plan.training_runs - 4 + plan.scorings >= done.jobs_run
@@ -228,9 +229,11 @@ def test_the_sentence_on_sizes(gains, words):
     def at(size):
         own = {
             ("vanilla", None, "t"): runs(0.4),
+            ("transfer", "text", "t"): runs(1.0),
             ("transfer", "s", "t"): runs(0.4 + gains[(8, 32, 256).index(size)]),
         }
-        return Results("x", ["s"], ["t"], {}, own, [0], has_rows=True, train_rows=size)
+        facts = {"has_rows": True, "train_rows": size, "written_only": {"text"}}
+        return Results("x", ["s", "text"], ["t"], {}, own, [0], **facts)
 
     assert words in on_train_rows(analyse(by_size([256, 8, 32], at)))[0]
 

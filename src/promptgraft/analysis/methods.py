@@ -71,7 +71,9 @@ def size_gains(results: Results) -> list[SizeGain]:
 
 
 def _cells(results: Results, kind: Kind, target: str) -> list[Runs]:
-    sources: Sequence[str | None] = results.sources if kind == "transfer" else [None]
+    """What a merely written start gains is no gain of transfer."""
+    prompts = [source for source in results.sources if source not in results.written_only]
+    sources: Sequence[str | None] = prompts if kind == "transfer" else [None]
     return [runs for source in sources if (runs := results.at(kind, source, target))]
 
 

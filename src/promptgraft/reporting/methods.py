@@ -97,6 +97,8 @@ def methods_table(findings: Findings) -> Table | None:
         "each question, with the prompt or the examples. No interval here is corrected."
     )
     names = 3 if findings.results.train_rows else 2
+    if findings.results.written_only:
+        caption += " A start that is only written text does not count as a transfer here."
     return from_records(
         "methods", "Each method's score and cost", caption, records, names=names, grouped=True
     )

@@ -7,7 +7,7 @@ from promptgraft.studies.table import task_facts
 _COLUMNS = (
     "kind source target em f1 seed n em_low em_high f1_low f1_high no_prompt_em trivial_em "
     "trivial_baseline trivial_f1 mode engine precision prompt warnings scoring "
-    "train_rows trained_parameters input_tokens"
+    "train_rows trained_parameters input_tokens written_only"
 )
 
 
@@ -33,6 +33,7 @@ def render_scores(study: Study) -> str:
                 " ".join(score.warnings),
                 *(task.scoring, score.train_rows),
                 *(score.cost.parameters, score.cost.input_tokens),
+                "yes" if score.source in manifest.written_only else None,
             ]
         )
     return csv_text(rows, digits=2)

@@ -83,3 +83,4 @@ class Manifest(BaseModel, frozen=True):
     began_in_version: int = 1  # A study keeps the defaults of the format version that it began in.
     layout: StudyLayout | None = None  # Kept, so that a new task or source does not redo the rest.
     train_rows: list[int] = []
+    written_only: list[str] = []  # Sources that are text or examples, with no prompt in them.

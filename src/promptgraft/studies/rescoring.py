@@ -1,5 +1,6 @@
 """Put two sets of results under one scoring rule, from their stored predictions."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -19,20 +20,27 @@ def under_one_rule(first: Results, second: Results) -> tuple[Results, Results]:
         return first, second
     moved, fixed = (second, first) if second.has_rows else (first, second)
     scorers = {n: Scorer(fixed.facts(n).scoring, moved.facts(n).mode == "rank") for n in differing}
-    runs = {
-        place: {seed: _rescored(run, scorers[place[2]]) for seed, run in cell.items()}
-        for place, cell in moved.runs.items()
-        if place[2] in scorers
-    }
-    # The baselines that need no model were scored on rows that the folder does not hold.
-    tasks = {n: replace(moved.facts(n), scoring=scorers[n].rule, trivial={}) for n in differing}
     notice = (
         f"{moved.name} was scored under another rule than {fixed.name} on {', '.join(differing)}. "
         f"Its stored predictions are scored again here, under the rule of {fixed.name}."
     )
-    moved = replace(moved, runs={**moved.runs, **runs}, tasks={**moved.tasks, **tasks})
+    moved = _under(moved, scorers)
     first, second = (first, moved) if second.has_rows else (moved, second)
     return replace(first, warnings=[*first.warnings, notice]), second
+
+
+def _under(results: Results, scorers: Mapping[str, Scorer]) -> Results:
+    runs = {
+        place: {seed: _rescored(run, scorers[place[2]]) for seed, run in cell.items()}
+        for place, cell in results.runs.items()
+        if place[2] in scorers
+    }
+    # The baselines that need no model were scored on rows that the folder does not hold.
+    tasks = {n: replace(results.facts(n), scoring=s.rule, trivial={}) for n, s in scorers.items()}
+    sizes = {size: _under(own, scorers) for size, own in results.sizes.items()}
+    return replace(
+        results, runs={**results.runs, **runs}, tasks={**results.tasks, **tasks}, sizes=sizes
+    )
 
 
 def _rescored(run: SeedResult, scorer: Scorer) -> SeedResult:

@@ -142,6 +142,7 @@ class Scheduler:
             began_in_version=self._began_in_version,
             layout=jobs.inputs.layout,
             train_rows=sorted(study.train_rows),
+            written_only=[n for n, s in study.starts.items() if not (s.sources or s.tasks)],
         )
         jobs.store.write_manifest(manifest)
         self._written_at = time.monotonic()

@@ -63,6 +63,7 @@ class _ScoreRow(BaseModel):
     train_rows: Count | None = None
     trained_parameters: Count | None = None
     input_tokens: Number | None = None
+    written_only: bool = False
 
     @model_validator(mode="after")
     def _check_source(self) -> Self:
@@ -137,6 +138,7 @@ def _at_size(
         seeds=sorted({seed for cell in runs.values() for seed in cell}),
         metric=metric,
         train_rows=size,
+        written_only=frozenset(r.source for _, r in scored if r.source and r.written_only),
     )
     return replace(results, warnings=_doubts(results, blank))
 

@@ -72,6 +72,7 @@ class Results:
     train_rows: int | None = None  # In a study of sizes, the one that all of the above is for.
     sizes: Mapping[int, "Results"] = field(default_factory=dict)  # Each size's, this one's too.
     left_out: frozenset[tuple[str, str]] = frozenset()  # Sources that learned from their target.
+    written_only: frozenset[str] = frozenset()  # Starts with no prompt in them.
 
     @property
     def pairs(self) -> list[tuple[str, str]]:
@@ -167,6 +168,7 @@ def _at_size(study: Study, metric: Metric, size: int | None) -> Results:
         warnings=[*study.warnings, *_unequal_rates(study)],
         has_rows=True,
         train_rows=size,
+        written_only=frozenset(manifest.written_only),
         left_out=frozenset(set(product(manifest.sources, manifest.targets)) - planned),
     )
     signatures = read_jobs(manifest.signatures, job_files.read_signature, None)
