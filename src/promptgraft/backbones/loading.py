@@ -42,11 +42,7 @@ class _FetchError(InputError):
 
 def load_tokenizer(name: str) -> EncoderText:
     """Needs no weights, so it is quick even for a large model."""
-    config = _load_config(name)
-    with _fetching(name) as (place, revision):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(
-            place, revision=revision, trust_remote_code=False
-        )
+    config, tokenizer = _load_config(name), _own_tokenizer(name)
     # Given a folder without tokenizer files, transformers builds a vocabulary of no words.
     if len(tokenizer) <= len(tokenizer.all_special_tokens) + 1:
         raise InputError(f"{name} has no tokenizer files. Save the model's tokenizer there too.")
@@ -131,6 +127,22 @@ def _load_whole(name: str, auto: Any) -> tuple[Any, Path]:
     return model, config_file
 
 
+def load_original(identity: ModelIdentity) -> tuple[Any, Any, dict[str, Any]]:
+    """A backbone's model and tokenizer as `transformers` gives them, and its config file."""
+    name = f"{identity.name}@{identity.revision}" if identity.revision else identity.name
+    model, config_file = _load_whole(name, model_class(name, _load_config(name)))
+    if _weights_digest(model) != identity.weights:
+        raise InputError(f"The weights in {name} have changed since it was loaded. Load it again.")
+    return model, _own_tokenizer(name), json.loads(config_file.read_bytes())
+
+
+def _own_tokenizer(name: str) -> Any:
+    with _fetching(name) as (place, revision):
+        return transformers.AutoTokenizer.from_pretrained(
+            place, revision=revision, trust_remote_code=False
+        )
+
+
 def _weights_digest(model: Any) -> str:
     """Blind to the parameters' names, order and tying, which change between library versions."""
     digests = sorted({tensor_digest(parameter) for parameter in model.parameters()})
@@ -141,19 +153,27 @@ def _weights_digest(model: Any) -> str:
 def _fetching(name: str) -> Iterator[tuple[str, str]]:
     """Yields the folder or hub id, and the revision."""
     place, revision = split_revision(name)
-    verbosity = transformers_logging.get_verbosity()
-    transformers_logging.set_verbosity(logging.ERROR)
-    bars = transformers_logging.set_tqdm_hook(
-        lambda factory, args, options: factory(*args, **{**options, "disable": True})
-    )
     try:
-        yield place, revision or "main"
+        with quietly():
+            yield place, revision or "main"
     except Exception as error:  # The hub, HTTP and weight-file libraries share no base class.
         cause = str(error).strip().partition("\n")[0]
         raise _FetchError(
             f"Cannot load the model {name!r}. Check its spelling and your connection, or give a "
             f"folder that holds the model. ({type(error).__name__}: {cause})"
         ) from error
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Without the notes and progress bars of `transformers`."""
+    verbosity = transformers_logging.get_verbosity()
+    transformers_logging.set_verbosity(logging.ERROR)
+    bars = transformers_logging.set_tqdm_hook(
+        lambda factory, args, options: factory(*args, **{**options, "disable": True})
+    )
+    try:
+        yield
     finally:
         transformers_logging.set_verbosity(verbosity)
         transformers_logging.set_tqdm_hook(bars)

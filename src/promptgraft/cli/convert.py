@@ -14,17 +14,22 @@ def command(
         Argument(metavar="PROMPT", help="A .safetensors, .pkl or .npy file, or a PEFT adapter."),
     ],
     out: Annotated[
-        Path, Argument(metavar="OUT", help="The .safetensors file, or the adapter's folder.")
+        Path, Argument(metavar="OUT", help="The .safetensors file, or the folder to write.")
     ],
     to: Annotated[
-        Literal["promptgraft", "peft"], Option(help="The format to write.")
+        Literal["promptgraft", "peft", "model"],
+        Option(help="A prompt file, a PEFT adapter, or a model folder that any server runs."),
     ] = "promptgraft",
+    also: Annotated[
+        list[str] | None,
+        Option(metavar="PROMPT", help="Another prompt for the same model folder. Repeat for more."),
+    ] = None,
     task: Annotated[
         str | None,
         Option(
             "--task",
             metavar="TASK",
-            help="Score the prompt on these test rows, for the model card.",
+            help="Score the first prompt on these test rows, for the model card.",
         ),
     ] = None,
     column: flags.Column = None,
@@ -41,7 +46,7 @@ def command(
     overwrite: flags.Overwrite = False,
     as_json: flags.Json = False,
 ) -> None:
-    """Import any readable prompt, or export one as a PEFT adapter with a model card."""
+    """Import any readable prompt, or export one as a PEFT adapter or inside a model folder."""
     data = task and flags.task_from(
         task,
         column,
@@ -54,7 +59,15 @@ def command(
         no_header=no_header,
     )
     path = promptgraft.convert(
-        prompt, out, to=to, task=data, model=model, limit=limit, device=device, overwrite=overwrite
+        prompt,
+        out,
+        to=to,
+        also=also or (),
+        task=data,
+        model=model,
+        limit=limit,
+        device=device,
+        overwrite=overwrite,
     )
     if as_json:
         print_json({"out": path, "format": to})

@@ -1,4 +1,4 @@
-"""The model card of an exported adapter."""
+"""The model cards of an exported adapter and of an exported model."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -45,7 +45,16 @@ class Card:
     scores: CardScores | None
 
 
-def render_card(card: Card) -> str:
+@dataclass(frozen=True)
+class ModelCard:
+    model: str
+    revision: str | None
+    answer_start: Tokens  # Empty for a decoder-only model.
+    prompts: Mapping[str, Mapping[str, Any]]  # As in prompts.json.
+    scores: Mapping[str, CardScores]
+
+
+def render_card(card: Card | ModelCard) -> str:
     environment = Environment(
         loader=PackageLoader("promptgraft.reporting"),
         undefined=StrictUndefined,
@@ -54,7 +63,8 @@ def render_card(card: Card) -> str:
         keep_trailing_newline=True,
     )
     environment.filters |= {"text": _as_text, "python": repr}
-    return environment.get_template("card.md").render(**vars(card))
+    name = "card.md" if isinstance(card, Card) else "model_card.md"
+    return environment.get_template(name).render(**vars(card))
 
 
 def _as_text(value: object) -> str:
