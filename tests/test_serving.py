@@ -111,11 +111,12 @@ def test_t5_keeps_its_spare_rows_and_what_llama_cpp_reads(t5_small, tmp_path):
     card, rows = card_code(folder), colour_rows(2)
     assert entries(folder)["faq"]["token_ids"] == {"first": 32128, "count": 40}
     assert len(card["tokenizer"]) == card["model"].config.vocab_size == 32168
-    assert card["tokenizer"].decode([32100, 32167], skip_special_tokens=True) == ""
+    assert card["tokenizer"].decode([32099, 32100, 32167], skip_special_tokens=True) == ""
     assert card["model"].shared.weight[:32128].equal(t5_small.token_embeddings())
     ours = [answer.answer for answer in ask_all(rows, prompt, model=t5_small)]
     assert [card["answer"]("faq", **row) for row in asked(rows)] == ours
-    assert json.loads((folder / "added_tokens.json").read_text())["<|soft:faq:39|>"] == 32167
+    added = json.loads((folder / "added_tokens.json").read_text())
+    assert (sorted(added.values()), added["<|soft:faq:39|>"]) == ([*range(32000, 32168)], 32167)
     assert (folder / "spiece.model").is_file()
     assert len({path.stat().st_mode for path in folder.iterdir()}) == 1
 
@@ -276,9 +277,10 @@ def test_mistakes_are_named(tiny, faq, other_folder, tmp_path):
 
 def test_an_existing_folder_loses_nothing(tiny, tiny_folder, faq, tmp_path):
     base = shutil.copytree(tiny_folder, tmp_path / "base")
+    (base / "prompts.json").write_text("[]")  # The user's own, which makes it no export.
     with pytest.raises(InputError, match="no model that convert wrote"):
-        convert(faq, base, to="model", model=base, overwrite=True)
-    assert contents(base) == contents(tiny_folder)
+        convert(faq, base, to="model", model=tiny, overwrite=True)
+    assert contents(base) == contents(tiny_folder) | {"prompts.json": b"[]"}
 
     out = convert(faq, tmp_path / "out", to="model", model=tiny)
     (out / "notes.txt").write_text("mine")

@@ -79,7 +79,7 @@ def row_fields(task: Task | TaskRecord | None) -> tuple[str, ...]:
 
 def _sample(prompt: Prompt, scored: Task | None) -> Example:
     """With the fields of the rows that the card's scores come from."""
-    fields = row_fields(scored or (prompt.provenance and prompt.provenance.task))
+    fields = row_fields(scored or (prompt.provenance.task if prompt.provenance else None))
     return Example(
         id="",
         question="QUESTION",

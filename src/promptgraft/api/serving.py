@@ -1,6 +1,7 @@
 """Export prompts as tokens of a standard model folder, with all that a client must know."""
 
 import json
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -62,8 +63,8 @@ def prompt_names(prompts: Sequence[Prompt]) -> list[str]:
     """A file's name without its ending, a folder's name, or the name of a prompt in memory."""
     names: dict[str, Prompt] = {}
     for prompt in prompts:
-        path = Path(prompt.name)
-        name = path.resolve().name if path.is_dir() else path.stem if is_prompt(path) else path.name
+        path = Path(os.path.abspath(prompt.name))
+        name = path.stem if is_prompt(path) and not path.is_dir() else path.name
         if name in names:
             raise InputError(
                 f"{names[name].name} and {prompt.name} would both be named {name!r} in {PROMPTS}. "
@@ -113,7 +114,7 @@ def _inputs(one: Served, backbone: Backbone) -> tuple[list[RowKind], Recipe]:
     ranks = answering_recipe(one.prompt, None, None).decoding.rank_closed_sets
     recipe = recipe.override({"rank_closed_sets": ranks or judges_options(encoder.template)})
     record = one.prompt.provenance
-    tasks = [one.task or (record and record.task)]
+    tasks = [one.task or (record.task if record else None)]
     if record and record.tasks and not one.task:
         tasks = [own.task for own in record.tasks]
     kinds = []
@@ -121,7 +122,7 @@ def _inputs(one: Served, backbone: Backbone) -> tuple[list[RowKind], Recipe]:
         labels, fields = task.labels if task else (), row_fields(task)
         closed = bool(labels) or "choices" in fields
         own = make_encoder(backbone.tokenizer, encoder.template, recipe, labels, closed)
-        kinds += row_kinds(task and task.name, own, fields)
+        kinds += row_kinds(task.name if task else None, own, fields)
     for kind in kinds:
         if kind.encoder.wording.needs_ranking(kind.sample):
             check_rule(kind.row.contest)

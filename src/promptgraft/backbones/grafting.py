@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 import transformers
+from sentencepiece import SentencePieceProcessor
 
 from promptgraft.backbones.fitness import model_class
 from promptgraft.backbones.loading import load_original, quietly
@@ -47,7 +48,8 @@ class Graft:
         source = Path(tokenizer.init_kwargs.get("vocab_file") or "")
         if source.name in SENTENCEPIECE:
             shutil.copyfile(source, folder / source.name)
-            added = {token.content: tokenizer.convert_tokens_to_ids(token.content) for token in new}
+            pieces = SentencePieceProcessor(model_file=str(source)).vocab_size()
+            added = {token: n for token, n in tokenizer.get_added_vocab().items() if n >= pieces}
             (folder / ADDED_TOKENS).write_text(json.dumps(added, indent=2))
         with quietly():
             saved = transformers.AutoTokenizer.from_pretrained(folder, config=self._model.config)

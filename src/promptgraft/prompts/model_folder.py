@@ -31,7 +31,9 @@ _RUST_ERRNO = re.compile(r"\(os error (\d+)\)")  # safetensors and tokenizers ra
 
 def check_destination(folder: Path, overwrite: bool) -> None:
     """`overwrite` replaces an earlier export, and never a model that may be the only copy."""
-    others = [] if (folder / PROMPTS).exists() else [name for name in _FILES if name != CARD]
+    listing = folder / PROMPTS
+    exported = listing.is_file() and b'"token_ids"' in listing.read_bytes()
+    others = [] if exported else [name for name in _FILES if name != CARD]
     for name in (ADAPTER_CONFIG, *others):
         if (folder / name).exists():
             raise InputError(
