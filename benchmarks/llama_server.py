@@ -15,6 +15,7 @@ from typing import Any
 
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers.utils import cached_file
 
 from promptgraft.data.encoding import Tokens
 
@@ -45,16 +46,15 @@ def write_gguf(model: str, file: Path) -> None:
 
     tokens = tokenizer.convert_ids_to_tokens(range(config.vocab_size))
     kinds, special = gguf.TokenType, tokenizer.added_tokens_decoder
-    merges = json.loads(tokenizer.backend_tokenizer.to_str())["model"]["merges"]
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(tokens)
     writer.add_token_types(
         [kinds.CONTROL if token in special else kinds.NORMAL for token in range(len(tokens))]
     )
-    writer.add_token_merges([" ".join(pair) for pair in merges])
-    writer.add_eos_token_id(tokenizer.eos_token_id)
-    writer.add_add_bos_token(False)
+    # As llama.cpp's converter does: the merges, and which tokens start and end a text.
+    folder = Path(cached_file(model, "config.json")).parent
+    gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(writer, quiet=True)
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
     for name, weight in source.requires_grad_(False).named_parameters():
@@ -75,7 +75,7 @@ def serving(program: str, model: str, prefix: Tokens, new_tokens: int) -> Iterat
     turn, so that its cache serves their shared context too."""
     with tempfile.TemporaryDirectory() as folder:
         write_gguf(model, Path(folder, "model.gguf"))
-        with _server(program, Path(folder)) as ask, ThreadPoolExecutor(SLOTS) as pool:
+        with running_server(program, Path(folder)) as ask, ThreadPoolExecutor(SLOTS) as pool:
             free: SimpleQueue[int] = SimpleQueue()
 
             def in_slot(slot: int, tokens: Tokens, count: int) -> str:
@@ -97,7 +97,8 @@ def serving(program: str, model: str, prefix: Tokens, new_tokens: int) -> Iterat
 
 
 @contextmanager
-def _server(program: str, folder: Path) -> Iterator[Callable[..., Any]]:
+def running_server(program: str, folder: Path) -> Iterator[Callable[..., Any]]:
+    """Serves `model.gguf` in the folder. Yields a call from a path and a body to the reply."""
     with socket.create_server(("127.0.0.1", 0)) as unused:
         port = unused.getsockname()[1]
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
