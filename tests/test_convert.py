@@ -194,3 +194,23 @@ def test_answers_line_up_with_a_sheet_that_has_empty_rows(tiny, tmp_path, text, 
     ask_all(tmp_path / "in.csv", out=tmp_path / "out.csv", model=tiny)
     with (tmp_path / "out.csv").open(encoding="utf-8-sig") as lines:
         assert [row["question"] for row in csv.DictReader(lines)] == questions
+
+
+def test_a_card_says_what_a_few_row_prompt_came_from(tiny, tmp_path):
+    options = {"model": tiny, "baselines": False}
+    sources = [
+        train(load_task(choice_rows(n), name=f"s{n}"), settings=FAST, **options).prompt
+        for n in (10, 12)
+    ]
+    settings = {"steps": 0, "max_answer_tokens": 4}
+    found = train(colour_rows(20), source=sources, from_examples=1, settings=settings, **options)
+    adapter, model = (
+        (convert(found.prompt, tmp_path / to, to=to, model=tiny) / "README.md").read_text()
+        for to in ("peft", "model")
+    )
+    assert "weights: s10 0.50, s12 0.50." in adapter
+    assert "1 training row(s) that can be read" in adapter
+    assert "no training step kept" in adapter
+    assert "anyone who has its vectors can read" in model
+    for card in (adapter, model):
+        assert ("the 17 cross-validated rows" in card, "flatter" in card) == (True, False)

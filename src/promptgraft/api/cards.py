@@ -33,8 +33,9 @@ def recorded_scores(prompt: Prompt) -> CardScores | None:
     record = prompt.provenance
     if record is None or (found := record.generating) is None:
         return None
+    kind = "cross-validated" if record.folds else "validation"
     return CardScores(
-        where=f"the {record.task.valid_rows:,} validation rows",
+        where=f"the {found.rows or record.task.valid_rows:,} {kind} rows",
         task=record.task.name,
         score=found.score,
         baselines=found.baselines,
@@ -43,7 +44,9 @@ def recorded_scores(prompt: Prompt) -> CardScores | None:
             *record.caveats,
             *[_NO_THRESHOLD] * (record.abstain_below is not None),
             *[_NO_WINDOWS] * record.task.has_long_contexts,
-            "These rows chose the prompt, so they flatter it.",
+            "Each row was answered by a like prompt that was trained without it."
+            if record.folds
+            else "These rows chose the prompt, so they flatter it.",
             *baseline_warnings(found.score, found.baselines),
         ],
     )
@@ -117,7 +120,7 @@ def adapter_card(
         announce([_NO_THRESHOLD])
     if prompt.provenance and prompt.provenance.task.has_long_contexts:
         announce([_NO_WINDOWS] * (scored is None))
-    announce(beam_warnings(backbone, recipe.decoding, "PEFT"))
+    announce(beam_warnings(backbone, recipe.decoding, "PEFT") + privacy_warnings(prompt))
     return Card(
         model=backbone.identity.name,
         revision=backbone.identity.revision,
@@ -139,6 +142,16 @@ def adapter_card(
         tidy_spaces=recipe.decoding.tidy_spaces,
         scores=scores,
     )
+
+
+def privacy_warnings(prompt: Prompt) -> list[str]:
+    written = prompt.provenance.written if prompt.provenance else None
+    if not (written and written.examples):
+        return []
+    return [
+        f"It began as {len(written.examples)} training row(s) written out, and anyone who has its "
+        "vectors can read those."
+    ]
 
 
 def check_rule(contest: Contest | None) -> None:

@@ -16,6 +16,7 @@ from promptgraft.api.cards import (
     card_encoder,
     check_rule,
     generation_options,
+    privacy_warnings,
     row_fields,
 )
 from promptgraft.api.models import answer_tokens, answering_recipe
@@ -163,5 +164,6 @@ def _entry(
             *[_RANKS] * (False in required),
             *[_THRESHOLD] * (abstain_below is not None),
             *beam_warnings(backbone, recipe.decoding, "a server"),
+            *privacy_warnings(prompt),
         ],
     }

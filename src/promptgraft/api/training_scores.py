@@ -163,7 +163,7 @@ def _generating(
     """An export must say how its card's code scores, and that generates wherever it can."""
     examples = [row.example for part in parts for row in part.rows]
     if own.mode != "rank" or data.encoder.wording.needs_ranking(examples[0]):
-        return Generating(score=own.validation, baselines=own.baselines)
+        return Generating(score=own.validation, baselines=own.baselines, rows=own.n)
     writing = recipe.override({"rank_closed_sets": False})
     view = encode_task(replace(data.task, splits={}), backbone.tokenizer, writing)
     bare = [HeldOut(no_prompt(backbone), part.rows) for part in parts]
@@ -172,7 +172,7 @@ def _generating(
         for held in (parts, bare)
     )
     trivial = trivial_baselines(data.task, examples, recipe.decoding.scorer(True))
-    return Generating(score=score, baselines={NO_PROMPT: baseline, **trivial})
+    return Generating(score=score, baselines={NO_PROMPT: baseline, **trivial}, rows=own.n)
 
 
 def _mean_of_tasks(own: Sequence[list[Prediction]], found: Sequence[_Scored]) -> TaskValidation:

@@ -22,7 +22,7 @@ def command(
     ] = "promptgraft",
     also: Annotated[
         list[str] | None,
-        Option(metavar="PROMPT", help="Another prompt for the same model folder. Repeat for more."),
+        Option(metavar="PROMPT", help="Another prompt for the same model folder."),
     ] = None,
     task: Annotated[
         str | None,

@@ -75,6 +75,7 @@ class Generating(BaseModel, frozen=True):
 
     score: Score
     baselines: dict[str, Score]
+    rows: int | None = None  # In format version 1, all the validation rows.
 
 
 class Provenance(BaseModel, frozen=True):
