@@ -1,1 +1,1 @@
-"""Speed, memory and learning benchmarks. docs/performance.md gives the method."""
+"""Speed, memory and learning benchmarks. docs/results.md gives the method."""

@@ -23,7 +23,7 @@ def plain_backbones(workload: Workload, name: str) -> dict[str, Backbone]:
     found = {name: workload.backbone(workload.precisions[0], "transformers")}
     if workload.device == "cpu":
         stronger = workload.backbone("fp32", "transformers")
-        use_engine_kernels(stronger._model)
+        use_engine_kernels(stronger.model)
         found[f"{name}, same kernels"] = stronger
     return found
 

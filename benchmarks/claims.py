@@ -1,5 +1,5 @@
 """The paper's four claims, put to the corrected study. These are the contrasts that its report
-does not give; docs/findings.md reads them."""
+does not give; docs/results.md reads them."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace

@@ -1,4 +1,4 @@
-"""The evidence in docs/reproduction.md that needs no model: `python -m benchmarks.faults`."""
+"""The evidence in docs/results.md that needs no model: `python -m benchmarks.faults`."""
 
 import csv
 import json

@@ -30,15 +30,12 @@ from promptgraft.tuning.settings import RECIPES
 from promptgraft.tuning.starts import no_prompt
 from promptgraft.tuning.task_data import encode_task
 
-METHODS: dict[str, Result] = {
-    "one-split": {"settings": {"few_rows": None}},
-    "few-rows": {},
-    "examples": {"from_examples": 4},
-}
+METHODS = ("one-split", "few-rows", "examples")
+_EXAMPLES = (4, 1, 2)  # For each draw. Four examples of ROPES more than double a run's time.
 _UNTRAINED, _BARE = "examples-untrained", "bare"
 _COMPARED = (("few-rows", "one-split"), ("examples", _UNTRAINED), ("examples", "few-rows"))
 _FOLDER = Path("runs/benchmarks/few-rows")
-_ROWS, _TEST_ROWS, _PRECISION = 32, 150, "bf16"
+_ROWS, _TEST_ROWS, _PRECISION = 32, 100, "bf16"
 
 
 def trained(data: Path, name: str, draw: int, method: str) -> tuple[promptgraft.Prompt, float]:
@@ -49,8 +46,10 @@ def trained(data: Path, name: str, draw: int, method: str) -> tuple[promptgraft.
         rows = sample(task.splits["train"], _ROWS, draw)
         task = replace(task, splits=split_lone_file(rows, 0)[0], unsplit=rows)
         options = {"model": model, "seed": draw, "baselines": False, "overwrite": True}
+        options["settings"] = {"few_rows": None} if method == "one-split" else {}
+        options["from_examples"] = _EXAMPLES[draw] if method == "examples" else None
         began = time.process_time()
-        promptgraft.train(task, file, progress=False, **options, **METHODS[method])
+        promptgraft.train(task, file, progress=False, **options)
         timing.write_text(str(time.process_time() - began))
     return promptgraft.load_prompt(file), float(timing.read_text())
 
@@ -77,9 +76,10 @@ def row_scores(data: Path, name: str, prompt: torch.Tensor) -> list[float]:
 def results_of(data: Path, name: str, draw: int, method: str) -> dict[str, Result]:
     prompt, seconds = trained(data, name, draw, method)
     score, record = partial(row_scores, data, name), prompt.provenance
-    own = {"rows": score(prompt.tensor), "seconds": round(seconds), "steps": record.kept_step}
+    own = {"rows": score(prompt.tensor), "steps": record.kept_step}
     if method == "examples":
         return {method: own, _UNTRAINED: {"rows": score(prompt.start)}}
+    own["seconds"] = round(seconds)
     return {method: own, _BARE: {"rows": score(no_prompt(cpu_model(SMOLLM, _PRECISION)))}}
 
 
@@ -111,7 +111,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=[*METHODS])
     parser.add_argument("--tasks", nargs="+", default=TRIAL_TASKS)
-    parser.add_argument("--draws", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--draws", nargs="+", type=int, choices=range(3), default=range(3))
     parser.add_argument("--data", type=Path, default=Path("../shared/data"))
     given, cells = parser.parse_args(), {}
     for draw, name, method in product(given.draws, given.tasks, given.methods):

@@ -1,4 +1,4 @@
-"""Score the authors' prompts on whole test sets, for docs/reproduction.md.
+"""Score the authors' prompts on whole test sets, for docs/results.md.
 
 `python -m benchmarks.reproduction [NAME ...]` runs each command whose result is not on record yet.
 """

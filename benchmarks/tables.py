@@ -1,8 +1,11 @@
-"""Print the speed tables of docs/performance.md from saved results."""
+"""Print the speed tables, with every contender, from saved results.
+
+A cell has the median and the range of the rounds' speed-ups over the library as it comes. The bold
+one is over the rival with the same kernels, and a count is of the answers that are the same.
+"""
 
 import argparse
 import json
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,8 +13,8 @@ from benchmarks.timing import Row
 
 _TASKS = {"squad": "SQuAD", "wq": "WebQuestions", "siqa": "SIQA"}
 _MEMORY = "Peak memory, SQuAD"
-# Each of the page's tables, and the benchmarks that fill its columns.
-_PAGE = [
+# Each table, and the benchmarks that fill its columns.
+_TABLES = [
     ["step", "memory"],
     ["scoring"],
     ["decoder-step", "decoder-memory"],
@@ -55,21 +58,13 @@ def _cell(row: Row) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.tables", description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path, default=Path(__file__).parent / "results")
-    parser.add_argument("--into", type=Path, help="a page whose tables to replace with these")
     options = parser.parse_args()
-    for names in _PAGE:
+    for names in _TABLES:
         title = f"`--only {' '.join(names)}`"
         files = {name: f for name in names if (f := options.folder / f"{name}.json").exists()}
         rows = [row for name, file in files.items() for row in json.loads(file.read_text())[name]]
-        if not rows:
-            continue
-        print(table := by_contender(title, rows), end="\n\n")
-        if options.into:
-            old = rf"(?m)^\| {title} \|.*(\n\|.*)*"
-            page, found = re.subn(old, table, options.into.read_text())
-            if not found:
-                parser.error(f"{options.into} has no table that begins with {title}.")
-            options.into.write_text(page)
+        if rows:
+            print(by_contender(title, rows), end="\n\n")
 
 
 if __name__ == "__main__":

@@ -180,6 +180,7 @@ def test_a_head_that_is_not_there_is_named(study, tmp_path, monkeypatch):
 
 def test_a_plain_run_needs_no_ray(study, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
-    assert run_study(study[0], tmp_path / "out", settings={"steps": 1}).jobs_run == 21
+    settings = {"steps": 1, "few_rows": None}
+    assert run_study(study[0], tmp_path / "out", settings=settings).jobs_run == 21
     with pytest.raises(InputError, match=r"need Ray.*pip install .*\[ray\]"):
         run_study(study[0], tmp_path / "out", workers=2)

@@ -244,7 +244,7 @@ def test_a_prompt_is_saved_before_its_baselines_are_scored(
     def fail(*_):
         raise error
 
-    monkeypatch.setattr("promptgraft.api.training.no_prompt", fail)
+    monkeypatch.setattr("promptgraft.api.training_scores.no_prompt", fail)
     with pytest.raises(error):
         train(colours, tmp_path / "p.safetensors", model=tiny, settings=FAST)
     assert load_prompt(tmp_path / "p.safetensors").tensor.equal(expected.tensor)
@@ -252,7 +252,7 @@ def test_a_prompt_is_saved_before_its_baselines_are_scored(
 
 
 def test_a_lack_of_memory_is_a_message(cli, tiny_folder, colours, tmp_path, monkeypatch):
-    monkeypatch.setattr(PromptOptimizer, "step", lambda _: torch.empty(2**50))
+    monkeypatch.setattr(PromptOptimizer, "step_together", lambda _: torch.empty(2**50))
     result = cli("train", colours, "--model", tiny_folder, "--out", tmp_path / "p.safetensors")
     assert (result.code, "Out of memory. Lower" in result.err) == (1, True)
 

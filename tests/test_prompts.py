@@ -34,7 +34,8 @@ import sys, promptgraft
 from promptgraft.prompts.prompt import tensor_digest
 data, path, predictions = sys.argv[1:]
 promptgraft.evaluate(data, path, predictions=predictions, device="cpu")
-start = promptgraft.train(data, source=path, settings={"steps": 1, "max_answer_tokens": 4})
+settings = {"steps": 1, "max_answer_tokens": 4, "few_rows": None}
+start = promptgraft.train(data, source=path, settings=settings)
 print(tensor_digest(promptgraft.load_prompt(path).tensor), start.history[0].loss)
 """
 

@@ -132,7 +132,7 @@ def test_a_limit_on_address_space_costs_only_the_figure_files(tiny_folder, colou
     write_rows(tmp_path / "yes.jsonl", yes_no_rows(40))
     (tmp_path / "study.toml").write_text('tasks = ["colours.jsonl", "yes.jsonl"]')
     flags = ["--model", tiny_folder, "--device", "cpu", "--threads", "1"]
-    flags += [f"--set={name}={json.dumps(value)}" for name, value in FAST.items()]
+    flags += [f"--set={name}={value}" for name, value in FAST.items()]
     study = tmp_path / "study"
     assert "vl-convert" not in limited("study", tmp_path / "study.toml", "--out", study, *flags)
     assert limited("report", study, "--out", tmp_path / "limited").count("vl-convert") == 1

@@ -70,7 +70,8 @@ def training_json(result: "promptgraft.Training") -> dict[str, object]:
 
 def print_training(result: "promptgraft.Training") -> None:
     kind = "cross-validated" if result.folds else "validation"
-    for name, own in (result.tasks or {"": result}).items():
+    for name in result.tasks or [""]:
+        own = result.tasks.get(name, result)
         title = f"{own.n:,} {kind} rows, answer mode: {own.mode}, layout: {result.layout}"
         scores = [(f"prompt of step {result.kept_step}", own.validation)]
         print_scores(f"{name}: {title}" if name else title, scores, own.baselines)

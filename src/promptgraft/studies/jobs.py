@@ -113,7 +113,11 @@ def lora(part: Part, context: JobContext) -> Output:
     trained = _finished(run, context)
     own = spec.data.answerer(trained.kept.prompt, spec.decoding)
     own = replace(own, abstain_below=trained.abstain_below)
-    cost = {"parameters": adapter.size, "seconds": trained.seconds, "steps": trained.kept.step}
+    cost: dict[str, Any] = {
+        "parameters": adapter.size,
+        "seconds": trained.seconds,
+        "steps": trained.kept.step,
+    }
     cost["folds"] = len(trained.held_out) if spec.data.cross_validated else None
     return _on_test_rows(spec.data, own, adapter.model_with(trained.kept.tensors), cost)
 

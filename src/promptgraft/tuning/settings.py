@@ -67,7 +67,7 @@ class TrainSettings(_Described):
     steps: NonNegativeInt | None = None
     """The most updates, replacing `epochs`. With neither: 5 epochs, within 200 to 5,000 steps."""
     validate_every: PositiveInt | None = 500
-    """The most steps between validations."""
+    """The most steps between validations. On a split, each epoch ends with one too."""
     max_valid_rows: PositiveInt | None = 1000
     """The most validation rows."""
     keep_by: Literal["loss", "f1"] = "loss"
@@ -88,7 +88,7 @@ class TrainSettings(_Described):
     """Written tokens' share of the learning rate."""
     max_task_rows: PositiveInt = 2000
     """The most rows per epoch from each of several tasks."""
-    lora_rate: PositiveFloat = 1e-3
+    lora_rate: PositiveFloat = 3e-4
     """The LoRA rival's learning rate."""
     lora_rank: PositiveInt = 8
     """The LoRA rival's rank."""
@@ -119,7 +119,7 @@ class InputSettings(_Described):
     max_windows: PositiveInt = 4
     """The most windows read for a question."""
     max_answer_tokens: TokenLimit | None = None
-    """The answer's limit, with its end token. With none, it fits the data."""
+    """The answer's limit, with its end token. With none, it fits the data, from 32 to 256."""
 
 
 class DecodeSettings(_Described):
@@ -149,7 +149,7 @@ class Execution(_Described):
     """How the work is done, and not what comes of it. It never enters a job's key."""
 
     micro_batch_size: PositiveInt | None = None
-    """Rows in memory at once."""
+    """Rows in memory at once. With none, a budget of tokens on a CPU, else the batch."""
 
 
 class AllSettings(Execution, DecodeSettings, InputSettings, TrainSettings):

@@ -1,1 +1,1 @@
-"""A T5 engine for frozen weights. docs/performance.md says where its speed comes from."""
+"""A T5 engine for frozen weights. docs/architecture.md says where its speed comes from."""
