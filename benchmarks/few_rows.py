@@ -4,7 +4,7 @@
 
 Each draw is 32 rows of a trial task's training file, given to `train` as a lone file. Prompts and
 scores are kept in `runs/benchmarks/few-rows`, so an interrupted run goes on. Times are the
-process's CPU seconds, so set OMP_NUM_THREADS=1.
+process's CPU seconds in the first draw, so set OMP_NUM_THREADS=1.
 """
 
 import argparse
@@ -79,7 +79,8 @@ def results_of(data: Path, name: str, draw: int, method: str) -> dict[str, Resul
     own = {"rows": score(prompt.tensor), "steps": record.kept_step}
     if method == "examples":
         return {method: own, _UNTRAINED: {"rows": score(prompt.start)}}
-    own["seconds"] = round(seconds)
+    if draw == 0:
+        own["seconds"] = round(seconds)
     return {method: own, _BARE: {"rows": score(no_prompt(cpu_model(SMOLLM, _PRECISION)))}}
 
 
@@ -96,7 +97,7 @@ def summary(found: dict[str, dict[str, list[Result]]]) -> Result:
         return {name: np.round([d.mean, *d.interval()], 1).tolist() for name, d in own.items()}
 
     def line(runs: list[Result]) -> Result:
-        facts = {key: [run[key] for run in runs] for key in runs[0] if key != "rows"}
+        facts = {key: [run[key] for run in runs if key in run] for key in runs[0] if key != "rows"}
         return {"f1": [round(100 * fmean(run["rows"]), 1) for run in runs], **facts}
 
     return {
