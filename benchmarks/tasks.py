@@ -11,7 +11,14 @@ SOURCES = (
 )
 TRIAL_TASKS = ("ropes", "strategyqa", "arc_easy")
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
-_CONTEXTS = {"ropes": ["background", "situation"], "strategyqa": "facts", "openbookqa": "fact1"}
+TARGETS = ("bioasq", "tweetqa", "policyqa", "covidqa", "pubmedqa", "openbookqa")
+FLAN_T5, T5 = "google/flan-t5-base", "google-t5/t5-base"
+_CONTEXTS = {
+    "ropes": ["background", "situation"],
+    "strategyqa": "facts",
+    "openbookqa": "fact1",
+    "tweetqa": "Tweet",
+}
 
 
 @cache

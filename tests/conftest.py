@@ -4,6 +4,7 @@ from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from hub import serve
 from huggingface_hub import constants, hf_api
@@ -11,6 +12,9 @@ from tiny import colour_rows, save_other_model, save_tiny_model, write_rows
 
 import promptgraft
 from promptgraft.cli import main
+from promptgraft.prompts import builtin
+from promptgraft.prompts.files import write_prompt
+from promptgraft.prompts.prompt import tensor_digest
 
 # Before Ray is imported. Otherwise it swaps 127.0.0.1 for the machine's network address.
 os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
@@ -56,6 +60,34 @@ def other_model(tmp_path_factory):
 @pytest.fixture(scope="session")
 def t5_small():
     return promptgraft.load_model("google-t5/t5-small", device="cpu")
+
+
+@pytest.fixture
+def ship(monkeypatch, tmp_path):
+    """Replace the built-in sources by prompts of tiny models."""
+    folder = tmp_path / "shipped"
+    folder.mkdir()
+    monkeypatch.setattr(builtin, "FOLDER", folder)
+    monkeypatch.setattr(builtin, "MARKS", folder)
+
+    def add(name, prompt, formats=("extractive",), rows=(), abstains=False):
+        record = builtin.BuiltInSource(
+            **{"name": f"builtin:{name}", "model": prompt.backbone_name, "layout": "paper"},
+            **{"purpose": "Colours", "formats": formats, "abstains": abstains},
+            **{"train_rows": 1, "held_out_rows": 9, "bare_f1": 1, "f1": 7, "gain_interval": (2, 8)},
+            data=[builtin.Credit(task=name, title="Colours", makers="promptgraft", licence="MIT")],
+            digest=tensor_digest(prompt.tensor),
+        )
+        (folder / f"{name}.json").write_text(record.model_dump_json())
+        write_prompt(prompt, folder / f"{name}.safetensors")
+        np.save(folder / f"{name}.npy", np.array([row.fingerprint for row in rows], dtype=np.int64))
+        builtin.built_in_sources.cache_clear()
+        return record.name
+
+    builtin.built_in_sources.cache_clear()
+    yield add
+    builtin.built_in_sources.cache_clear()
+    builtin.task_marks.cache_clear()
 
 
 @pytest.fixture

@@ -71,7 +71,8 @@ def test_a_prompt_that_the_caller_built(tiny, plain, form):
 
 
 @pytest.mark.parametrize(
-    "name", [n for n in promptgraft.__all__ if n[0].islower() and n not in ("list_tasks", "demo")]
+    "name",
+    [n for n in promptgraft.__all__ if n[0].islower() and not n.startswith(("list_", "demo"))],
 )
 def test_a_value_of_the_wrong_type_is_a_message(name, tiny, plain, colours, tmp_path):
     (tmp_path / "s.toml").write_text('tasks = ["colours.jsonl"]')

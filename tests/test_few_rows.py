@@ -7,7 +7,7 @@ import pytest
 import torch
 from tiny import choice_rows, colour_rows, write_rows
 
-from promptgraft import InputError, evaluate, load_prompt, load_task, select, train
+from promptgraft import InputError, Prompt, evaluate, load_prompt, load_task, select, train
 from promptgraft.data.seen_rows import was_seen
 from promptgraft.data.splits import SPLITS, deal_folds
 from promptgraft.tuning import folds, optimizer
@@ -204,6 +204,7 @@ def test_folds_trained_together_equal_folds_trained_apart(kind, tiny, llama, mon
 @pytest.mark.parametrize("stop", [3, 17, 30])
 def test_an_interrupted_race_of_folds_goes_on_to_the_same_prompt(llama, tmp_path, stop):
     options = {"model": llama, "settings": FEW, "from_examples": 2, "checkpoint_seconds": 0}
+    options["sources"] = Prompt("noise", torch.linspace(-1, 1, 96).view(3, 32))
     every, again = [], []
     whole = select(ROWS, callback=every.append, baselines=False, **options)
     assert len(every) > stop or stop == 30

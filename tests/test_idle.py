@@ -184,9 +184,9 @@ def test_what_training_calls_idle_changes_no_prompt(tiny, idle, start, settings,
 
 
 def test_select_counts_the_written_start_that_it_adds(tiny, idle):
-    settings = QUICK | {"written_rate": 1, "known_weight": 1, "few_rows": 50}
-    promptgraft.select(colour_rows(12), model=tiny, settings=settings, budget=9, baselines=False)
-    assert idle() == ["known_weight", "few_rows"]
+    settings = QUICK | {"written_rate": 1, "known_weight": 1}
+    promptgraft.select(colour_rows(12), model=tiny, settings=settings, baselines=False)
+    assert idle() == ["known_weight"]
 
 
 def test_ask_reads_only_the_input_and_decoding_settings(tiny, idle):

@@ -136,8 +136,9 @@ def test_a_context_that_stands_solved_in_the_start_is_not_judged(llama):
 def test_select_needs_no_room_for_examples(other_model):
     rows = [{**row, "context": row["context"] * 22} for row in ROWS[:8]]
     settings = WRITTEN | {"max_input_tokens": 200, "steps": 1}
-    found = select(rows, model=other_model("gpt2"), settings=settings, baselines=False)
-    assert {one.source for one in found.ranking} == {None, "the written instruction"}
+    found = select(rows, model=other_model("gpt2"), settings=settings)
+    assert {one.source for one in found.ranking} == {None}
+    assert "examples in the input" not in found.search.scores
 
 
 def test_examples_are_nested_and_take_turns_among_the_labels(llama):

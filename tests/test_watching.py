@@ -65,7 +65,7 @@ def test_a_notebook_gets_one_output_for_progress_and_tables_of_text(tiny, monkey
     assert any("cross-validating &lt;i&gt;mine" in drawing for drawing in drawings)
     assert drawings[-1] == ""
     page = found._repr_html_()
-    assert page.count("<table>") == 2
+    assert page.count("<table>") == 1
     assert f"<td>{found.training.baselines['in_context'].f1:.1f}</td>" in page
     scored = evaluate(task, model=tiny, settings=SETTINGS, progress=False)._repr_html_()
     assert ("&lt;i&gt;mine" in scored, "<i>" in scored, len(outputs)) == (True, False, 1)

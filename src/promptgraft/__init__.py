@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from promptgraft.api.asking import Answer, ask, ask_all
+    from promptgraft.api.built_in import list_sources
     from promptgraft.api.checking import Check, check
     from promptgraft.api.comparing import Forgetting, Similarity, forgetting, similarity
     from promptgraft.api.converting import convert
@@ -51,6 +52,7 @@ __all__ = [
     "demo",
     "evaluate",
     "forgetting",
+    "list_sources",
     "list_tasks",
     "load_model",
     "load_prompt",
@@ -67,6 +69,7 @@ __all__ = [
 # Names are imported on first use, so `--help` and reading results do not wait for torch.
 _MODULES = {
     "api.asking": ["Answer", "ask", "ask_all"],
+    "api.built_in": ["list_sources"],
     "api.checking": ["Check", "check"],
     "api.comparing": ["Forgetting", "Similarity", "forgetting", "similarity"],
     "api.converting": ["convert"],

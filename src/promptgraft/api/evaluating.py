@@ -36,6 +36,7 @@ from promptgraft.data.scoring import ScoringRule
 from promptgraft.errors import InputError
 from promptgraft.outputs import check_writable, write_atomically
 from promptgraft.progress import show_progress
+from promptgraft.prompts.builtin.overlap import same_task_warnings
 from promptgraft.prompts.prompt import Prompt, check_backbone
 from promptgraft.reporting.notebook import html_page, score_rows
 from promptgraft.tuning.answering import Answerer, answer
@@ -179,7 +180,7 @@ def evaluate(
         scores |= trivial
         results = [] if loaded else [_result(None, answerer, examples, bare, trivial, [])]
         for prompt, own, caution in zip(loaded, views, cautions, strict=True):
-            caution += training_warnings(prompt, examples)
+            caution += training_warnings(prompt, examples) + same_task_warnings([prompt], task)
             if (
                 answering_recipe(prompt if prompt.provenance else first, recipe, settings)
                 != resolved

@@ -44,7 +44,7 @@ def load_model(
 @public()
 def load_prompt(path: PathLike) -> Prompt:
     """Read a promptgraft `.safetensors` file, a PEFT adapter (a folder or a hub id), a `.npy`
-    array, or a `.pkl` checkpoint of Jung et al."""
+    array, a `.pkl` checkpoint of Jung et al., or a built-in source as `"builtin:NAME"`."""
     return find_prompt(path)
 
 
@@ -58,8 +58,8 @@ def as_prompt(prompt: Prompt | PathLike) -> Prompt:
         return load_prompt(prompt)
     # One that the caller built may hold an array, another type of number, or a parameter.
     tensor = torch.as_tensor(prompt.tensor).detach().to("cpu", torch.float32, copy=True)
-    check_shape(prompt.name, tensor)
-    return replace(prompt, tensor=tensor)
+    check_shape(prompt := replace(prompt, tensor=tensor))
+    return prompt
 
 
 def several(prompts: Prompt | PathLike | Iterable[Prompt | PathLike]) -> list[Prompt | PathLike]:
@@ -142,7 +142,7 @@ def training_warnings(prompt: Prompt, examples: Sequence[Example]) -> list[str]:
     ]
     warnings += record.caveats
     has_contexts = any(example.context for example in examples)
-    trained_with = {own.task.has_contexts for own in record.tasks} or {record.task.has_contexts}
+    trained_with = {own.has_contexts for own in record.task_records}
     if trained_with == {True} and not has_contexts:
         warnings.append(
             "Trained with contexts, and these questions have none. See --column, or for one "

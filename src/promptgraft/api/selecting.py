@@ -1,15 +1,17 @@
-"""Choose a start by racing, and train it to the end."""
+"""Choose a start, by a search or by a race of given sources, and train it to the end."""
 
-from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from promptgraft.api.boundary import public
 from promptgraft.api.idle_settings import warn_when_training
-from promptgraft.api.models import Model, as_backbone
-from promptgraft.api.setting_up import Setup, seen_warnings, set_up, training_task, wish_of
+from promptgraft.api.models import Model, as_backbone, as_prompt
+from promptgraft.api.search_field import Wanted
+from promptgraft.api.search_results import Search, search_of
+from promptgraft.api.searching import search, time_or_plan
+from promptgraft.api.setting_up import seen_warnings, set_up, training_task, wish_of
 from promptgraft.api.sources import Sources, gather_sources
 from promptgraft.api.tasks import Data, PathLike, as_task
 from promptgraft.api.training import finish_and_save
@@ -17,21 +19,21 @@ from promptgraft.api.training_scores import Training
 from promptgraft.api.watching import check_watchers, watched
 from promptgraft.data.example import Task
 from promptgraft.errors import InputError
-from promptgraft.progress import show_progress
+from promptgraft.progress import announce, announce_idle, show_progress
 from promptgraft.prompts.files import prompt_destination
-from promptgraft.prompts.prompt import check_same_backbone
-from promptgraft.reporting.notebook import html_page, standing_rows
+from promptgraft.prompts.prompt import Prompt, check_same_backbone
+from promptgraft.reporting.notebook import html_page, score_rows, standing_rows
 from promptgraft.studies.keys import JobKeys
 from promptgraft.tuning.checkpoints import DEFAULT_SECONDS, check_interval
-from promptgraft.tuning.race import plan_rounds
+from promptgraft.tuning.folds import CrossValidation
+from promptgraft.tuning.race import Race, plan_rounds
+from promptgraft.tuning.search.outcome import WINNER
 from promptgraft.tuning.settings import check_seed, named_recipe
 from promptgraft.tuning.spec import RunSpec
 from promptgraft.tuning.standings import Standing
 from promptgraft.tuning.wishes import Wish
 from promptgraft.tuning.work import race_of
 from promptgraft.updates import Callback
-
-_USUAL_EXAMPLES = 4
 
 
 @dataclass(frozen=True)
@@ -44,8 +46,12 @@ class Selection:
     finishing_steps: int
     steps_for_all: int  # What a transfer from every source would take, with no early stop.
     training: Training  # The winner's, to the end.
+    search: Search | None = None  # None for a race of given sources alone.
 
     def _repr_html_(self) -> str:
+        if own := self.search:
+            table = {own.model: score_rows(own.scores.items(), {})}
+            return html_page(table, [own.advice, self.training.method], self.training.warnings)
         race = html_page({"The race": standing_rows(self.ranking)}, [], [])
         return race + self.training._repr_html_()
 
@@ -56,6 +62,9 @@ def select(
     sources: Sources | None = None,
     out: PathLike | None = None,
     *,
+    minutes: float | None = None,
+    repeat: Prompt | PathLike | None = None,
+    built_in: bool = True,
     from_sources: Sources | None = None,
     from_text: str | None = None,
     from_examples: int | None = None,
@@ -76,14 +85,25 @@ def select(
     callback: Callback | None = None,
     log_dir: PathLike | None = None,
 ) -> Selection:
-    """Race the sources and a fresh prompt on the task's training and validation rows.
+    """Find the best start for a task, on its training and validation rows, and train it.
+
+    With no `sources`, or with `minutes`, it searches: it compares the built-in models unless
+    `model` names one, screens the built-in sources, any `sources` and written examples, and races
+    the best. It plans for `minutes`, 15 by default, or follows the plan recorded in the prompt
+    `repeat`. `built_in=False` leaves the built-in sources out. With no `sources`, all of a lone
+    file's rows are used.
+
+    With `sources` alone, it races just those and a fresh prompt. `budget` is the most steps that
+    such a race may take on a validation split: by default a fifth of a transfer from every source.
 
     A source is a prompt, a folder of prompts or a study's folder. `from_sources`, `from_text` and
-    `from_examples` describe one more start, as in `train`. With no other start, written examples
-    are the rival. With no `sources`, all of a lone file's rows are used. `budget` is the most steps
-    that a race on a validation split may take: by default a fifth of a transfer from every source.
+    `from_examples` describe one more start, as in `train`.
     """
     path = None if out is None else prompt_destination(Path(out), overwrite)
+    searches = sources is None or minutes is not None or repeat is not None
+    if searches and budget is not None:
+        raise InputError("--budget limits a race of --source alone. A search takes --minutes.")
+    time_limit = time_or_plan(minutes, None if repeat is None else as_prompt(repeat))
     resolved = named_recipe(recipe).override(settings)
     resolved = resolved if budget is None else resolved.with_one_split()
     Wish().check_steps(resolved)
@@ -94,46 +114,73 @@ def select(
     all_rows = all_rows or (sources is None and bool(task.unsplit))
     task = training_task(task, limit, all_rows, resolved)
     field, files, warnings = ([], {}, []) if sources is None else gather_sources(sources)
-    wishes = [Wish((source,)) for source in field]
     own = wish_of(from_sources, from_text, from_examples, task)
-    wishes += [] if own.is_fresh or own.name in {wish.name for wish in wishes} else [own]
-    if prompts := [source for wish in wishes for source in wish.sources]:
-        check_same_backbone(prompts)
-    # A budget that is too small shows before the download.
-    plan_rounds(len(wishes) or 1, resolved.training.total_steps(len(task.splits["train"])), budget)
-    backbone = as_backbone(model, prompts, device, precision, engine)
+    wanted = Wanted(task, field, own, built_in, resolved, settings, seed)
+    if wanted.prompts:
+        check_same_backbone(wanted.prompts)
+    hardware, saving = (device, precision, engine), (path, checkpoint_seconds, baselines)
     with show_progress(progress), watched(callback, log_dir):
-        setup = set_up([Wish(), *wishes], [task], backbone, resolved, settings, seed)
-        if not wishes:
-            setup.specs.append(_usual_examples(setup, seed))
-        warn_when_training(settings, setup, task.template)
-        setup.warnings.extend(warnings + seen_warnings(setup.data[0], wishes, "the race"))
-        if resolved.training.known_weight and prompts:
-            setup.warnings.append(
-                "known_weight will hold the sources back and not the fresh prompt, so a race "
-                "without it may rank them otherwise."
-            )
-        race = race_of(setup.specs, backbone, resolved.execution, budget)
-        key = JobKeys(backbone).race(setup.specs, budget)
-        training = finish_and_save(race, key, backbone, setup, path, checkpoint_seconds, baselines)
+        if not searches:
+            announce_idle(["built_in"], [(not built_in, ["built_in"], "only a search tries them")])
+            race, specs, training = _race(wanted, budget, model, hardware, warnings, *saving)
+            return _selection(race, specs, training, files, None)
+        announce(warnings)
+        found, training = search(wanted, time_limit, model, hardware, *saving)
+    result = _selection(found.race, found.specs, training, files, search_of(found))
+    if found.kept_name == WINNER:
+        return result
+    return replace(result, winner=found.kept.spec.name, winner_file=None)
+
+
+def _race(
+    wanted: Wanted,
+    budget: int | None,
+    model: Model | None,
+    hardware: tuple[str, str, str],
+    warnings: list[str],
+    path: Path | None,
+    checkpoint_seconds: float,
+    baselines: bool,
+) -> tuple[Race | CrossValidation, list[RunSpec], Training]:
+    task, recipe, own = wanted.task, wanted.recipe, wanted.own
+    wishes = [Wish((source,)) for source in wanted.sources]
+    wishes += [] if own.is_fresh or own.name in {wish.name for wish in wishes} else [own]
+    # A budget that is too small shows before the download.
+    plan_rounds(len(wishes), recipe.training.total_steps(len(task.splits["train"])), budget)
+    backbone = as_backbone(model, wanted.prompts, *hardware)
+    setup = set_up([Wish(), *wishes], [task], backbone, recipe, wanted.settings, wanted.seed)
+    warn_when_training(wanted.settings, setup, task.template)
+    setup.warnings.extend(warnings + seen_warnings(setup.data[0], wishes, "the race"))
+    if recipe.training.known_weight:
+        setup.warnings.append(
+            "known_weight will hold the sources back and not the fresh prompt, so a race "
+            "without it may rank them otherwise."
+        )
+    race = race_of(setup.specs, backbone, recipe.execution, budget)
+    key = JobKeys(backbone).race(setup.specs, budget)
+    training = finish_and_save(race, key, backbone, setup, path, checkpoint_seconds, baselines)
+    return race, setup.specs, training
+
+
+def _selection(
+    race: Race | CrossValidation,
+    specs: Sequence[RunSpec],
+    training: Training,
+    files: Mapping[str, str],
+    search: Search | None,
+) -> Selection:
     ranking, (race_steps, finishing_steps) = race.standings(), race.steps_taken()
-    winner, fresh = ranking[0].source, setup.specs[0]
+    winner, fresh = ranking[0].source, specs[0]
     each = fresh.training.total_steps(sum(fresh.epoch_rows)) * (1 + (training.folds or 0))
+    prompts = {source.name for spec in specs for source in spec.start.sources}
     return Selection(
         winner=winner,
-        winner_file=files.get(winner, winner) if winner in {p.name for p in prompts} else None,
+        winner_file=files.get(winner, winner) if winner and winner in prompts else None,
         ranking=ranking,
-        confidence=ranking[1].winner_ahead or 0.0,
+        confidence=max((one.winner_ahead or 0.0 for one in ranking[1:2]), default=0.0),
         race_steps=race_steps,
         finishing_steps=finishing_steps,
-        steps_for_all=(len(setup.specs) - 1) * each,
+        steps_for_all=(len(specs) - 1) * each,
         training=training,
+        search=search,
     )
-
-
-def _usual_examples(setup: Setup, seed: int) -> RunSpec:
-    """As many as the rows and the model's length allow, or else a plain instruction."""
-    for count in range(_USUAL_EXAMPLES, 0, -1):
-        with suppress(InputError):
-            return Wish(examples=count).spec(*setup.data, recipe=setup.recipe, seed=seed)
-    return Wish(text="Answer.").spec(*setup.data, recipe=setup.recipe, seed=seed)

@@ -27,6 +27,7 @@ from promptgraft.data.served_inputs import Frame, RowKind, described, find_frame
 from promptgraft.data.template import judges_options
 from promptgraft.errors import InputError
 from promptgraft.progress import announce
+from promptgraft.prompts.builtin import PREFIX
 from promptgraft.prompts.files import is_prompt
 from promptgraft.prompts.model_folder import CARD, PROMPTS, staged
 from promptgraft.prompts.prompt import Prompt
@@ -66,6 +67,7 @@ def prompt_names(prompts: Sequence[Prompt]) -> list[str]:
     for prompt in prompts:
         path = Path(os.path.abspath(prompt.name))
         name = path.stem if is_prompt(path) and not path.is_dir() else path.name
+        name = name.removeprefix(PREFIX)
         if name in names:
             raise InputError(
                 f"{names[name].name} and {prompt.name} would both be named {name!r} in {PROMPTS}. "

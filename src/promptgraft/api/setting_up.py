@@ -14,6 +14,7 @@ from promptgraft.data.example import Task
 from promptgraft.data.seen_rows import was_seen
 from promptgraft.data.splits import SPLITS, without_test_rows
 from promptgraft.errors import InputError
+from promptgraft.prompts.builtin.overlap import same_task_warnings
 from promptgraft.prompts.prompt import tensor_digest
 from promptgraft.tuning.layout_choice import commonest_layout, default_layout, layout_warnings
 from promptgraft.tuning.settings import Recipe
@@ -83,6 +84,7 @@ def set_up(
         warnings += _layout_caution(template, tasks[0], backbone)
     data = [encode_task(replace(t, template=template), backbone.tokenizer, recipe) for t in tasks]
     warnings += [text for source in sources for text in layout_warnings(source, data[0].encoder)]
+    warnings += [text for task in tasks for text in same_task_warnings(sources, task)]
     specs = [wish.spec(*data, recipe=recipe, seed=seed) for wish in wishes]
     audits = [
         about(own.task.name, text) if len(data) > 1 else text

@@ -103,7 +103,7 @@ def _check_settings(wish: Wish, recipe: Recipe) -> None:
     wish.check_steps(recipe)
     if "prompt_length" in recipe.given and (wish.text or wish.examples):
         raise InputError("A written start is as long as its text. Leave out the prompt length.")
-    if "prompt_length" in recipe.given and wish.sources:
+    if "prompt_length" in recipe.given and any(len(one.tensor) for one in wish.sources):
         longest = max(wish.sources, key=lambda source: len(source.tensor))
         if recipe.training.prompt_length != len(longest.tensor):
             raise InputError(

@@ -36,7 +36,7 @@ ENGINES = ("auto", "fast", "transformers")
 _T5_FAMILY = ("t5", "mt5")
 
 
-class _FetchError(InputError):
+class FetchError(InputError):
     """The files could not be had, which says nothing against another revision."""
 
 
@@ -67,7 +67,7 @@ def load_backbone(
     """`recorded` is the revision to prefer where `name` gives none. A hub can drop a commit and
     keep its weights, so the latest is tried next, and the caller checks what it gets."""
     if recorded and is_unpinned(name):
-        with suppress(_FetchError):
+        with suppress(FetchError):
             return load_backbone(f"{name}@{recorded}", device, precision, engine)
         announce([f"Cannot load revision {recorded} of {name}. Trying its latest instead."])
     if engine not in ENGINES:
@@ -158,7 +158,7 @@ def _fetching(name: str) -> Iterator[tuple[str, str]]:
             yield place, revision or "main"
     except Exception as error:  # The hub, HTTP and weight-file libraries share no base class.
         cause = str(error).strip().partition("\n")[0]
-        raise _FetchError(
+        raise FetchError(
             f"Cannot load the model {name!r}. Check its spelling and your connection, or give a "
             f"folder that holds the model. ({type(error).__name__}: {cause})"
         ) from error

@@ -19,6 +19,7 @@ from promptgraft.cli import (
     report,
     select,
     similarity,
+    sources,
     study,
     tasks,
     train,
@@ -40,6 +41,7 @@ app = typer.Typer(
 )
 app.command("demo", cls=Command)(demo.command)
 app.command("tasks", cls=Command)(tasks.command)
+app.command("sources", cls=Command)(sources.command)
 app.command("check", cls=Command)(check.command)
 app.command("train", cls=Command)(train.command)
 app.command("eval", cls=Command)(evaluate.command)

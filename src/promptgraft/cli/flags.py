@@ -18,7 +18,7 @@ COMMON = "Common"
 GROUPS = (COMMON, "Start", "Data", "Recipe", "Hardware", "Workers", "Output")
 
 
-def _flag(name: str, group: str, text: str, metavar: str | None = None) -> Any:
+def flag(name: str, group: str, text: str, metavar: str | None = None) -> Any:
     """`--help` adds the choices, the default, and whether the flag can be repeated."""
     return Option(name, help=text, metavar=metavar, rich_help_panel=group)
 
@@ -32,30 +32,30 @@ TaskPath = Annotated[
 ]
 Model = Annotated[
     str | None,
-    _flag(
+    flag(
         "--model",
         COMMON,
         "A hub id, `NAME@REVISION` or folder. By default the prompt's or study's, else "
-        "google-t5/t5-base.",
+        "google-t5/t5-base. A search compares the built-in models.",
     ),
 ]
-Limit = Annotated[int | None, _flag("--limit", COMMON, "Sample N rows of each split.", "N")]
-Json = Annotated[bool, _flag("--json", COMMON, "Print one JSON object.")]
-PromptOut = Annotated[Path, _flag("--out", COMMON, "The `.safetensors` file to write.", "FILE")]
+Limit = Annotated[int | None, flag("--limit", COMMON, "Sample N rows of each split.", "N")]
+Json = Annotated[bool, flag("--json", COMMON, "Print one JSON object.")]
+PromptOut = Annotated[Path, flag("--out", COMMON, "The `.safetensors` file to write.", "FILE")]
 
 From = Annotated[
-    list[str] | None, _flag("--from", "Start", "Start from this prompt; several mix.", "PROMPT")
+    list[str] | None, flag("--from", "Start", "Start from this prompt; several mix.", "PROMPT")
 ]
 FromText = Annotated[
-    str | None, _flag("--from-text", "Start", "Start from this instruction.", "TEXT")
+    str | None, flag("--from-text", "Start", "Start from this instruction.", "TEXT")
 ]
 FromExamples = Annotated[
-    int | None, _flag("--from-examples", "Start", "Start from K training rows, written out.", "K")
+    int | None, flag("--from-examples", "Start", "Start from K training rows, written out.", "K")
 ]
 
 Column = Annotated[
     list[str] | None,
-    _flag(
+    flag(
         "--column",
         "Data",
         "Locate the question, context, answer, choices, candidate or id, as in "
@@ -64,21 +64,21 @@ Column = Annotated[
     ),
 ]
 NoHeader = Annotated[
-    bool, _flag("--no-header", "Data", "The first row is data. Columns count from 1.")
+    bool, flag("--no-header", "Data", "The first row is data. Columns count from 1.")
 ]
-Abstain = Annotated[bool, _flag("--abstain", "Data", "Keep unanswerable rows.")]
+Abstain = Annotated[bool, flag("--abstain", "Data", "Keep unanswerable rows.")]
 NoAnswerMarker = Annotated[
     list[str] | None,
-    _flag("--no-answer-marker", "Data", "An answer meaning none. Implies `--abstain`.", "TEXT"),
+    flag("--no-answer-marker", "Data", "An answer meaning none. Implies `--abstain`.", "TEXT"),
 ]
-Format = Annotated[AnswerFormat | None, _flag("--format", "Data", "Override the answer format.")]
+Format = Annotated[AnswerFormat | None, flag("--format", "Data", "Override the answer format.")]
 EvidenceLevel = Annotated[
-    Evidence | None, _flag("--evidence", "Data", "Record the contexts' evidence.")
+    Evidence | None, flag("--evidence", "Data", "Record the contexts' evidence.")
 ]
-Labels = Annotated[LabelStyle | None, _flag("--labels", "Data", "How labels name a choice.")]
+Labels = Annotated[LabelStyle | None, flag("--labels", "Data", "How labels name a choice.")]
 Template = Annotated[
     str | None,
-    _flag(
+    flag(
         "--template",
         "Data",
         "A layout (paper, t5, lettered, completion, chat), or text such as "
@@ -87,16 +87,16 @@ Template = Annotated[
         "TEXT",
     ),
 ]
-NoContext = Annotated[bool, _flag("--no-context", "Data", "Hide the contexts.")]
-Encoding = Annotated[str, _flag("--encoding", "Data", "The text files' encoding.", "NAME")]
-Sheet = Annotated[str | None, _flag("--sheet", "Data", "The worksheet to read.", "NAME")]
-Split = Annotated[str | None, _flag("--split", "Data", "train, valid or test.", "NAME")]
-_DATA_SEED = _flag("--data-seed", "Data", "Drives sampling and splitting.", "N")
+NoContext = Annotated[bool, flag("--no-context", "Data", "Hide the contexts.")]
+Encoding = Annotated[str, flag("--encoding", "Data", "The text files' encoding.", "NAME")]
+Sheet = Annotated[str | None, flag("--sheet", "Data", "The worksheet to read.", "NAME")]
+Split = Annotated[str | None, flag("--split", "Data", "train, valid or test.", "NAME")]
+_DATA_SEED = flag("--data-seed", "Data", "Drives sampling and splitting.", "N")
 DataSeed = Annotated[int, _DATA_SEED]
 StudyDataSeed = Annotated[int | None, _DATA_SEED]
-AllRows = Annotated[bool, _flag("--all-rows", "Data", "Train on a lone file's test share too.")]
+AllRows = Annotated[bool, flag("--all-rows", "Data", "Train on a lone file's test share too.")]
 
-_RECIPE = _flag(
+_RECIPE = flag(
     "--recipe",
     "Recipe",
     "default or paper. An answering prompt, or a study, brings its own.",
@@ -106,33 +106,33 @@ Recipe = Annotated[str, _RECIPE]
 InheritedRecipe = Annotated[str | None, _RECIPE]
 Set = Annotated[
     list[str] | None,
-    _flag("--set", "Recipe", "Override a setting of docs/settings.md.", "KEY=VALUE"),
+    flag("--set", "Recipe", "Override a setting of docs/settings.md.", "KEY=VALUE"),
 ]
-Steps = Annotated[int | None, _flag("--steps", "Recipe", "The most training steps.", "N")]
+Steps = Annotated[int | None, flag("--steps", "Recipe", "The most training steps.", "N")]
 PromptLength = Annotated[
-    int | None, _flag("--prompt-length", "Recipe", "Tokens in a fresh prompt.", "N")
+    int | None, flag("--prompt-length", "Recipe", "Tokens in a fresh prompt.", "N")
 ]
-_SEED = _flag("--seed", "Recipe", "Drives training only.", "N")
+_SEED = flag("--seed", "Recipe", "Drives training only.", "N")
 Seed = Annotated[int, _SEED]
 StudySeed = Annotated[int | None, _SEED]
 IdleSeed = Annotated[int, Option("--seed", hidden=True)]  # For released command lines.
 
-Device = Annotated[str, _flag("--device", "Hardware", "auto, cpu, cuda, cuda:N or mps.", "NAME")]
-_PRECISION = _flag("--precision", "Hardware", "fp32, bf16 or int8.", "NAME")
+Device = Annotated[str, flag("--device", "Hardware", "auto, cpu, cuda, cuda:N or mps.", "NAME")]
+_PRECISION = flag("--precision", "Hardware", "fp32, bf16 or int8.", "NAME")
 Precision = Annotated[str, _PRECISION]
 StudyPrecision = Annotated[str | None, _PRECISION]
-_ENGINE = _flag("--engine", "Hardware", "auto, fast or transformers.", "NAME")
+_ENGINE = flag("--engine", "Hardware", "auto, fast or transformers.", "NAME")
 Engine = Annotated[str, _ENGINE]
 StudyEngine = Annotated[str | None, _ENGINE]
 
-Metric = Annotated[metrics.Metric, _flag("--metric", "Output", "The score to analyse.")]
-NoBaselines = Annotated[bool, _flag("--no-baselines", "Output", "Skip the in-context baseline.")]
-LogDir = Annotated[Path | None, _flag("--log-dir", "Output", "Write TensorBoard logs.", "DIR")]
+Metric = Annotated[metrics.Metric, flag("--metric", "Output", "The score to analyse.")]
+NoBaselines = Annotated[bool, flag("--no-baselines", "Output", "Skip the in-context baseline.")]
+LogDir = Annotated[Path | None, flag("--log-dir", "Output", "Write TensorBoard logs.", "DIR")]
 CheckpointSeconds = Annotated[
     float,
-    _flag("--checkpoint-seconds", "Output", "Save progress this often. A rerun resumes.", "N"),
+    flag("--checkpoint-seconds", "Output", "Save progress this often. A rerun resumes.", "N"),
 ]
-Overwrite = Annotated[bool, _flag("--overwrite", "Output", "Replace an existing output.")]
+Overwrite = Annotated[bool, flag("--overwrite", "Output", "Replace an existing output.")]
 
 
 def settings_from(

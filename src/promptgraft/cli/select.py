@@ -4,7 +4,7 @@ from typer import Argument, Option
 
 import promptgraft
 from promptgraft.cli import flags
-from promptgraft.cli.output import print_json, print_table, print_warnings, say
+from promptgraft.cli.output import print_json, print_scores, print_table, print_warnings, say
 from promptgraft.cli.train import print_training, training_json
 from promptgraft.reporting.notebook import FRESH, standing_rows
 
@@ -24,11 +24,24 @@ def command(
     more_sources: Annotated[
         list[str] | None, Argument(metavar="PROMPT", help="More sources.")
     ] = None,
+    minutes: Annotated[
+        float | None,
+        Option(metavar="N", help="The search's time. By default 15, or no search with `--source`."),
+    ] = None,
+    repeat: Annotated[
+        str | None,
+        flags.flag("--repeat", "Recipe", "Follow the plan that this prompt records.", "PROMPT"),
+    ] = None,
+    no_built_in: Annotated[
+        bool, flags.flag("--no-built-in", "Start", "Search without the built-in sources.")
+    ] = False,
     budget: Annotated[
         int | None,
-        Option(
-            metavar="STEPS",
-            help="The race's limit. By default a fifth of training every source.",
+        flags.flag(
+            "--budget",
+            "Recipe",
+            "Limit a race of `--source` alone. By default a fifth of training every source.",
+            "STEPS",
         ),
     ] = None,
     from_sources: flags.From = None,
@@ -51,12 +64,15 @@ def command(
     overwrite: flags.Overwrite = False,
     as_json: flags.Json = False,
 ) -> None:
-    """Race the sources and a fresh start, and finish the winner."""
+    """Find the best model and start for a task, and train its prompt."""
     result = promptgraft.select(
         task,
         [*(sources or ()), *(more_sources or ())]
         or None,  # As a shell expands `--source prompts/*`.
         out,
+        minutes=minutes,
+        repeat=repeat,
+        built_in=not no_built_in,
         from_sources=from_sources,
         from_text=from_text,
         from_examples=from_examples,
@@ -77,10 +93,25 @@ def command(
     )
     if as_json:
         print_json({**vars(result), "training": training_json(result.training)})
+    elif result.search:
+        _print_search(result)
     else:
         _print_race(result)
         print_training(result.training)
     print_warnings(result.training.warnings)
+
+
+def _print_search(result: "promptgraft.Selection") -> None:
+    search, training = result.search, result.training
+    assert search is not None
+    labels = {
+        "winner": f"winner: {result.ranking[0].source or FRESH}",
+        "examples in the input": f"{training.in_context_examples} example(s) in the input",
+    }
+    title = f"{search.model}, layout {training.layout}, on {training.n:,} held-out rows"
+    print_scores(title, [(labels.get(name, name), own) for name, own in search.scores.items()], {})
+    say(f"\n{training.method}\nWrote {training.prompt.name}.\n")
+    say(search.advice, "bold")
 
 
 def _print_race(result: "promptgraft.Selection") -> None:

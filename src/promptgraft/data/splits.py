@@ -108,6 +108,12 @@ def sample(examples: Sequence[_Row], limit: int | None, data_seed: int | str) ->
     return tuple(examples[row] for row in sorted(order[:limit]))
 
 
+def sample_contexts(examples: Sequence[Example], limit: int, seed: int | str) -> list[int]:
+    """The places of `limit` rows, drawn a whole context at a time. Only the last is cut."""
+    groups = _group(examples, lambda example: example.context or example.question)
+    return [row for group in in_random_order([*groups.values()], seed) for row in group][:limit]
+
+
 def limit_task(task: Task, limits: Mapping[str, int | None]) -> Task:
     splits = {
         name: sample(rows, limits[name], task.data_seed) for name, rows in task.splits.items()

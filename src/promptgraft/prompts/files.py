@@ -14,6 +14,7 @@ import torch
 from promptgraft.data.snapshots import download_files
 from promptgraft.errors import InputError
 from promptgraft.outputs import check_writable, write_atomically
+from promptgraft.prompts.builtin import built_in_file, is_built_in
 from promptgraft.prompts.foreign import (
     ADAPTER_CONFIG,
     ADAPTER_FILES,
@@ -73,7 +74,9 @@ def is_prompt(path: Path) -> bool:
 
 
 def find_prompt(place: str | os.PathLike[str]) -> Prompt:
-    """A path, or the hub id of an adapter."""
+    """A path, a built-in source, or the hub id of an adapter."""
+    if is_built_in(place):
+        return replace(read_prompt(built_in_file(str(place))), name=str(place))
     path = Path(place).expanduser()
     if not isinstance(place, str) or path.exists() or not is_hub_id(place):
         return read_prompt(path)
@@ -104,7 +107,7 @@ def read_prompt(path: Path) -> Prompt:
             "folder."
         )
     prompt = _read_adapter(path) if path.is_dir() else _READERS[path.suffix.lower()](path)
-    check_shape(str(path), prompt.tensor)
+    check_shape(prompt)
     shape = prompt.tensor.shape
     state = prompt.optimizer
     if state is not None and not shape == state.exp_avg.shape == state.exp_avg_sq.shape:
@@ -117,7 +120,7 @@ def _read_adapter(folder: Path) -> Prompt:
     prompt = read_adapter(folder)
     own = _read_own(folder / ADAPTER_RECORD) if (folder / ADAPTER_RECORD).exists() else None
     # An export's first rows may be the text that stands before the prompt.
-    same = own and own.tensor.equal(prompt.tensor[-len(own.tensor) :])
+    same = own and own.tensor.equal(prompt.tensor[len(prompt.tensor) - len(own.tensor) :])
     return replace(own, name=prompt.name) if own and same else prompt
 
 

@@ -50,9 +50,11 @@ def tensor_digest(*tensors: torch.Tensor) -> str:
     return digest.hexdigest()
 
 
-def check_shape(name: str, tensor: torch.Tensor) -> None:
-    shape = tensor.shape
-    if len(shape) != 2 or 0 in shape or not tensor.isfinite().all():
+def check_shape(prompt: Prompt) -> None:
+    """A prompt of no tokens stands for the bare model, so it must record one."""
+    name, tensor, shape = prompt.name, prompt.tensor, prompt.tensor.shape
+    sizes = shape[1:] if prompt.provenance else shape
+    if len(shape) != 2 or 0 in sizes or not tensor.isfinite().all():
         raise InputError(
             f"{name}: a prompt is a matrix of finite numbers, and this tensor of shape "
             f"{list(shape)} is not. Give another."

@@ -78,6 +78,28 @@ class Generating(BaseModel, frozen=True):
     rows: int | None = None  # In format version 1, all the validation rows.
 
 
+class ArenaPlan(BaseModel, frozen=True):
+    """What a search does in one model and layout, if that is the one it chooses."""
+
+    model: str
+    layout: str
+    examples: int  # Training rows that a written start holds.
+    screened_rows: int  # Held-out rows on which every untrained start is tried.
+    judged_rows: int  # Held-out rows that judge the race, and give its scores.
+    finalists: int  # Starts that race the fresh one.
+    folds: int | None  # None on a validation split.
+    steps: int
+    written_steps: int  # Where a finalist is written, and so slower. With 0, none may be.
+
+
+class SearchPlan(BaseModel, frozen=True):
+    """With the same rows, sources and seed, it decides a search's result."""
+
+    minutes: float
+    compared_rows: int  # On which the arenas are compared, untrained.
+    arenas: tuple[ArenaPlan, ...]
+
+
 class Provenance(BaseModel, frozen=True):
     backbone: ModelIdentity
     task: TaskRecord
@@ -99,6 +121,11 @@ class Provenance(BaseModel, frozen=True):
     tasks: tuple[TaskScore, ...] = ()  # Of a prompt for several, which `task` then sums up.
     folds: int | None = None  # With a number, its history and its scores are cross-validated.
     seconds: float | None = None  # Spent on all training steps, those of the folds included.
+    search: SearchPlan | None = None  # Of the search that chose it.
+
+    @property
+    def task_records(self) -> list[TaskRecord]:
+        return [own.task for own in self.tasks] or [self.task]
 
     @property
     def caveats(self) -> list[str]:

@@ -23,8 +23,11 @@ class Signature:
 
 
 def similarities(first: Signature, second: Signature) -> dict[str, float | None]:
-    """None where a measure is undefined: unequal lengths, no known start, or a zero vector."""
+    """None where a measure is undefined: unequal lengths, no known start, a zero vector, or a
+    prompt of no tokens."""
     a, b = first.prompt.astype(float), second.prompt.astype(float)
+    if not (len(a) and len(b)):
+        return dict.fromkeys(MEASURES)
     return {
         "mean_token": _cosine(a.mean(0), b.mean(0)),
         "flattened": _cosine(a, b),

@@ -19,6 +19,7 @@ from promptgraft.data.seen_rows import row_marks, was_seen
 from promptgraft.data.splits import split_rows
 from promptgraft.data.stand_ins import stand_in
 from promptgraft.errors import InputError
+from promptgraft.prompts.builtin.overlap import same_task_warnings
 from promptgraft.prompts.files import find_prompt
 from promptgraft.prompts.prompt import Prompt, check_same_backbone
 from promptgraft.studies.cell_data import Part
@@ -167,6 +168,7 @@ def prepare_inputs(
         warnings[name] = audit.warnings if audit else []
     for name in study.target_names:
         warnings[name] += source_layout_warnings(study, name, data, prompts)
+        warnings[name] += same_task_warnings([*prompts.values()], tasks[name])
     inputs = StudyInputs(study, data, recipes, prompts, warnings, layout)
     _check_runs(inputs, stand_ins)
     return inputs

@@ -12,6 +12,7 @@ from promptgraft.data.loading import HUB_PREFIX, default_name
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.splits import SPLITS
 from promptgraft.errors import InputError, suggest
+from promptgraft.prompts.builtin import is_built_in
 from promptgraft.prompts.files import is_hub_id
 from promptgraft.studies.manifest import Rival
 from promptgraft.tuning.settings import MAX_SEED, AllSettings, Recipe, named_recipe
@@ -223,7 +224,8 @@ def read_study_file(
         return data if listed or data.startswith(HUB_PREFIX) else located(data)
 
     def located_prompt(file: str) -> str:
-        return file if is_hub_id(file) and not Path(located(file)).exists() else located(file)
+        named = is_built_in(file) or (is_hub_id(file) and not Path(located(file)).exists())
+        return file if named else located(file)
 
     document |= {key: value for key, value in replacements.items() if value is not None}
     document["prompts"] = {name: located_prompt(file) for name, file in study.prompts.items()}

@@ -8,14 +8,16 @@ from typing import NamedTuple
 
 import torch
 
-from promptgraft.backbones.protocol import Backbone, Decoding, before_end, require_finite
+from promptgraft.backbones.protocol import Backbone, Decoding, Written, before_end, require_finite
 from promptgraft.data.encoding import Contest, Encoded, Encoder
 from promptgraft.data.example import Example
 from promptgraft.data.scoring import Scorer
 from promptgraft.data.spans import find_span
+from promptgraft.data.tokens import Tokens
 from promptgraft.data.windows import Window
 from promptgraft.tuning.abstaining import abstained
 from promptgraft.tuning.losses import Request, in_batches, request_losses
+from promptgraft.tuning.memo import recalled
 from promptgraft.tuning.predictions import Prediction
 from promptgraft.tuning.ranking import best_option, option_costs
 from promptgraft.tuning.second_look import log_chance_right
@@ -101,10 +103,15 @@ def _generate(
         stop_tokens=(encoder.end_token,) if wording.chat else (),
         must_write=answerer.abstain_below is not None,
     )
-    answers = in_batches(
-        *(backbone, answerer.prompt, encoder.place, [row.input for row in rows]),
-        *(own.beams, own.beams, lambda _, queries: backbone.write(queries, decoding)),
-    )
+
+    def write(inputs: Sequence[Tokens]) -> list[Written]:
+        return in_batches(
+            *(backbone, answerer.prompt, encoder.place, inputs),
+            *(own.beams, own.beams, lambda _, queries: backbone.write(queries, decoding)),
+        )
+
+    inputs = [row.input for row in rows]
+    answers = recalled(backbone, answerer.prompt, (encoder.place, decoding), inputs, write)
     found = []
     for row, (tokens, log_probability) in zip(rows, answers, strict=True):
         text = backbone.tokenizer.decode(

@@ -42,4 +42,14 @@ class Batches:
                 rows = order[(epoch * size + rows) % every]
             parts.append(np.column_stack([np.full(size, number), rows]))
         generator = np.random.default_rng([spec.seed, 0, epoch])
-        return np.concatenate(parts)[generator.permutation(sum(self._sizes))]
+        order = np.concatenate(parts)[generator.permutation(sum(self._sizes))]
+        return self._by_context(order, generator) if spec.training.batch_by_context else order
+
+    def _by_context(self, order: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+        groups: dict[object, list[int]] = {}
+        for place, (task, row) in enumerate(order):
+            context = self._spec.tasks[task].rows["train"][row].example.context
+            groups.setdefault(context or place, []).append(place)
+        # Drawn afresh: in the order of their first rows, the large groups would come first.
+        places = [*groups.values()]
+        return order[[place for n in generator.permutation(len(places)) for place in places[n]]]

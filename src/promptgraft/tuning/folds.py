@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from promptgraft.backbones.protocol import Backbone
+from promptgraft.data.encoding import Encoded
 from promptgraft.data.splits import deal_folds
 from promptgraft.errors import InputError, TrainingError
 from promptgraft.progress import logger, progress_bar
@@ -68,9 +69,11 @@ class CrossValidation:
         backbone: Backbone,
         execution: Execution,
         model_with: ModelWith | None = None,
+        judged: Sequence[Encoded] | None = None,
     ) -> None:
+        """`judged` are the rows to hold out, if not all. Every fold trains on the others."""
         first, own = specs[0], specs[0].training
-        self._rows, self._name = common_rows(specs, "train"), first.task_name
+        self._rows, self._name = judged or common_rows(specs, "train"), first.task_name
         examples = [row.example for row in self._rows]
         self._folds = deal_folds(examples, own.folds, first.data.task.data_seed)
         if len(self._folds) < 2:
@@ -112,7 +115,8 @@ class CrossValidation:
                 f"{self._name}: the loss is not finite at any start. {DIVERGED_FIX}"
             )
 
-    def finish(self, checkpoints: Checkpoints) -> Trained:
+    def finish(self, checkpoints: Checkpoints, whole_history: bool = True) -> Trained:
+        """Each point of a history costs an answer to every row. The short one has the kept step."""
         self.run_rounds(checkpoints)
         *own_choices, chosen = (self._judge(rows).best[0] for rows in self._views)
         spec, trail = self._given[chosen.entrant], self._trails[chosen.entrant]
@@ -136,6 +140,8 @@ class CrossValidation:
             if math.isinf(loss := self._cost(point := Choice(chosen.entrant, number))):
                 diverged_at = step
                 break
+            if not (whole_history or point == chosen):
+                continue
             em, f1 = mean_scores(scored([point] * len(self._folds))[0])
             notify(Update(spec.name, step, final.total_steps, True, em=em, f1=f1))
             own, epoch = trail.points[number], step / final.steps_per_epoch
@@ -154,6 +160,19 @@ class CrossValidation:
             seconds=sum(own.seconds for own in self._trails),
             diverged_at=diverged_at,
         )
+
+    def first_alone(self, checkpoints: Checkpoints) -> list[HeldOut]:
+        """The folds of the first start, as if it had no rival to drop it early."""
+
+        def verdicts() -> list[Verdict]:
+            curve = [point.costs for point in self._trails[0].points]
+            return [judge([curve], rows, self._rule) for rows in self._views[:-1]]
+
+        done, steps = self._optimizers[0][0].steps_done, self._rule.steps[-1]
+        with progress_bar("finishing the fresh prompt", steps, done) as tick:
+            while any(verdict.wants for verdict in verdicts()):
+                self._add_point(0, checkpoints, tick)
+        return [self._held_out(own.best[0], fold)[1] for fold, own in enumerate(verdicts())]
 
     def standings(self) -> list[Standing]:
         """Each start at its best point."""

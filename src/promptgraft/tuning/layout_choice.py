@@ -111,7 +111,7 @@ def default_layout(
         return Choice(names[0], "the likeliest, since no training rows can settle it")
     scores = _trial(names, trainable, recipe, model())
     usual = scores.get(names[0], np.zeros(0))
-    ahead = [name for name, own in scores.items() if len(usual) and _clearly_above_0(own - usual)]
+    ahead = [name for name, own in scores.items() if len(usual) and clearly_above_0(own - usual)]
     best = max(ahead, key=lambda name: scores[name].mean(), default=names[0])
     listed = ", ".join(f"{name} {100 * own.mean():.0f}" for name, own in scores.items())
     reason = f"from the bare model's F1 on {len(usual)} training rows: {listed}"
@@ -138,7 +138,7 @@ def _trial(
     return scores
 
 
-def _clearly_above_0(gaps: np.ndarray) -> bool:
+def clearly_above_0(gaps: np.ndarray, lead: float = _CLEAR_LEAD) -> bool:
     """One tie is added, or a lead on a single row would have no spread and look certain."""
     gaps = np.append(gaps, 0)
-    return bool(gaps.mean() > _CLEAR_LEAD * gaps.std(ddof=1) / len(gaps) ** 0.5)
+    return bool(gaps.mean() > lead * gaps.std(ddof=1) / len(gaps) ** 0.5)

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import accumulate
 from typing import NamedTuple, TypeVar
 
@@ -14,6 +15,7 @@ from promptgraft.backbones.protocol import Backbone, Query
 from promptgraft.data.tokens import Tokens
 from promptgraft.progress import progress_bar
 from promptgraft.tuning.families import families
+from promptgraft.tuning.memo import recalled
 
 _Result = TypeVar("_Result")
 
@@ -39,7 +41,14 @@ def request_losses(
 ) -> list[torch.Tensor]:
     """For each row, the losses of all its requests' answer tokens, in order and on the CPU."""
     distinct = [*dict.fromkeys(request for row in rows for request in row)]
+    compute = partial(_losses_of, backbone, prompt, place)
+    found = dict(zip(distinct, recalled(backbone, prompt, place, distinct, compute), strict=True))
+    return [torch.cat([found[request] for request in row]) for row in rows]
 
+
+def _losses_of(
+    backbone: Backbone, prompt: torch.Tensor, place: int, distinct: Sequence[Request]
+) -> list[torch.Tensor]:
     def of_batch(batch: list[int], queries: list[Query]) -> Sequence[torch.Tensor]:
         own = [distinct[index].answers for index in batch]
         losses = token_losses(backbone.answer_logits(queries, own), own).cpu()
@@ -49,9 +58,7 @@ def request_losses(
     counts = [request.tokens for request in distinct]
     logit_rows = min(max(counts), 2 * sum(counts) // len(counts))
     inputs, most = [r.input for r in distinct], max(len(r.answers) for r in distinct)
-    losses = in_batches(backbone, prompt, place, inputs, most, logit_rows, of_batch)
-    found = dict(zip(distinct, losses, strict=True))
-    return [torch.cat([found[request] for request in row]) for row in rows]
+    return in_batches(backbone, prompt, place, inputs, most, logit_rows, of_batch)
 
 
 def in_batches(

@@ -11,6 +11,7 @@ from promptgraft.backbones.protocol import Backbone
 from promptgraft.errors import InputError, TrainingError
 from promptgraft.progress import logger, progress_bar
 from promptgraft.tuning.checkpoints import Checkpoints
+from promptgraft.tuning.held_out import HeldOut
 from promptgraft.tuning.objective import row_losses
 from promptgraft.tuning.run import Run
 from promptgraft.tuning.settings import Execution
@@ -96,6 +97,10 @@ class Race:
     def finish(self, checkpoints: Checkpoints) -> Trained:
         self.run_rounds(checkpoints)
         return self.winner.finish(checkpoints)
+
+    def first_alone(self, checkpoints: Checkpoints) -> list[HeldOut]:
+        """The fresh prompt, as if it had no rival to drop it early."""
+        return self.runs[0].finish(checkpoints).held_out
 
     def standings(self) -> list[Standing]:
         order = self._order(len(self.rounds))

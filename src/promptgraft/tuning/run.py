@@ -79,7 +79,8 @@ class Run:
         with progress_bar(title, optimizer.total_steps, optimizer.steps_done) as tick:
             while not own.stopped_early:
                 if own.unvalidated:
-                    self._validate(*own.unvalidated.pop(0))
+                    self._validate(*own.unvalidated[0])
+                    del own.unvalidated[:1]  # Only now: a search also saves while it scores.
                     checkpoints.offer()
                 elif optimizer.steps_done < optimizer.total_steps and own.diverged_at is None:
                     self.advance(self._next_stop, checkpoints, tick)

@@ -57,6 +57,8 @@ class TrainSettings(_Described):
     """Train with the model's dropout."""
     batch_size: PositiveInt = 16
     """Rows in one update."""
+    batch_by_context: bool = False
+    """Keep a context's questions in one batch. A decoder then reads the context once."""
     shuffle_options: bool = True
     """Reorder a row's choices each time."""
     compare_options: bool | None = None
@@ -229,6 +231,7 @@ VERSION_1: dict[str, Any] = {
     "long_contexts": "cut",
     "scoring": "squad",
     "few_rows": None,
+    "batch_by_context": False,
 }
 
 _PAPER = AllSettings(

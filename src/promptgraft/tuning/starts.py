@@ -1,6 +1,7 @@
 """Where a prompt begins. Draws are made on the CPU, so a seed means the same on every device."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -20,7 +21,8 @@ _SMALL_SOURCE = 0.5  # Of a fresh start's size. The fresh rate would wipe out a 
 
 @dataclass(frozen=True)
 class PlainStart:
-    """The prompt itself is trained: a source, or else a fresh draw."""
+    """The prompt itself is trained: a source, or else a fresh draw. A source of no tokens gives
+    only its model and layout."""
 
     source: Prompt | None = None
     writing = None
@@ -30,7 +32,7 @@ class PlainStart:
         return [self.source] if self.source else []
 
     def parameters(self, spec: RunSpec, backbone: Backbone) -> list[Parameter]:
-        source = self.source
+        source = self.source if self.source and len(self.source.tensor) else None
         tensor = source.tensor if source else fresh_start(backbone, spec.training, spec.seed)
         adam = source.optimizer if source and spec.training.inherit_optimizer else None
         scale = _size(fresh_start(backbone, spec.training, spec.seed))
@@ -132,7 +134,8 @@ def fresh_start(backbone: Backbone, training: TrainSettings, seed: int) -> torch
 def rate_share(source: Prompt, backbone: Backbone, training: TrainSettings, seed: int) -> float:
     """A transfer's rate over its fresh twin's. Unless it is 1, a gain has two causes."""
     share = _size(source.tensor) / _size(fresh_start(backbone, training, seed))
-    return share if training.relative_rate and share < _SMALL_SOURCE else 1.0
+    small = len(source.tensor) and share < _SMALL_SOURCE
+    return share if training.relative_rate and small else 1.0
 
 
 def rate_warnings(
@@ -147,7 +150,7 @@ def rate_warnings(
 
 
 def _size(tensor: torch.Tensor) -> float:
-    return float(tensor.square().mean().sqrt()) or 1.0
+    return float(tensor.square().mean().sqrt().nan_to_num(posinf=math.inf)) or 1.0
 
 
 def random_baseline(backbone: Backbone, training: TrainSettings, seed: int) -> torch.Tensor:

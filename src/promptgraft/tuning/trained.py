@@ -9,6 +9,7 @@ import torch
 
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.seen_rows import row_marks
+from promptgraft.prompts.builtin import is_built_in
 from promptgraft.prompts.prompt import Prompt, tensor_digest
 from promptgraft.prompts.provenance import (
     Ancestor,
@@ -110,8 +111,9 @@ class Trained:
 
 def _lineage(source: Prompt) -> tuple[Ancestor, ...]:
     record = source.provenance
+    by_task = record.task.name if record and not is_built_in(source.name) else None
     parent = Ancestor(
-        name=record.task.name if record else Path(source.name).name,
+        name=by_task or Path(source.name).name,
         digest=tensor_digest(source.tensor),
     )
     return (*(record.lineage if record else ()), parent)

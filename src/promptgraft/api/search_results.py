@@ -1,0 +1,133 @@
+"""What a search tells its user: four scores on the same rows, and one sentence."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from promptgraft.analysis.intervals import paired_differences
+from promptgraft.api.training_scores import Training
+from promptgraft.data.baselines import (
+    IN_CONTEXT,
+    NO_PROMPT,
+    baseline_warnings,
+    constant_answer_warnings,
+    trivial_baselines,
+)
+from promptgraft.data.metrics import Score
+from promptgraft.prompts.prompt import Prompt
+from promptgraft.prompts.provenance import Generating, SearchPlan
+from promptgraft.tuning.predictions import score_predictions
+from promptgraft.tuning.search.outcome import BARE, EXAMPLES, WINNER
+from promptgraft.tuning.search.running import Found
+
+_BASELINES = {BARE: NO_PROMPT, EXAMPLES: IN_CONTEXT}
+
+
+@dataclass(frozen=True)
+class Untrained:
+    model: str
+    layout: str
+    start: str | None  # None for the bare model.
+    f1: float | None  # Where models and layouts were compared.
+    loss: float | None  # Where starts were screened.
+
+
+@dataclass(frozen=True)
+class Search:
+    plan: SearchPlan
+    model: str
+    untrained: list[Untrained]
+    # Of "bare model", "examples in the input", "fresh prompt" and "winner", on the same rows.
+    scores: dict[str, Score]
+    saved: str  # Which of those the prompt is.
+    advice: str
+
+
+def search_of(found: Found) -> Search:
+    model, layout = found.arena.names
+    finite = [one for one in found.screened if np.isfinite(one.loss)]
+    return Search(
+        plan=found.plan,
+        model=model,
+        untrained=[Untrained(*one, loss=None) for one in found.compared]
+        + [Untrained(model, layout, one.spec.name, None, one.loss) for one in finite],
+        scores={name: score_predictions(own) for name, own in found.answers.items()},
+        saved=found.kept_name,
+        advice=_advice(found),
+    )
+
+
+def _advice(found: Found) -> str:
+    f1 = {name: np.array([one.f1 for one in own]) for name, own in found.answers.items()}
+    kept, rows = found.kept_name, len(found.rows)
+    if kept == BARE:
+        return (
+            f"Use the bare model: on these {rows} rows the winner did not beat it, so the saved "
+            "prompt has no tokens and holds only the model and its layout."
+        )
+    rival = max((n for n in _BASELINES if n in f1 and n != kept), key=lambda n: f1[n].mean())
+    (gain,) = paired_differences([(f1[kept] - f1[rival])[None]])
+    low, high = gain.interval()
+    what = "the prompt" if kept == WINNER else "the prompt, which is the examples as they stand"
+    other = f"the {rival}" if rival == BARE else rival
+    side = "above" if gain.mean >= 0 else "below"
+    gap = f"{abs(gain.mean):.1f} F1 {side} {other} (95% interval {low:+.1f} to {high:+.1f})"
+    if low > 0:
+        return f"Use {what}: it scores {gap}."
+    return f"Use {what}, but check it on new rows: it scores {gap}, and {rows} rows are too few."
+
+
+def training_of(found: Found, warnings: Sequence[str]) -> Training:
+    """The kept prompt, with its plan and its scores on record."""
+    arena, kept, task = found.arena, found.kept, found.arena.data.task
+    decoding, examples = arena.recipe.decoding, [row.example for row in found.rows]
+    score, mode = score_predictions(kept.predictions), decoding.mode(task.closed)
+    baselines = {
+        name: score_predictions(found.answers[own])
+        for own, name in _BASELINES.items()
+        if own in found.answers
+    }
+    trivial = trivial_baselines(task, examples, decoding.scorer(task.closed))
+    prompt: Prompt = kept.as_prompt(arena.backbone, arena.recipe, warnings)
+    assert prompt.provenance is not None
+    # A model card's code generates wherever it can, and that was scored only if the search did.
+    as_served = mode != "rank" or arena.data.encoder.wording.needs_ranking(examples[0])
+    generating = Generating(score=score, baselines=baselines | trivial, rows=len(examples))
+    record = prompt.provenance.model_copy(
+        update={"search": found.plan, "generating": generating if as_served else None}
+    )
+    return Training(
+        prompt=replace(prompt, provenance=record),
+        history=kept.history,
+        kept_step=kept.kept.step,
+        n=len(examples),
+        mode=mode,
+        validation=score,
+        baselines=baselines | trivial,
+        warnings=[
+            *warnings,
+            *record.caveats,
+            *constant_answer_warnings(examples, [one.prediction for one in kept.predictions]),
+            *baseline_warnings(score, trivial),
+        ],
+        layout=arena.data.encoder.template,
+        scoring=decoding.scoring,
+        in_context_examples=found.arena_plan.examples if EXAMPLES in found.answers else None,
+        folds=record.folds,
+        method=_method(found, record.folds),
+        tasks={},
+    )
+
+
+def _method(found: Found, folds: int | None) -> str:
+    rows, steps = len(found.rows), found.specs[0].training.steps
+    how = (
+        f"Each of the {rows:,} rows was scored by a prompt that the other folds trained and chose."
+        if folds
+        else f"These {rows:,} validation rows chose the winner, so they flatter it."
+    )
+    chosen = ["the finalists"] * (len(found.screened) > len(found.specs) - 1)
+    chosen += ["the model and layout"] * bool(found.compared)
+    also = f" They also chose {' and '.join(chosen)}, untrained, which flatters a little."
+    return f"The race ran for up to {steps:,} step(s). {how}{also * bool(chosen)}"

@@ -1,0 +1,54 @@
+"""Score a race's winner beside its rivals on the same rows, and decide which of them to keep."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from promptgraft.tuning.held_out import HeldOut, plain_answers, with_thresholds
+from promptgraft.tuning.layout_choice import clearly_above_0
+from promptgraft.tuning.optimizer import Snapshot
+from promptgraft.tuning.predictions import Prediction
+from promptgraft.tuning.search.arenas import Arena
+from promptgraft.tuning.spec import RunSpec
+from promptgraft.tuning.trained import Trained
+from promptgraft.tuning.wishes import Wish
+
+BARE, EXAMPLES, FRESH, WINNER = "bare model", "examples in the input", "fresh prompt", "winner"
+
+
+def bare_spec(arena: Arena) -> RunSpec:
+    fresh = arena.spec(Wish())
+    empty = fresh.training.model_copy(update={"prompt_length": 0})
+    return replace(fresh, training=empty, name=f"the {BARE}")
+
+
+def untrained(arena: Arena, spec: RunSpec, winner: Trained) -> Trained:
+    """That start as it is, scored on the winner's folds."""
+    prompt, parts = spec.first_prompt(arena.backbone), [part.rows for part in winner.held_out]
+    every = HeldOut(prompt, [row for part in parts for row in part])
+    answers = iter(plain_answers(arena.data, spec.decoding, arena.backbone, every))
+    by_fold = [[next(answers) for _ in part] for part in parts]
+    predictions, threshold = with_thresholds(by_fold, spec.abstains)
+    tensors = [(one.tensor, None) for one in spec.start.parameters(spec, arena.backbone)]
+    return Trained(
+        spec=spec,
+        start=prompt,
+        kept=Snapshot(0, prompt, [*tensors]),
+        held_out=[HeldOut(prompt, part) for part in parts],
+        predictions=predictions,
+        abstain_below=threshold,
+        history=[],
+        seconds=winner.seconds,
+        diverged_at=None,
+    )
+
+
+def to_keep(answers: Mapping[str, Sequence[Prediction]]) -> str:
+    """The race went by loss, which can fall while the answers get worse. So F1 has the last word:
+    a prompt must beat the bare model, and the winner yields to examples that are clearly better."""
+    f1 = {name: np.array([one.f1 for one in own]) for name, own in answers.items()}
+    ahead = [name for name in (WINNER, EXAMPLES) if name in f1 and f1[name].sum() > f1[BARE].sum()]
+    if len(ahead) == 2 and clearly_above_0(f1[EXAMPLES] - f1[WINNER]):
+        return EXAMPLES
+    return ahead[0] if ahead else BARE

@@ -1,0 +1,127 @@
+"""Carry out a search's plan. It can be stopped anywhere, and goes on with the same plan."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from promptgraft.backbones.protocol import Written
+from promptgraft.data.encoding import Encoded
+from promptgraft.errors import InputError
+from promptgraft.progress import logger
+from promptgraft.prompts.provenance import ArenaPlan, SearchPlan
+from promptgraft.tuning.checkpoints import Checkpoints
+from promptgraft.tuning.folds import CrossValidation
+from promptgraft.tuning.held_out import held_out_answers
+from promptgraft.tuning.memo import remembering
+from promptgraft.tuning.predictions import Prediction
+from promptgraft.tuning.race import Race
+from promptgraft.tuning.search.arenas import Arena, Compared, compare
+from promptgraft.tuning.search.outcome import (
+    BARE,
+    EXAMPLES,
+    FRESH,
+    WINNER,
+    bare_spec,
+    to_keep,
+    untrained,
+)
+from promptgraft.tuning.search.planning import described, scheduled
+from promptgraft.tuning.search.screening import Screened, screen
+from promptgraft.tuning.spec import RunSpec
+from promptgraft.tuning.trained import Trained
+from promptgraft.tuning.wishes import Wish
+
+
+@dataclass(frozen=True, eq=False)
+class Found:
+    plan: SearchPlan
+    arena: Arena
+    arena_plan: ArenaPlan
+    compared: list[Compared]
+    screened: list[Screened]
+    specs: list[RunSpec]  # Of the race.
+    race: Race | CrossValidation
+    answers: dict[str, list[Prediction]]  # Of the winner and its rivals, on the same rows.
+    rows: list[Encoded]  # Those rows.
+    kept_name: str
+    kept: Trained
+
+
+class SearchRun:
+    saved_classes = (*Race.saved_classes, *CrossValidation.saved_classes, Written)
+
+    def __init__(self, arenas: Sequence[Arena], make_plan: Callable[[], SearchPlan]) -> None:
+        self._arenas, self._make_plan = {arena.names: arena for arena in arenas}, make_plan
+        self._plan: SearchPlan | None = None
+        self._memo: dict[str, Any] = {}
+        self._race: Race | CrossValidation | None = None
+        self._saved_race: object = None
+
+    def state(self) -> object:
+        assert self._plan is not None
+        race = self._race.state() if self._race else self._saved_race
+        return self._plan.model_dump_json(), self._memo, race
+
+    def restore(self, state: Any) -> None:
+        plan, self._memo, self._saved_race = state
+        self._plan = SearchPlan.model_validate_json(plan)
+
+    def finish(self, checkpoints: Checkpoints, with_examples: bool) -> Found:
+        """After a stop it begins again, and the memo answers whatever was done."""
+        plan = self._plan = self._plan or self._make_plan()
+        if absent := [own for own in plan.arenas if (own.model, own.layout) not in self._arenas]:
+            raise InputError(
+                f"The plan has {absent[0].model} in the layout {absent[0].layout}, and this search "
+                "does not. Give the flags of the search that made it."
+            )
+        for line in described(plan):
+            logger.info("%s", line)
+        arenas = [self._arenas[own.model, own.layout] for own in plan.arenas]
+        with remembering(self._memo, checkpoints.offer):
+            place, compared = compare(arenas, plan.compared_rows)
+            arena, own = arenas[place], plan.arenas[place]
+            rows = arena.held_out_rows(own.judged_rows, own.examples)
+            screened = screen(arena, own, rows[: own.screened_rows])
+            specs = _entrants(arena, own, screened, rows)
+            race, winner = self._raced(arena, specs, rows, checkpoints)
+            results = {BARE: untrained(arena, bare_spec(arena), winner), WINNER: winner}
+            for spec in arena.written[: own.examples * with_examples][-1:]:
+                results[EXAMPLES] = untrained(arena, spec, winner)
+            answers = {name: one.predictions for name, one in results.items()}
+            answers[FRESH], _ = held_out_answers(
+                arena.data, arena.recipe.decoding, arena.backbone, race.first_alone(checkpoints)
+            )
+        return Found(
+            *(plan, arena, own, compared, screened, specs, race),
+            answers={n: answers[n] for n in (BARE, EXAMPLES, FRESH, WINNER) if n in answers},
+            rows=[row for part in winner.held_out for row in part.rows],
+            kept_name=(name := to_keep(answers)),
+            kept=results[name],
+        )
+
+    def _raced(
+        self, arena: Arena, specs: list[RunSpec], rows: list[Encoded], checkpoints: Checkpoints
+    ) -> tuple[Race | CrossValidation, Trained]:
+        backbone, execution = arena.backbone, arena.recipe.execution
+        race = self._race = (
+            CrossValidation(specs, backbone, execution, judged=rows)
+            if arena.data.cross_validated
+            else Race(specs, backbone, execution, None)
+        )
+        if self._saved_race is not None:
+            race.restore(self._saved_race)
+        if isinstance(race, Race):
+            return race, race.finish(checkpoints)
+        return race, race.finish(checkpoints, whole_history=False)
+
+
+def _entrants(
+    arena: Arena, plan: ArenaPlan, screened: Sequence[Screened], rows: Sequence[Encoded]
+) -> list[RunSpec]:
+    """The fresh start, and then the finalists. All get the same steps."""
+    specs = [arena.spec(Wish()), *(one.spec for one in screened[: plan.finalists])]
+    steps = plan.written_steps if any(spec.start.writing for spec in specs) else plan.steps
+    training = scheduled(specs[0].training, arena, plan, steps)
+    if not plan.folds:
+        specs = [replace(spec, data=spec.data.with_rows(valid=rows)) for spec in specs]
+    return [replace(spec, training=training) for spec in specs]

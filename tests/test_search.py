@@ -1,0 +1,341 @@
+"""`select` with nothing else, on tiny models."""
+
+import json
+import logging
+from contextlib import nullcontext
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+import torch
+from tiny import COLOURS, FAST, choice_rows, colour_rows, save_tiny_model, write_rows
+
+from promptgraft import InputError, Prompt, ask, evaluate, load_prompt, load_task, select, train
+from promptgraft.api import search_field, searching
+from promptgraft.api.setting_up import training_task
+from promptgraft.tuning.predictions import Prediction
+from promptgraft.tuning.search import arenas, running
+from promptgraft.tuning.search.outcome import BARE, EXAMPLES, FRESH, WINNER, to_keep
+from promptgraft.tuning.search.pace import Pace, pace_of
+from promptgraft.tuning.search.planning import make_plan
+from promptgraft.tuning.settings import RECIPES
+from promptgraft.tuning.wishes import Wish
+
+
+def mostly_green(rows):
+    """As labels to rank, this is all that a random model can learn."""
+    return [{**row, "answer": "green" if n % 4 else row["answer"]} for n, row in enumerate(rows)]
+
+
+ROWS = mostly_green(colour_rows(24))
+SHORT = {"steps": 4, "prompt_length": 3, "max_answer_tokens": 4, "choose_layout": False}
+
+
+@pytest.fixture(scope="module")
+def llama(other_model):
+    return other_model("llama")
+
+
+@pytest.fixture(scope="module")
+def expert(tiny):
+    """Trained on rows like the target's, and none of its own."""
+    rows = [{**row, "question": f"{row['question']}?"} for row in colour_rows(48)]
+    settings = FAST | {"steps": 80, "prompt_length": 8, "choose_layout": False}
+    task = load_task(mostly_green(rows), answer_format="categorical")
+    return train(task, model=tiny, settings=settings, baselines=False).prompt
+
+
+@pytest.fixture(autouse=True)
+def steady_machine(monkeypatch):
+    """A token takes a millisecond, and no time has gone."""
+    monkeypatch.setattr(searching, "time_arena", lambda _: (1e-3, 1e-2))
+    monkeypatch.setattr(searching, "time", SimpleNamespace(monotonic=lambda: 0.0))
+
+
+def scaled(prompt, factor):
+    return replace(prompt, tensor=prompt.tensor * factor)
+
+
+def arenas_for(*models, rows=ROWS, settings=None):
+    recipe = RECIPES["default"].override(settings)
+    task = training_task(rows, None, True, recipe)
+    wanted = search_field.Wanted(task, [], Wish(), True, recipe, settings, 0)
+    return search_field.arenas_of(models, wanted, [])
+
+
+def test_one_command_finds_the_model_and_source_and_ask_answers(
+    cli, ship, expert, tiny_folder, monkeypatch, tmp_path
+):
+    folders = {str(save_tiny_model(tmp_path / "other", seed=2)): (0, 0), str(tiny_folder): (0, 0)}
+    monkeypatch.setattr(search_field, "MODELS", folders)
+    monkeypatch.setattr(searching, "state_downloads", lambda *_: False)
+    name, out = ship("colours", expert, formats=["categorical"]), tmp_path / "p.safetensors"
+    ship("choice", scaled(expert, 2), formats=["multi-choice"])
+    settings = [f"--set={key}={value}" for key, value in SHORT.items()] + ["--format=categorical"]
+    result = cli("select", write_rows(tmp_path / "qa.jsonl", ROWS), "--out", out, *settings)
+    assert result.err.index("The plan for 15 minutes") < result.err.index("F1")
+    assert "builtin:choice" not in result.err
+    for text in (BARE, "3 example(s) in the input", FRESH, f"winner: {name}", "Use the prompt"):
+        assert text in result.out
+    record = load_prompt(out).provenance
+    assert (record.backbone.name, record.parents[0].name) == (str(tiny_folder), name)
+    assert [own.model for own in record.search.arenas] == [*folders]
+    assert ask(ROWS[0]["question"], out, context=ROWS[0]["context"]) in COLOURS
+
+
+def test_every_kind_of_start_is_screened_and_only_the_best_are_trained(ship, llama, monkeypatch):
+    source = train(ROWS[:12], model=llama, settings=FAST, baselines=False).prompt
+    one, two = ship("one", source), ship("two", scaled(source, 1.5))
+    found = select(colour_rows(24, 5), model=llama, settings=SHORT, from_text="Say a colour.")
+    losses = {own.start: own.loss for own in found.search.untrained}
+    best, second = sorted((one, two), key=losses.get)
+    assert set(losses) == {
+        *(one, two, f"a mix of {best}, {second}", "the written instruction"),
+        *("3 written example(s)", f"{best} + 3 written example(s)"),
+    }
+    assert {own.source for own in found.ranking} == {None, *sorted(losses, key=losses.get)[:3]}
+    without = select(colour_rows(24, 5), model=llama, settings=SHORT, built_in=False)
+    assert [own.start for own in without.search.untrained] == ["3 written example(s)"]
+
+
+@pytest.mark.parametrize("few_rows", [300, None])
+def test_the_rivals_scores_are_those_of_eval_and_train(tiny, expert, few_rows, monkeypatch):
+    """The fresh prompt is trained to its end, although the race drops it early."""
+    monkeypatch.setattr(arenas.Arena, "written", [])  # So that every row is held out.
+    settings = SHORT | {"few_rows": few_rows, "steps": 24, "validate_every": 8, "patience": None}
+    splits = {"train": ROWS[:16], "valid": ROWS[16:], "test": ROWS[:1]}
+    task = load_task(splits, answer_format="categorical")
+    monkeypatch.setattr(arenas, "sample_contexts", lambda rows, most, _: range(len(rows))[:most])
+    found = select(task, expert, model=tiny, minutes=60, settings=settings)
+    alone = train(task, model=tiny, settings=settings, baselines=False)
+    assert found.ranking[1].source is None
+    assert found.ranking[1].steps < 24 or few_rows is None
+    assert found.search.scores[FRESH] == alone.validation
+    assert found.search.scores[BARE] == alone.baselines["no prompt"]
+    assert found.search.scores[WINNER].f1 > found.search.scores[BARE].f1
+
+
+@pytest.mark.parametrize("rows", [ROWS, choice_rows(24)], ids=["written", "ranked"])
+def test_the_memo_changes_nothing_and_spares_work(llama, rows, monkeypatch):
+    inputs, real = [], type(llama).answer_logits
+
+    def counted(self, queries, *rest):
+        inputs.append(0 if torch.is_grad_enabled() else len(queries))
+        return real(self, queries, *rest)
+
+    monkeypatch.setattr(type(llama), "answer_logits", counted)
+    fast, with_memo = select(rows, model=llama, settings=SHORT), sum(inputs)
+    monkeypatch.setattr(running, "remembering", lambda *_: nullcontext())
+    plain = select(rows, model=llama, settings=SHORT)
+    assert with_memo < sum(inputs) - with_memo
+    assert (fast.search.scores, fast.winner) == (plain.search.scores, plain.winner)
+    assert [s.loss for s in fast.ranking] == pytest.approx([s.loss for s in plain.ranking], 1e-4)
+
+
+@pytest.mark.parametrize("few_rows", [300, None])
+@pytest.mark.parametrize("stop", [1, 4, 9])
+def test_a_stopped_search_goes_on_with_its_plan(
+    tiny, expert, few_rows, stop, monkeypatch, tmp_path
+):
+    out, settings = tmp_path / "p.safetensors", SHORT | {"few_rows": few_rows}
+    options = {"model": tiny, "settings": settings, "minutes": 1, "checkpoint_seconds": 0}
+    whole, saves = select(colour_rows(48), expert, **options), []
+    real = running.SearchRun.state
+
+    def state(self):
+        if len(saves) == stop:
+            raise KeyboardInterrupt
+        saves.append(1)
+        return real(self)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(running.SearchRun, "state", state)
+        with pytest.raises(KeyboardInterrupt):
+            select(colour_rows(48), expert, out, **options)
+    monkeypatch.setattr(searching, "time_arena", None)
+    resumed = select(colour_rows(48), expert, out, **options)
+    assert resumed.training.prompt.tensor.equal(whole.training.prompt.tensor)
+    assert (resumed.search, resumed.ranking) == (whole.search, whole.ranking)
+    assert [path.name for path in tmp_path.iterdir()] == [out.name]
+
+
+def test_a_recorded_plan_repeats_the_result_on_a_faster_machine(tiny, expert, monkeypatch):
+    options = {"settings": SHORT | {"steps": 24}}
+    first = select(ROWS, expert, model=tiny, minutes=0.4, **options)
+    monkeypatch.setattr(searching, "time_arena", lambda _: (1e-6, 1e-6))
+    again = select(ROWS, expert, repeat=first.training.prompt, **options)
+    assert again.training.prompt.tensor.equal(first.training.prompt.tensor)
+    assert again.search == first.search
+    faster = select(ROWS, expert, model=tiny, minutes=0.4, **options)
+    assert faster.search.plan.arenas[0].steps == 24 > first.search.plan.arenas[0].steps
+
+
+@pytest.mark.parametrize("kind", ["llama", "mt5"])
+@pytest.mark.parametrize("minutes", [0.3, 1])
+def test_the_work_stays_within_the_time_and_uses_much_of_it(
+    other_model, kind, minutes, monkeypatch
+):
+    """Counted in the tokens that the model is given, at the speed that the plan assumed."""
+    model, seconds = other_model(kind), []
+    monkeypatch.setattr(searching, "time_arena", lambda _: (1e-3, 0))
+
+    def counting(real):
+        def counted(self, queries, *rest):
+            prompts = [query.prompt for query in queries]
+            shared = {id(p): p for p in prompts}.values() if model.shares_prefix else prompts
+            tokens = sum(map(len, shared)) + sum(len(query.tokens) for query in queries)
+            seconds.append(1e-3 * tokens * (2.3 if prompts[0].requires_grad else 1))
+            return real(self, queries, *rest)
+
+        return counted
+
+    for name in ("answer_logits", "write"):
+        monkeypatch.setattr(type(model), name, counting(getattr(type(model), name)))
+    settings = {"max_answer_tokens": 2, "choose_layout": False, "patience": None}
+    select(colour_rows(32), model=model, minutes=minutes, settings=settings)
+    assert 0.3 * 60 * minutes < sum(seconds) <= 60 * minutes
+
+
+def test_more_time_buys_models_then_layouts_and_at_last_the_whole_recipe(tiny, llama):
+    field = arenas_for(tiny, llama, rows=choice_rows(32))
+    paces = [pace_of(arena, (1e-3, 1e-2)) for arena in field]
+    short, middle, long = (make_plan(field, paces, minutes, 0) for minutes in (0.1, 0.5, 60))
+    assert 1 == len(short.arenas) < len(middle.arenas) <= len(long.arenas) == len(field)
+    assert (short.compared_rows, long.compared_rows) == (0, 32)
+    assert {(own.steps, own.written_steps, own.folds) for own in long.arenas} == {(24, 24, 3)}
+    with pytest.raises(InputError, match=r"Give at least --minutes ([\d.]+)") as refusal:
+        make_plan(field, paces, 0.01, 0)
+    assert make_plan(field, paces, float(str(refusal.value).split("--minutes ")[1][:3]), 0)
+
+
+def test_a_written_prompt_is_paid_for_once_only_where_a_batch_shares_it():
+    pace = Pace(1.0, 0.0, 100, 1, 1, 0, shares_prefix=True)
+    assert pace.reading(10, 0) == 1000
+    assert pace.reading(10, 200) == pytest.approx(1200 * 1.1)
+    assert replace(pace, shares_prefix=False).reading(10, 200) == pytest.approx(3000 * 1.1)
+
+
+def test_a_real_timing_gives_a_plan(tiny, monkeypatch):
+    monkeypatch.undo()
+    assert select(ROWS, model=tiny, settings=SHORT, minutes=10**4).search.plan.arenas[0].steps == 4
+
+
+@pytest.mark.parametrize(
+    ("bare", "examples", "winner", "kept"),
+    [
+        (10, 12, 11, WINNER),
+        (10, 20, 11, EXAMPLES),
+        (10, 11, 10, EXAMPLES),
+        (10, 10, 10, BARE),
+        (10, 3, 9, BARE),
+    ],
+)
+def test_what_is_kept(bare, examples, winner, kept):
+    def right(count):
+        return [Prediction("", "", "", (), n < count, float(n < count)) for n in range(24)]
+
+    assert to_keep({BARE: right(bare), EXAMPLES: right(examples), WINNER: right(winner)}) == kept
+
+
+def test_examples_that_are_kept_answer_as_their_text_does(llama, monkeypatch):
+    monkeypatch.setattr(running, "to_keep", lambda _: EXAMPLES)
+    found = select(ROWS, model=llama, settings=SHORT)
+    settings = SHORT | {"steps": 0}
+    del settings["prompt_length"]
+    written = train(ROWS, model=llama, from_examples=3, settings=settings, all_rows=True).prompt
+    assert found.training.prompt.tensor.equal(written.tensor)
+    assert found.training.prompt.seen_rows == written.seen_rows
+    assert "examples as they stand" in found.search.advice
+
+
+@pytest.fixture(params=["mt5", "llama"])
+def empty(request, other_model, monkeypatch, tmp_path):
+    monkeypatch.setattr(running, "to_keep", lambda _: BARE)
+    out, model = tmp_path / "empty.safetensors", other_model(request.param)
+    found = select(load_task(ROWS, template="lettered"), None, out, model=model, settings=SHORT)
+    assert found.search.advice.startswith("Use the bare model")
+    assert (found.winner, found.winner_file) == ("the bare model", None)
+    return SimpleNamespace(path=out, model=model)
+
+
+def test_a_prompt_of_no_tokens_works_everywhere(empty, cli, tmp_path):
+    path, new = empty.path, write_rows(tmp_path / "new.jsonl", colour_rows(48, seed=9))
+    assert load_prompt(path).tensor.shape == (0, 32)
+    found = evaluate(new, path, baselines=False)
+    assert (found.layout, found.results[0].f1) == ("lettered", found.baselines["no prompt"].f1)
+    further = train(new, tmp_path / "q.safetensors", source=path, settings=FAST, baselines=False)
+    assert (further.layout, len(further.prompt.tensor)) == ("lettered", 3)
+    quick = ["--steps", 2, "--no-baselines", "--overwrite", "--out", tmp_path / "r.safetensors"]
+    other, folder = further.prompt.name, empty.model.identity.name
+    for command in (
+        ["ask", "What colour?", "--prompt", path],
+        ["similarity", path, other],
+        ["forgetting", new, "--before", path, "--after", other],
+        ["train", new, "--from", path, "--from", other, *quick],
+        ["train", new, "--from", path, "--from-examples", 1, *quick],
+        ["select", new, "--source", path, *quick],
+        ["select", new, "--source", path, "--minutes", 1, "--model", folder, *quick],
+        ["convert", path, tmp_path / "model", "--to", "model"],
+        ["convert", path, tmp_path / "adapter", "--to", "peft"],
+    ):
+        result = cli(*command)
+        assert result.code == 0, f"{command}\n{result.err}"
+    served = json.loads((tmp_path / "model/prompts.json").read_text())["empty"]
+    assert (served["token_ids"]["count"], served["layout"]) == (0, "lettered")
+    assert load_prompt(tmp_path / "adapter").provenance == load_prompt(path).provenance
+
+
+def test_an_empty_matrix_that_names_no_model_is_no_prompt(tiny):
+    with pytest.raises(InputError, match="a prompt is a matrix"):
+        ask("Why?", Prompt("mine", torch.zeros(0, 32)), model=tiny)
+
+
+def test_source_alone_keeps_its_meaning_and_minutes_widen_it(tiny, expert, ship):
+    name = ship("colours", scaled(expert, 1.1), formats=["extractive", "categorical", "freeform"])
+    alone = select(ROWS, expert, model=tiny, settings=SHORT)
+    assert (alone.search, {one.source for one in alone.ranking}) == (None, {None, expert.name})
+    wide = select(ROWS, expert, model=tiny, settings=SHORT, minutes=5)
+    assert {expert.name, name} < {one.start for one in wide.search.untrained}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"minutes": 0}, "greater than 0"),
+        ({"minutes": float("nan")}, "greater than 0"),
+        ({"budget": 9}, "A search takes --minutes"),
+        ({"minutes": 1, "repeat": Prompt("mine", torch.ones(2, 32))}, "Drop --minutes"),
+        ({"repeat": Prompt("mine", torch.ones(2, 32))}, "records no plan"),
+        ({"minutes": 1, "sources": Prompt("mine", torch.ones(2, 32))}, "does not name its model"),
+    ],
+)
+def test_mistakes_show_before_any_download(options, message):
+    with pytest.raises(InputError, match=message):
+        select(ROWS, **options)
+
+
+@pytest.mark.parametrize(("gigabytes", "count"), [(16, 3), (6, 2), (4, 1), (1, 1)])
+def test_only_models_that_fit_the_memory_are_tried(gigabytes, count, monkeypatch):
+    memory = SimpleNamespace(total=gigabytes * 1e9)
+    monkeypatch.setattr(search_field.psutil, "virtual_memory", lambda: memory)
+    found = search_field.fitting_models("cpu")
+    assert len(found) == count
+    assert ("SmolLM2" in found[0]) == (gigabytes == 1)
+
+
+def test_downloads_are_stated_and_a_missing_model_is_passed_over(hub, tiny, caplog):
+    caplog.set_level(logging.INFO, "promptgraft")
+    assert search_field.state_downloads([*search_field.MODELS], [])
+    assert "google/flan-t5-base (1 GB)" in caplog.text
+    hardware = ("cpu", "fp32", "auto")
+    assert search_field.load_models(["google/flan-t5-base", tiny], [], hardware) == [tiny]
+    assert "goes on without it" in caplog.text
+    with pytest.raises(InputError, match="Cannot load the model"):
+        search_field.load_models(["google/flan-t5-base"], [], hardware)
+
+
+def test_a_task_with_unanswerable_rows_gets_a_threshold(llama):
+    rows = [{**row, "answer": "" if n % 3 else row["answer"]} for n, row in enumerate(ROWS)]
+    found = select(load_task(rows, abstain=True), model=llama, settings=SHORT)
+    assert found.training.prompt.provenance.abstain_below is not None
+    assert found.search.scores[BARE].f1 > 50
