@@ -1,0 +1,186 @@
+"""Train the built-in sources, score them on held-out rows, and ship those that help.
+
+    python -m tools.build_sources DATA [NAME ...]
+
+DATA holds a folder of the makers' files for each task in tools/source_recipes.py. A run that is
+stopped goes on from its last checkpoint. To train a source again, delete it from runs/sources.
+"""
+
+import argparse
+import math
+from dataclasses import replace
+from functools import cache
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+import promptgraft
+from benchmarks.runs import cpu_model, remembered
+from promptgraft.analysis.intervals import over_targets
+from promptgraft.data.example import Example
+from promptgraft.data.splits import in_random_order, sample, split_lone_file
+from promptgraft.outputs import write_atomically
+from promptgraft.prompts.builtin import FOLDER, MARKS, PREFIX, BuiltInSource
+from promptgraft.prompts.files import write_prompt
+from promptgraft.prompts.prompt import tensor_digest
+from promptgraft.tuning.answering import answer
+from promptgraft.tuning.settings import RECIPES
+from promptgraft.tuning.starts import no_prompt
+from promptgraft.tuning.task_data import encode_task
+from tools.source_recipes import CREDITS, FAMILIES, KINDS, Kind
+
+WORK = Path("runs/sources")
+_HELD_OUT_ROWS = 200  # Shared among a source's tasks.
+_FEWEST_HELD_OUT = 50
+_VALID_ROWS = 16  # The last step is kept, so these only show a failed run.
+_THRESHOLD_ROWS = 160
+_SETTINGS = {
+    "epochs": 1,
+    "few_rows": None,
+    "validate_every": None,
+    "batch_by_context": True,
+}
+
+
+@cache
+def _task(data: Path, name: str) -> promptgraft.Task:
+    task = promptgraft.load_task(data / name, abstain=name == "squad2")
+    if "train" in task.splits:
+        return task
+    # Of Cosmos QA only the validation file is used.
+    return replace(task, splits=split_lone_file(task.splits["test"], task.data_seed)[0])
+
+
+def _whole_contexts(rows: tuple[Example, ...], count: int, draw: str) -> tuple[Example, ...]:
+    groups: dict[str, list[Example]] = {}
+    for row in rows:
+        groups.setdefault(row.context or row.question, []).append(row)
+    return tuple(chain(*in_random_order([*groups.values()], draw)))[:count]
+
+
+def trained(data: Path, family: str, name: str) -> promptgraft.Prompt:
+    path, kind, own = WORK / f"{family}-{name}.safetensors", KINDS[name], FAMILIES[family]
+    if path.exists():
+        return promptgraft.load_prompt(path)
+    tasks = []
+    for task, count in ((_task(data, task), count) for task, count in kind.rows.items()):
+        valid = _THRESHOLD_ROWS if kind.abstains else _VALID_ROWS // len(kind.rows) + 1
+        splits = {
+            "train": _whole_contexts(task.splits["train"], math.ceil(count * own.share), name),
+            "valid": _whole_contexts(task.splits["valid"], valid, name),
+        }
+        tasks.append(replace(task, splits=splits))
+    start = {"learning_rate": 0.1} if kind.parent else {"prompt_length": 32}
+    several = {"max_task_rows": max(kind.rows.values())} if len(tasks) > 1 else {}
+    return promptgraft.train(
+        tasks,
+        path,
+        source=trained(data, family, kind.parent) if kind.parent else None,
+        model=cpu_model(own.model),
+        settings=_SETTINGS | start | several | {"batch_size": 16 if own.share == 1 else 8},
+        baselines=False,
+    ).prompt
+
+
+def _row_scores(
+    data: Path, name: str, count: int, prompt: promptgraft.Prompt, bare: bool
+) -> list[float]:
+    """The bare model gets the same layout, and a threshold of its own where it may abstain."""
+    record, task, recipe = prompt.provenance, _task(data, name), RECIPES["default"]
+    assert record is not None
+    model = cpu_model(record.backbone.name)
+
+    def run() -> dict[str, list[float]]:
+        rows = {"test": sample(task.splits["test"], count, 0)}
+        view = replace(task, splits=rows, template=record.task.template)
+        own = encode_task(view, model.tokenizer, recipe)
+        answerer = own.answerer(prompt.tensor, recipe.decoding)
+        if bare:
+            valid = _whole_contexts(task.splits["valid"], _THRESHOLD_ROWS, "abstain")
+            answerer = own.fitted_answerer(no_prompt(model), recipe.decoding, model, valid)
+        elif task.abstain:
+            answerer = replace(answerer, abstain_below=record.abstain_below)
+        return {"f1": [one.f1 for one in answer(answerer, rows["test"], model)]}
+
+    what = [record.backbone.name, count, None if bare else tensor_digest(prompt.tensor)]
+    return remembered(f"source-{name}", what, run)["f1"]
+
+
+def described(data: Path, name: str, kind: Kind, prompt: promptgraft.Prompt) -> BuiltInSource:
+    record, count = prompt.provenance, max(_HELD_OUT_ROWS // len(kind.rows), _FEWEST_HELD_OUT)
+    assert record is not None
+    own, bare = (
+        np.array([_row_scores(data, task, count, prompt, bare) for task in kind.rows])
+        for bare in (False, True)
+    )
+    gain = over_targets([*(own - bare)[:, None]])
+    assert gain is not None
+    tasks = dict.fromkeys([*kind.rows, *(KINDS[kind.parent].rows if kind.parent else ())])
+    low, high = gain.interval()
+    return BuiltInSource(
+        name=PREFIX + name,
+        model=record.backbone.name,
+        layout=record.task.template or "",
+        purpose=kind.purpose,
+        formats=kind.formats,
+        abstains=kind.abstains,
+        data=tuple(CREDITS[task] for task in tasks),
+        train_rows=record.task.train_rows,
+        held_out_rows=own.size,
+        bare_f1=round(100 * bare.mean(), 1),
+        f1=round(100 * own.mean(), 1),
+        gain_interval=(round(low, 1), round(high, 1)),
+        digest=tensor_digest(prompt.tensor),
+    )
+
+
+def _write_marks(task: promptgraft.Task, name: str) -> None:
+    marks = {row.fingerprint for rows in task.splits.values() for row in rows}
+    MARKS.mkdir(exist_ok=True)
+    np.save(MARKS / f"{name}.npy", np.array(sorted(m for m in marks if m % 4 == 0), dtype="<i8"))
+
+
+def _for_shipping(prompt: promptgraft.Prompt) -> promptgraft.Prompt:
+    """Without the audit's warnings, which can quote the data, and the score of the few validation
+    rows, which a model card would show."""
+    assert prompt.provenance is not None
+    record = prompt.provenance.model_copy(update={"warnings": (), "generating": None})
+    return replace(prompt, provenance=record)
+
+
+def build(data: Path, family: str, kind: str) -> None:
+    name, prompt = f"{family}-{kind}", trained(data, family, kind)
+    record = described(data, name, KINDS[kind], prompt)
+    helps, (low, high) = record.gain_interval[0] > 0, record.gain_interval
+    print(
+        f"{name}: {record.f1} against {record.bare_f1} bare, a gain of {low:+} to {high:+}. "
+        f"It {'ships' if helps else 'does not clearly help, and does not ship'}.",
+        flush=True,
+    )
+    tensor_file, record_file = FOLDER / f"{name}.safetensors", FOLDER / f"{name}.json"
+    if helps:
+        for credit in record.data:
+            _write_marks(_task(data, credit.task), credit.task)
+        write_prompt(_for_shipping(prompt), tensor_file)
+        write_atomically(record_file, (record.model_dump_json(indent=2) + "\n").encode())
+    else:
+        record_file.unlink(missing_ok=True)
+        tensor_file.unlink(missing_ok=True)
+
+
+def main() -> None:
+    every = {f"{family}-{kind}": (family, kind) for family in FAMILIES for kind in KINDS}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"Of: {', '.join(every)}.")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(every):
+        parser.error(f"There is no recipe for {', '.join(sorted(unknown))}.")
+    WORK.mkdir(parents=True, exist_ok=True)
+    for name in arguments.names or every:
+        build(arguments.data, *every[name])
+
+
+if __name__ == "__main__":
+    main()
