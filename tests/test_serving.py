@@ -11,7 +11,15 @@ from pathlib import Path
 import pytest
 import torch
 from test_convert import card_code
-from tiny import FAST, choice_rows, colour_rows, save_other_model, save_tiny_model, yes_no_rows
+from tiny import (
+    FAST,
+    choice_rows,
+    colour_rows,
+    save_other_model,
+    save_tiny_model,
+    write_rows,
+    yes_no_rows,
+)
 from tokenizers import Tokenizer, normalizers, pre_tokenizers, processors
 from tokenizers.models import BPE
 from tokenizers.trainers import BpeTrainer
@@ -21,6 +29,7 @@ from promptgraft import InputError, Prompt, ask_all, convert, load_model, load_t
 from promptgraft.api.models import answering_recipe, laid_out_for
 from promptgraft.backbones import grafting
 from promptgraft.backbones.protocol import Query
+from promptgraft.data.layouts import LAYOUTS, TRUTH
 from promptgraft.prompts.files import write_prompt
 from promptgraft.tuning.task_data import make_encoder
 
@@ -240,6 +249,56 @@ def test_a_task_gives_the_first_prompt_its_input_and_scores(tiny, faq, tmp_path)
     assert "8 test rows" in (tmp_path / "README.md").read_text()
 
 
+def test_a_task_with_fewer_labels_leaves_the_input_as_trained(tiny, tmp_path):
+    rows = [{**row, "context": "No hint."} for row in colour_rows(24)]
+    prompt = trained(load_task(rows, template="lettered", answer_format="categorical"), tiny)
+    some = [{**row, "context": "None."} for row in rows if row["answer"] in ("red", "blue")]
+    plain, scored = (
+        entries(convert(prompt, tmp_path / name, to="model", model=tiny, task=task))["faq"]
+        for name, task in (("plain", None), ("scored", some))
+    )
+    assert len(plain["inputs"][0]["labels"]) > 2
+    assert scored["template"] == plain["template"]
+
+
+def test_a_prompt_for_several_tasks_is_served_as_ask_lays_it_out(tiny, tmp_path):
+    data = {"truth": yes_no_rows(24), "free": colour_rows(12)}
+    prompt = trained([load_task(rows, name=n, template="t5") for n, rows in data.items()], tiny)
+    for task in (None, colour_rows(4, seed=7)):
+        out = convert(prompt, tmp_path, to="model", model=tiny, task=task, overwrite=True)
+        assert_same_tokens(card_code(out), "faq", prompt, tiny, colour_rows(2))
+        assert_same_tokens(card_code(out), "faq", prompt, tiny, data["truth"][:2], "truth")
+
+
+def test_the_card_reads_an_answer_as_eval_does(tiny, tmp_path):
+    quiz, truth = (
+        trained(rows, tiny, name, "lettered", rank_closed_sets=False)
+        for name, rows in (("quiz", choice_rows(12)), ("truth", yes_no_rows(24)))
+    )
+    card, layout = card_code(convert(quiz, tmp_path, to="model", also=truth)), LAYOUTS["lettered"]
+    for name, form, options, texts in (
+        ("quiz", layout.listed, ("red", "A. Lincoln"), ["B", "(A) x", "A. r", "A. Lincoln", "Z"]),
+        ("truth", layout.truth, TRUTH, ["Yes.", "no, never", "nothing", ""]),
+    ):
+        own, row = card["prompts"][name]["inputs"][0], {"choices": options * (name == "quiz")}
+        found = [card["meaning"](own, row, text) for text in texts]
+        assert found == [form.option_in(text, options) for text in texts] != texts
+    with pytest.raises(ValueError, match="at most 26"):
+        card["answer"]("quiz", question="q", context="c", choices=[*map(str, range(27))])
+    with pytest.warns(UserWarning, match="Shorten its context"):
+        card["encode"](card["prompts"]["quiz"], "red " * 500)
+
+
+def test_a_card_speaks_of_a_threshold_only_if_its_scores_used_one(cli, faq, tmp_path):
+    unsure = replace(faq, provenance=faq.provenance.model_copy(update={"abstain_below": 0.5}))
+    write_prompt(unsure, file := tmp_path / "faq.safetensors")
+    write_rows(task := tmp_path / "new.jsonl", colour_rows(8, seed=7))
+    for extra in ([], ["--abstain"]):
+        out = tmp_path / f"out{len(extra)}"
+        assert cli("convert", file, out, "--to", "model", "--task", task, *extra).code == 0
+        assert ("scores rest on the prompt" in (out / "README.md").read_text()) == bool(extra)
+
+
 def test_the_originals_settings_stay_readable(tmp_path):
     base = save_other_model(tmp_path / "base", "llama")
     config = json.loads((base / "config.json").read_text())
@@ -281,6 +340,10 @@ def test_an_existing_folder_loses_nothing(tiny, tiny_folder, faq, tmp_path):
     with pytest.raises(InputError, match="no model that convert wrote"):
         convert(faq, base, to="model", model=tiny, overwrite=True)
     assert contents(base) == contents(tiny_folder) | {"prompts.json": b"[]"}
+    (tmp_path / "README.md").write_text("mine")
+    with pytest.raises(InputError, match=r"holds README\.md"):
+        convert(faq, tmp_path, to="model", model=tiny, overwrite=True)
+    assert (tmp_path / "README.md").read_text() == "mine"
 
     out = convert(faq, tmp_path / "out", to="model", model=tiny)
     (out / "notes.txt").write_text("mine")

@@ -28,6 +28,7 @@ def model(tmp_path_factory):
     )
     for token, row in enumerate(weights.lm_head.weight.data):
         row *= bool(re.fullmatch(" ?[a-z]+", tokenizer.decode([token])))
+    weights.generation_config.repetition_penalty = 5.0  # `ask` ignores a model's own settings.
     weights.save_pretrained(folder)
     return load_model(folder)
 

@@ -65,7 +65,7 @@ def fresh_scores(
         task, prompt, model=backbone, settings=settings, limit=limit, progress=progress
     )
     (result,) = found.results
-    warnings = result.warnings + [_NO_THRESHOLD] * (result.abstain_below is not None)
+    warnings = result.warnings + [_NO_THRESHOLD] * bool(result.abstain_below)
     return CardScores(f"{found.n:,} test rows", found.task, result, found.baselines, warnings)
 
 

@@ -10,6 +10,7 @@ import torch
 from promptgraft.api.boundary import public
 from promptgraft.api.cards import adapter_card, fresh_scores, recorded_scores
 from promptgraft.api.models import Model, as_backbone, as_prompt, several
+from promptgraft.api.scored_rows import with_own_labels
 from promptgraft.api.serving import Served, prompt_names, write_model
 from promptgraft.api.tasks import Data, PathLike, as_task
 from promptgraft.backbones.protocol import Backbone
@@ -69,7 +70,7 @@ def convert(
             for name in (ADAPTER_CONFIG, ADAPTER_WEIGHTS, ADAPTER_RECORD, CARD):
                 check_writable(path / name, overwrite)
             loaded, backbone = _for_model(as_prompt(prompt), model, device)
-            scored = None if task is None else as_task(task)
+            scored = _scored_task(task, loaded)
             scores = _scores(loaded, backbone, scored, limit, progress)
             for name, content in _adapter(loaded, backbone, scored, scores).items():
                 write_atomically(path / name, content)
@@ -77,13 +78,17 @@ def convert(
             check_destination(path, overwrite)
             prompts = [as_prompt(one) for one in (prompt, *others)]
             names, backbone = prompt_names(prompts), _shared_backbone(prompts, model, device)
-            tasks = [None if task is None else as_task(task), *[None] * len(others)]
+            tasks = [_scored_task(task, prompts[0]), *[None] * len(others)]
             served = [
                 Served(name, one, own, _scores(one, backbone, own, limit, progress))
                 for name, one, own in zip(names, prompts, tasks, strict=True)
             ]
             write_model(served, backbone, path)
     return path
+
+
+def _scored_task(task: Task | Data | None, prompt: Prompt) -> Task | None:
+    return None if task is None else with_own_labels(as_task(task), [prompt])
 
 
 def _shared_backbone(prompts: Sequence[Prompt], model: Model | None, device: str) -> Backbone:

@@ -57,7 +57,7 @@ _THRESHOLD = (
 class Served:
     name: str
     prompt: Prompt
-    task: Task | None  # Its rows then decide the input, in place of those on record.
+    task: Task | None  # Its rows then decide the usual input, in place of those on record.
     scores: CardScores | None
 
 
@@ -117,9 +117,9 @@ def _inputs(one: Served, backbone: Backbone) -> tuple[list[RowKind], Recipe]:
     ranks = answering_recipe(one.prompt, None, None).decoding.rank_closed_sets
     recipe = recipe.override({"rank_closed_sets": ranks or judges_options(encoder.template)})
     record = one.prompt.provenance
+    # A client that names no task gets the first, which is the one that `ask` lays its rows out by.
     tasks = [one.task or (record.task if record else None)]
-    if record and record.tasks and not one.task:
-        tasks = [own.task for own in record.tasks]
+    tasks += [own.task for own in record.tasks] if record else []
     kinds = []
     for task in tasks:
         labels, fields = task.labels if task else (), row_fields(task)

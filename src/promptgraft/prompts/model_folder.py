@@ -30,11 +30,10 @@ _RUST_ERRNO = re.compile(r"\(os error (\d+)\)")  # safetensors and tokenizers ra
 
 
 def check_destination(folder: Path, overwrite: bool) -> None:
-    """`overwrite` replaces an earlier export, and never a model that may be the only copy."""
+    """`overwrite` replaces an earlier export, and never a file that may be the only copy."""
     listing = folder / PROMPTS
     exported = listing.is_file() and b'"token_ids"' in listing.read_bytes()
-    others = [] if exported else [name for name in _FILES if name != CARD]
-    for name in (ADAPTER_CONFIG, *others):
+    for name in (ADAPTER_CONFIG, *(() if exported else _FILES)):
         if (folder / name).exists():
             raise InputError(
                 f"{folder} holds {name}, and is no model that convert wrote. Name another folder."
