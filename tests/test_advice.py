@@ -10,6 +10,7 @@ from promptgraft.analysis.advice import advise
 from promptgraft.analysis.findings import analyse
 from promptgraft.analysis.gains import transfer_gains
 from promptgraft.reporting.advice import advice_notes, advice_records
+from promptgraft.reporting.sentences import overview
 from promptgraft.studies.table import Results, TaskFacts
 
 _KINDS = ("vanilla", "no_prompt", "in_context", "lora")
@@ -53,6 +54,17 @@ def test_each_kind_of_answer(shares, action, reason):
     said, reasons = told(study(vanilla=0.5, **shares))
     assert said == action
     assert reason in reasons
+
+
+def test_a_written_start_is_not_taken_for_a_transfer():
+    results = replace(study(vanilla=0.5, a=0.48, shown=0.6), written_only=frozenset(["shown"]))
+    assert "The written start scores 60.0" in told(results)[1]
+    assert [round(one.gain) for one in analyse(results).mean_gains] == [-2]
+    assert "(1 from written text alone)" in overview(analyse(results))[0]
+
+
+def test_a_rival_counts_as_scored_without_a_vanilla_run():
+    assert not any("No rival" in note for note in advice_notes(analyse(study(lora=0.5))))
 
 
 def test_the_intervals_allow_for_picking_the_luckiest_of_equal_sources():

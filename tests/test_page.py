@@ -297,7 +297,9 @@ def test_a_figure_and_a_table_are_saved_from_the_page_alone(desktop):
     picture = saved(desktop, "fig1a-transferability", "PNG").read_bytes()
     assert picture.startswith(b"\x89PNG")
     assert int.from_bytes(picture[16:20]) == 2 * int(figure.getroot().get("width"))
-    rows = [*csv.DictReader(saved(desktop, "mean-gains", "CSV").read_text().splitlines())]
+    table = saved(desktop, "mean-gains", "CSV").read_bytes()
+    assert table.startswith(b"\xef\xbb\xbf")
+    rows = [*csv.DictReader(table.decode("utf-8-sig").splitlines())]
     shown = desktop.locator("#mean-gains td:nth-child(2)").all_inner_texts()
     assert [f"{float(row['Mean gain']):+.2f}" for row in rows] == shown
     assert desktop.locator(".item:not(:has(.tools :is(a, button)))").count() == 0

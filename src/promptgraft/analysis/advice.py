@@ -40,6 +40,7 @@ class Advice:
     seeds: int = 0
     sources: int = 0  # How many were scored beside the vanilla run.
     source: str | None = None  # The one that helps most, or else the top transfer source.
+    written: bool = False  # Whether that one is only written text.
     gain: Lead | None = None  # That source's, with the interval that its verdict follows.
     mean_gain: float | None = None  # Over the sources, so no picking has raised it.
     over_bare_model: Lead | None = None  # Of the trained start, even if the bare model is advised.
@@ -86,6 +87,7 @@ def _on_target(results: Results, target: str, gains: Sequence[Gain]) -> Advice:
         seeds=seeds,
         sources=len(gains),
         source=top.source if top else None,
+        written=top is not None and top.source in results.written_only,
         gain=_judged(top.gain, top.corrected_interval) if top else None,
         mean_gain=fmean(gain.gain for gain in gains) if gains else None,
         over_bare_model=over_bare,

@@ -62,7 +62,8 @@ def with_even_seeds(results: Results) -> Results:
 def analyse(results: Results) -> Findings:
     results = with_even_seeds(results)
     gains, alike = transfer_gains(results), likeness(results)
-    columns = [[gain for gain in gains if gain.target == target] for target in results.targets]
+    of_prompts = [gain for gain in gains if gain.source not in results.written_only]
+    columns = [[one for one in of_prompts if one.target == target] for target in results.targets]
     others = [own for size, own in results.sizes.items() if size != results.train_rows]
     sizes = sorted([results, *map(with_even_seeds, others)], key=lambda own: own.train_rows or 0)
     advice = [one for own in sizes for one in advise(own)]

@@ -42,7 +42,7 @@ def advice_notes(findings: Findings) -> list[str]:
         notes.append("With one seed, another run could reverse the advice. Use three or more.")
     if results.missing:
         notes.append("The study is unfinished, so the advice may change.")
-    if not any(one.rivals for one in advice):
+    if not any(kind in RIVAL_NAMES for kind, _, _ in results.runs):
         notes.append(
             "No rival has been scored. To compare with in-context learning and LoRA, put "
             'baselines = ["in_context", "lora"] in the study file.'
@@ -98,7 +98,7 @@ def _reasons(advice: Advice, metric: str) -> list[str]:
         return ["It needs a vanilla score, which this target lacks."]
     reasons = [_on_sources(advice), _on_score(advice, f"{advice.score:.1f} {metric}")]
     for rival, lead in advice.rivals.items():
-        order = "higher" if lead.points > 0 else "no higher"
+        order = "higher" if lead.points > ROUNDING else "no higher"
         verb = _RIVAL_IS[lead.standing] if lead.standing else f"scores {order}"
         reasons.append(f"{opening(RIVAL_NAMES[rival])} {verb} ({_size(lead)}).")
     return reasons
@@ -121,7 +121,8 @@ def _on_score(advice: Advice, score: str) -> str:
     is_source = gain and (
         gain.standing == "ahead" or (not gain.standing and gain.points > ROUNDING)
     )
-    start = "the transfer" if is_source else "a fresh start"
+    trained = "the written start" if advice.written else "the transfer"
+    start = trained if is_source else "a fresh start"
     if not lead:
         return f"{opening(start)} scores {score}."
     if advice.use == "bare model":

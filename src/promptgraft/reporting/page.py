@@ -83,8 +83,9 @@ def _number(name: str) -> str:
 
 
 def _csv_link(table: Table) -> str:
-    """It holds the file itself, so it works with scripts off."""
-    return f"data:text/csv;charset=utf-8;base64,{b64encode(as_csv(table).encode()).decode()}"
+    """It holds the file itself, so it works with scripts off. Excel needs the mark of UTF-8."""
+    content = b64encode(as_csv(table).encode("utf-8-sig")).decode()
+    return f"data:text/csv;charset=utf-8;base64,{content}"
 
 
 @cache

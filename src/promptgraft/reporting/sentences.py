@@ -20,11 +20,13 @@ def overview(findings: Findings) -> list[str]:
     if not gains:
         return ["No transfer has been scored beside its vanilla run."]
     total = count(len(gains), "transfer")
+    if written := sum(gain.source in results.written_only for gain in gains):
+        total += f" ({written} from written text alone)"
     if not results.has_rows:
         return [
-            f"{sum(g.gain > 0 for g in gains)} of {total} score above vanilla training and "
-            f"{sum(g.gain < 0 for g in gains)} below. Scores alone cannot say which of these "
-            "differences are more than noise."
+            f"{sum(g.gain > ROUNDING for g in gains)} of {total} score above vanilla training and "
+            f"{sum(g.gain < -ROUNDING for g in gains)} below. Scores alone cannot say which of "
+            "these differences are more than noise."
         ]
     helps, hurts = (sum(g.verdict == verdict for g in gains) for verdict in ("helps", "hurts"))
     sentences = [
@@ -62,7 +64,7 @@ def on_target(findings: Findings, target: str) -> str:
 
     helping, hurting = ([g for g in gains if g.verdict == v] for v in ("helps", "hurts"))
     if gains[0].verdict is None:
-        above = sum(gain.gain > 0 for gain in gains)
+        above = sum(gain.gain > ROUNDING for gain in gains)
         parts = [
             f"{above} of {count(len(gains), 'source')} {'scores' if above == 1 else 'score'} "
             "higher."

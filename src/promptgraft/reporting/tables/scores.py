@@ -151,7 +151,7 @@ def mean_gains_table(findings: Findings) -> Table | None:
     caption = (
         f"Transfer minus vanilla in {findings.results.metric.upper()} points, averaged over the "
         "target's sources: what a source picked at random gains."
-    )
+    ) + " A start that is only written text is left out." * bool(findings.results.written_only)
     answer = ("Mean gain", "95% interval")
     return from_records("mean-gains", "Each target's mean gain", caption, records, answer=answer)
 
