@@ -13,6 +13,10 @@ from tiny import COLOURS, FAST, choice_rows, colour_rows, save_tiny_model, write
 from promptgraft import InputError, Prompt, ask, evaluate, load_prompt, load_task, select, train
 from promptgraft.api import search_field, searching
 from promptgraft.api.setting_up import training_task
+from promptgraft.tuning.answering import answer
+from promptgraft.tuning.folds import CrossValidation
+from promptgraft.tuning.guard import known_rows_loss
+from promptgraft.tuning.memo import remembering
 from promptgraft.tuning.predictions import Prediction
 from promptgraft.tuning.search import arenas, running
 from promptgraft.tuning.search.outcome import BARE, EXAMPLES, FRESH, WINNER, to_keep
@@ -68,7 +72,6 @@ def test_one_command_finds_the_model_and_source_and_ask_answers(
 ):
     folders = {str(save_tiny_model(tmp_path / "other", seed=2)): (0, 0), str(tiny_folder): (0, 0)}
     monkeypatch.setattr(search_field, "MODELS", folders)
-    monkeypatch.setattr(searching, "state_downloads", lambda *_: False)
     name, out = ship("colours", expert, formats=["categorical"]), tmp_path / "p.safetensors"
     ship("choice", scaled(expert, 2), formats=["multi-choice"])
     settings = [f"--set={key}={value}" for key, value in SHORT.items()] + ["--format=categorical"]
@@ -166,6 +169,9 @@ def test_a_recorded_plan_repeats_the_result_on_a_faster_machine(tiny, expert, mo
     again = select(ROWS, expert, repeat=first.training.prompt, **options)
     assert again.training.prompt.tensor.equal(first.training.prompt.tensor)
     assert again.search == first.search
+    for rows, seed in ((ROWS, 3), (ROWS[:16], 0)):
+        with pytest.raises(InputError, match="would not repeat it"):
+            select(rows, expert, repeat=first.training.prompt, seed=seed, **options)
     faster = select(ROWS, expert, model=tiny, minutes=0.4, **options)
     assert faster.search.plan.arenas[0].steps == 24 > first.search.plan.arenas[0].steps
 
@@ -221,20 +227,81 @@ def test_a_real_timing_gives_a_plan(tiny, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("bare", "examples", "winner", "kept"),
+    ("bare", "examples", "fresh", "winner", "kept"),
     [
-        (10, 12, 11, WINNER),
-        (10, 20, 11, EXAMPLES),
-        (10, 11, 10, EXAMPLES),
-        (10, 10, 10, BARE),
-        (10, 3, 9, BARE),
+        (10, 12, 12, 11, WINNER),
+        (10, 20, 18, 11, EXAMPLES),
+        (10, 11, 10, 10, EXAMPLES),
+        (10, 9, 18, 10, FRESH),
+        (10, 10, 11, 10, BARE),
+        (10, 3, 3, 9, BARE),
     ],
 )
-def test_what_is_kept(bare, examples, winner, kept):
+def test_what_is_kept(bare, examples, fresh, winner, kept):
     def right(count):
         return [Prediction("", "", "", (), n < count, float(n < count)) for n in range(24)]
 
-    assert to_keep({BARE: right(bare), EXAMPLES: right(examples), WINNER: right(winner)}) == kept
+    counts = {BARE: bare, EXAMPLES: examples, FRESH: fresh, WINNER: winner}
+    assert to_keep({name: right(count) for name, count in counts.items()}) == kept
+
+
+@pytest.mark.parametrize("few_rows", [300, None])
+def test_a_fresh_prompt_that_is_kept_is_that_of_train(tiny, expert, few_rows, monkeypatch):
+    monkeypatch.setattr(running, "to_keep", lambda _: FRESH)
+    monkeypatch.setattr(arenas.Arena, "written", [])
+    monkeypatch.setattr(arenas, "sample_contexts", lambda rows, most, _: range(len(rows))[:most])
+    settings = SHORT | {"few_rows": few_rows, "validate_every": 2}
+    task = load_task(ROWS, answer_format="categorical")
+    found = select(task, expert, model=tiny, minutes=60, settings=settings)
+    alone = train(task, model=tiny, settings=settings, baselines=False)
+    assert found.training.prompt.tensor.equal(alone.prompt.tensor)
+    assert (found.winner, found.training.validation) == (None, alone.validation)
+
+
+def test_a_fresh_prompt_with_no_rival_is_trained_on_a_split(tiny, monkeypatch, caplog):
+    caplog.set_level(logging.INFO, "promptgraft")
+    monkeypatch.setattr(arenas.Arena, "written", [])
+    found = select(ROWS, model=tiny, settings=SHORT | {"few_rows": None})
+    assert [one.source for one in found.ranking] == [None]
+    assert "train a fresh prompt" in caplog.text
+
+
+def test_the_judged_rows_are_spread_and_their_contexts_are_not_trained_on(tiny, monkeypatch):
+    def rows(contexts):
+        answers = ["red"] * 30 + ["blue"] * 30
+        return [
+            {"question": f"Is {n}?", "context": f"Note {n % contexts}.", "answer": answer}
+            for n, answer in enumerate(answers)
+        ]
+
+    (one,), (many,) = (arenas_for(tiny, rows=rows(n), settings=SHORT) for n in (1, 6))
+    assert len({row.example.answers for row in one.held_out_rows(12)}) == 2
+    judged = many.held_out_rows(12)
+    race = CrossValidation([many.spec(Wish())], tiny, many.recipe.execution, judged=judged)
+    for fold, optimizer in zip(race._folds, race._optimizers[0], strict=False):
+        (held,) = {judged[row].example.context for row in fold}
+        taught = [row.example.context for row in optimizer._spec.data.rows["train"]]
+        assert (len(taught), held in taught) == (50, False)
+
+
+def test_sources_that_another_model_displaces_are_said_to_be_unraced(
+    expert, other_folder, monkeypatch
+):
+    monkeypatch.setattr(search_field, "MODELS", {str(other_folder): (0, 0)})
+    monkeypatch.setattr(running, "compare", lambda field, _: (len(field) - 1, []))
+    found = select(ROWS, expert, minutes=60, settings=SHORT)
+    assert found.search.model == str(other_folder)
+    assert "were not raced" in found.training.warnings[0]
+
+
+def test_the_guard_saves_no_checkpoint_inside_a_step(tiny, expert):
+    (arena,), saves = arenas_for(tiny, settings=SHORT), []
+    source, rows = arena.data.answerer(expert.tensor, arena.recipe.decoding), arena.held_out_rows(1)
+    with remembering({}, lambda: saves.append(1)):
+        known_rows_loss(tiny, source, 1, rows, torch.ones(rows[0].target_tokens))
+        assert not saves
+        answer(source, [rows[0].example], tiny)
+        assert saves
 
 
 def test_examples_that_are_kept_answer_as_their_text_does(llama, monkeypatch):
@@ -265,6 +332,14 @@ def test_a_prompt_of_no_tokens_works_everywhere(empty, cli, tmp_path):
     assert (found.layout, found.results[0].f1) == ("lettered", found.baselines["no prompt"].f1)
     further = train(new, tmp_path / "q.safetensors", source=path, settings=FAST, baselines=False)
     assert (further.layout, len(further.prompt.tensor)) == ("lettered", 3)
+    written = {"model": empty.model, "from_examples": 1, "settings": {"steps": 0}}
+    joined, alone = (
+        train(new, source=path, **written),
+        train(load_task(new, template="lettered"), **written),
+    )
+    assert joined.prompt.tensor.equal(alone.prompt.tensor)
+    with pytest.raises(InputError, match="would leave a fresh prompt random"):
+        train(new, source=path, settings={"steps": 0})
     quick = ["--steps", 2, "--no-baselines", "--overwrite", "--out", tmp_path / "r.safetensors"]
     other, folder = further.prompt.name, empty.model.identity.name
     for command in (
@@ -282,7 +357,10 @@ def test_a_prompt_of_no_tokens_works_everywhere(empty, cli, tmp_path):
         assert result.code == 0, f"{command}\n{result.err}"
     served = json.loads((tmp_path / "model/prompts.json").read_text())["empty"]
     assert (served["token_ids"]["count"], served["layout"]) == (0, "lettered")
-    assert load_prompt(tmp_path / "adapter").provenance == load_prompt(path).provenance
+    assert "was trained" not in (tmp_path / "adapter/README.md").read_text().partition("##")[0]
+    assert (
+        load_prompt(tmp_path / "adapter").provenance.search == load_prompt(path).provenance.search
+    )
 
 
 def test_an_empty_matrix_that_names_no_model_is_no_prompt(tiny):
@@ -327,6 +405,10 @@ def test_downloads_are_stated_and_a_missing_model_is_passed_over(hub, tiny, capl
     caplog.set_level(logging.INFO, "promptgraft")
     assert search_field.state_downloads([*search_field.MODELS], [])
     assert "google/flan-t5-base (1 GB)" in caplog.text
+    theirs = Prompt("mine", torch.ones(2, 32), model_name="someone/theirs")
+    assert search_field.state_downloads([None, "someone/other@main"], [theirs])
+    assert "someone/theirs, someone/other." in caplog.text
+    assert not search_field.state_downloads([tiny, tiny.identity.name, "no such/fol der/"], [])
     hardware = ("cpu", "fp32", "auto")
     assert search_field.load_models(["google/flan-t5-base", tiny], [], hardware) == [tiny]
     assert "goes on without it" in caplog.text

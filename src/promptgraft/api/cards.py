@@ -23,6 +23,7 @@ _NO_WINDOWS = (
     "The scores rest on reading long contexts in windows, which the card's code does not do. "
     "With a shortened context they can be far lower."
 )
+_SEARCHED = "These rows also picked it from several models or starts, which flatters a little."
 _NO_THRESHOLD = (
     "The scores rest on the prompt's threshold for abstaining, which the card's code does not "
     "apply. There, an empty answer means that there is none."
@@ -47,6 +48,7 @@ def recorded_scores(prompt: Prompt) -> CardScores | None:
             "Each row was answered by a like prompt that was trained without it."
             if record.folds
             else "These rows chose the prompt, so they flatter it.",
+            *[_SEARCHED] * (record.search is not None),
             *baseline_warnings(found.score, found.baselines),
         ],
     )

@@ -1,17 +1,20 @@
 """The models, layouts and sources that a search may try."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import psutil
 import torch
 from huggingface_hub import try_to_load_from_cache
+from huggingface_hub.errors import HFValidationError
 
 from promptgraft.api.models import Model, as_backbone
 from promptgraft.backbones.hardware import choose_device
 from promptgraft.backbones.loading import FetchError
-from promptgraft.backbones.names import recorded_revision
+from promptgraft.backbones.names import recorded_revision, split_revision
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.example import Task
 from promptgraft.errors import InputError
@@ -83,12 +86,17 @@ def fitting_models(device: str) -> list[str]:
 
 
 def state_downloads(models: Sequence[Model | None], prompts: Sequence[Prompt]) -> bool:
-    """Whether one of the built-in models is still to be fetched."""
+    """Whether a model is still to be fetched. None stands for that of the first prompt."""
     records, absent = [(p.backbone_name, p.backbone_revision) for p in prompts], []
-    for name in (model for model in models if isinstance(model, str) and model in MODELS):
-        revision = recorded_revision(name, records)
-        if not isinstance(try_to_load_from_cache(name, "model.safetensors", None, revision), str):
-            absent.append(f"{name} ({MODELS[name][0]:g} GB)")
+    for model in (model or next(name for name, _ in records if name) for model in models):
+        if not isinstance(model, str) or Path(model).expanduser().is_dir():
+            continue
+        name, revision = split_revision(model)
+        revision = revision or recorded_revision(name, records)
+        file = "model.safetensors" if name in MODELS else "config.json"  # Others may have shards.
+        with suppress(HFValidationError):  # Loading says what is wrong with such a name.
+            if not isinstance(try_to_load_from_cache(name, file, None, revision), str):
+                absent.append(f"{name} ({MODELS[name][0]:g} GB)" if name in MODELS else name)
     if absent:
         logger.info("Downloading %s. That time is not counted in --minutes.", ", ".join(absent))
     return bool(absent)

@@ -17,11 +17,18 @@ from promptgraft.data.baselines import (
 from promptgraft.data.metrics import Score
 from promptgraft.prompts.prompt import Prompt
 from promptgraft.prompts.provenance import Generating, SearchPlan
+from promptgraft.reporting.wording import join
 from promptgraft.tuning.predictions import score_predictions
-from promptgraft.tuning.search.outcome import BARE, EXAMPLES, WINNER
+from promptgraft.tuning.search.outcome import BARE, EXAMPLES, FRESH, WINNER
 from promptgraft.tuning.search.running import Found
+from promptgraft.tuning.standings import START_KEPT
 
 _BASELINES = {BARE: NO_PROMPT, EXAMPLES: IN_CONTEXT}
+_KEPT = {
+    WINNER: "the prompt",
+    EXAMPLES: "the prompt, which is the examples as they stand",
+    FRESH: "the prompt, which is the fresh one",
+}
 
 
 @dataclass(frozen=True)
@@ -69,7 +76,7 @@ def _advice(found: Found) -> str:
     rival = max((n for n in _BASELINES if n in f1 and n != kept), key=lambda n: f1[n].mean())
     (gain,) = paired_differences([(f1[kept] - f1[rival])[None]])
     low, high = gain.interval()
-    what = "the prompt" if kept == WINNER else "the prompt, which is the examples as they stand"
+    what = _KEPT[kept]
     other = f"the {rival}" if rival == BARE else rival
     side = "above" if gain.mean >= 0 else "below"
     gap = f"{abs(gain.mean):.1f} F1 {side} {other} (95% interval {low:+.1f} to {high:+.1f})"
@@ -108,6 +115,7 @@ def training_of(found: Found, warnings: Sequence[str]) -> Training:
         warnings=[
             *warnings,
             *record.caveats,
+            *[START_KEPT] * (found.kept_name in (WINNER, FRESH) and not kept.kept.step),
             *constant_answer_warnings(examples, [one.prediction for one in kept.predictions]),
             *baseline_warnings(score, trivial),
         ],
@@ -127,7 +135,7 @@ def _method(found: Found, folds: int | None) -> str:
         if folds
         else f"These {rows:,} validation rows chose the winner, so they flatter it."
     )
-    chosen = ["the finalists"] * (len(found.screened) > len(found.specs) - 1)
-    chosen += ["the model and layout"] * bool(found.compared)
-    also = f" They also chose {' and '.join(chosen)}, untrained, which flatters a little."
-    return f"The race ran for up to {steps:,} step(s). {how}{also * bool(chosen)}"
+    chosen = ["the model and layout"] * bool(found.compared)
+    chosen += ["the finalists"] * (len(found.screened) > len(found.specs) - 1)
+    also = f"They also chose {join([*chosen, 'which of these to save'])}, which flatters a little."
+    return f"The race ran for up to {steps:,} step(s). {how} {also}"

@@ -19,6 +19,7 @@ from promptgraft.api.search_field import (
 from promptgraft.api.search_results import training_of
 from promptgraft.api.setting_up import Setup, seen_warnings
 from promptgraft.api.training_scores import Training
+from promptgraft.backbones.protocol import Backbone
 from promptgraft.errors import InputError, TrainingError
 from promptgraft.progress import announce
 from promptgraft.prompts.builtin.overlap import same_task_warnings
@@ -37,7 +38,7 @@ from promptgraft.tuning.wishes import Wish
 DEFAULT_MINUTES = 15.0
 
 
-def time_or_plan(minutes: float | None, repeat: Prompt | None) -> float | SearchPlan:
+def time_or_plan(minutes: float | None, repeat: Prompt | None) -> float | Prompt:
     if repeat is None:
         if minutes is not None and not 0 < minutes < math.inf:
             raise InputError(f"minutes is {minutes}. Give a number greater than 0.")
@@ -46,22 +47,26 @@ def time_or_plan(minutes: float | None, repeat: Prompt | None) -> float | Search
         raise InputError("--repeat follows a recorded plan, whatever it takes. Drop --minutes.")
     if not (repeat.provenance and repeat.provenance.search):
         raise InputError(f"{repeat.name} records no plan. Give a prompt that a search saved.")
-    return repeat.provenance.search
+    return repeat
 
 
 def search(
     wanted: Wanted,
-    limit: float | SearchPlan,
+    limit: float | Prompt,
     model: Model | None,
     hardware: tuple[str, str, str],
     path: Path | None,
     checkpoint_seconds: float,
     with_examples: bool,
 ) -> tuple[Found, Training]:
-    """`limit` is minutes, or the plan to follow. `hardware` is a device, precision and engine."""
+    """`limit` is minutes, or the prompt whose plan to follow. `hardware` is a device, a precision
+    and an engine."""
     began = time.monotonic()
     built_in = suitable_sources(wanted.task) if wanted.built_in else []
-    models, prompts = _models(wanted, limit, model, hardware[0]), [*wanted.prompts, *built_in]
+    earlier = [limit] if isinstance(limit, Prompt) else []
+    recorded = next((one.provenance.search for one in earlier if one.provenance), None)
+    models = _models(wanted, recorded, model, hardware[0])
+    prompts = [*wanted.prompts, *earlier, *built_in]  # They name the models' revisions.
     downloads = state_downloads(models, prompts)
     backbones = load_models(models, prompts, hardware)
     began = time.monotonic() if downloads else began
@@ -71,15 +76,25 @@ def search(
     _warn_of_idle_settings(arenas[0], wanted)
 
     def plan() -> SearchPlan:
-        if isinstance(limit, SearchPlan):
-            return limit
+        if isinstance(limit, Prompt):
+            assert recorded is not None
+            if recorded.inputs != _inputs(_planned(arenas, recorded), with_examples):
+                raise InputError(
+                    f"{limit.name} was made from other rows, models, sources, settings or seed, so "
+                    "its plan would not repeat it. Give the same flags as then, or use --minutes."
+                )
+            return recorded
         firsts = {arena.names[0]: arena for arena in reversed(arenas)}
         timings = {name: time_arena(arena) for name, arena in firsts.items()}
         paces = [pace_of(arena, timings[arena.names[0]]) for arena in arenas]
-        return make_plan(arenas, paces, limit, time.monotonic() - began)
+        made = make_plan(arenas, paces, limit, time.monotonic() - began)
+        return made.model_copy(update={"inputs": _inputs(_planned(arenas, made), with_examples)})
 
     run = SearchRun(arenas, plan)
-    checkpoint = path.with_name(f".{_name(arenas, limit)}.checkpoint") if path else None
+    name = key_of(
+        "search", {"of": _inputs(arenas, with_examples), "by": str(recorded or limit)}
+    ).name
+    checkpoint = path.with_name(f".{name}.checkpoint") if path else None
     try:
         checkpoints = file_checkpoints(checkpoint, checkpoint_seconds).follow(run)
         found = run.finish(checkpoints, with_examples)
@@ -87,7 +102,7 @@ def search(
         if checkpoint:  # It would lead to the same end.
             checkpoint.unlink(missing_ok=True)
         raise
-    training = training_of(found, _warnings(found))
+    training = training_of(found, _warnings(found, wanted, backbones[0]))
     if path and checkpoint:
         training = replace(training, prompt=replace(training.prompt, name=str(path)))
         write_prompt(training.prompt, path)
@@ -96,24 +111,26 @@ def search(
 
 
 def _models(
-    wanted: Wanted, limit: float | SearchPlan, model: Model | None, device: str
+    wanted: Wanted, plan: SearchPlan | None, model: Model | None, device: str
 ) -> Sequence[Model | None]:
     """None stands for the model of the user's prompts."""
     if model is not None:
         return [model]
     theirs = [None] * bool(wanted.prompts)
-    if isinstance(limit, SearchPlan):
-        others = [*dict.fromkeys(own.model for own in limit.arenas)]
-    else:
-        others = fitting_models(device)
+    others = [*dict.fromkeys(own.model for own in plan.arenas)] if plan else fitting_models(device)
     named = {prompt.backbone_name for prompt in wanted.prompts}
     if named == {None}:
         raise InputError(f"{wanted.prompts[0].name} does not name its model. Give it with --model.")
     return [*theirs, *(name for name in others if name not in named)]
 
 
-def _name(arenas: Sequence[Arena], limit: float | SearchPlan) -> str:
-    """Of all that the caller gave, and nothing that the clock decides."""
+def _planned(arenas: Sequence[Arena], plan: SearchPlan) -> list[Arena]:
+    by_names = {arena.names: arena for arena in arenas}
+    return [arena for own in plan.arenas if (arena := by_names.get((own.model, own.layout)))]
+
+
+def _inputs(arenas: Sequence[Arena], with_examples: bool) -> str:
+    """A digest of all that the caller gave, and nothing that the clock decides."""
     field = [
         [
             JobKeys(arena.backbone).race([arena.spec(Wish()), *arena.own_specs], None).name,
@@ -121,8 +138,8 @@ def _name(arenas: Sequence[Arena], limit: float | SearchPlan) -> str:
         ]
         for arena in arenas
     ]
-    settings = arenas[0].recipe.training.model_dump()
-    return key_of("search", {"field": field, "settings": settings, "limit": str(limit)}).name
+    settings = [arena.recipe.training.model_dump() for arena in arenas]
+    return key_of("inputs", {"field": field, "settings": settings, "examples": with_examples}).name
 
 
 def _warn_of_idle_settings(arena: Arena, wanted: Wanted) -> None:
@@ -132,10 +149,17 @@ def _warn_of_idle_settings(arena: Arena, wanted: Wanted) -> None:
     warn_when_training(wanted.settings, setup, wanted.task.template)
 
 
-def _warnings(found: Found) -> list[str]:
+def _warnings(found: Found, wanted: Wanted, theirs: Backbone) -> list[str]:
+    """`theirs` is the model of the user's prompts, if there are any."""
+    name, passed_over = theirs.identity.name, found.arena.backbone is not theirs
+    unraced = (
+        f"Your sources are for {name}. The search went on with another model, so they were not "
+        f"raced. To race them, pass --model {name}."
+    )
     data, sources = found.arena.data, found.kept.spec.start.sources
     raced = [Wish(tuple(spec.start.sources)) for spec in found.specs]
     return [
+        *[unraced] * bool(wanted.prompts and passed_over),
         *data.audit(found.arena.recipe.decoding).warnings,
         *(text for source in sources for text in layout_warnings(source, data.encoder)),
         *seen_warnings(data, raced, "the race"),

@@ -21,6 +21,7 @@ _SPLIT_WORDS = {
 }
 
 Splits = dict[str, tuple[Example, ...]]
+_ROWS_OF_A_CONTEXT = 4
 _Row = TypeVar("_Row")
 
 
@@ -109,9 +110,15 @@ def sample(examples: Sequence[_Row], limit: int | None, data_seed: int | str) ->
 
 
 def sample_contexts(examples: Sequence[Example], limit: int, seed: int | str) -> list[int]:
-    """The places of `limit` rows, drawn a whole context at a time. Only the last is cut."""
+    """The places of `limit` rows, drawn a few of one context at a time: those are cheap to read
+    together, and many would say little of the other contexts."""
     groups = _group(examples, lambda example: example.context or example.question)
-    return [row for group in in_random_order([*groups.values()], seed) for row in group][:limit]
+    drawn = [
+        (place // _ROWS_OF_A_CONTEXT, row)
+        for group in in_random_order([*groups.values()], seed)
+        for place, row in enumerate(in_random_order(group, f"{seed} {group[0]}"))
+    ]
+    return [row for _, row in sorted(drawn, key=lambda one: one[0])[:limit]]
 
 
 def limit_task(task: Task, limits: Mapping[str, int | None]) -> Task:

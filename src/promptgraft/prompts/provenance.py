@@ -93,11 +93,12 @@ class ArenaPlan(BaseModel, frozen=True):
 
 
 class SearchPlan(BaseModel, frozen=True):
-    """With the same rows, sources and seed, it decides a search's result."""
+    """With the same inputs, it decides a search's result."""
 
     minutes: float
     compared_rows: int  # On which the arenas are compared, untrained.
     arenas: tuple[ArenaPlan, ...]
+    inputs: str = ""  # A digest of its rows, models, sources, settings and seed.
 
 
 class Provenance(BaseModel, frozen=True):

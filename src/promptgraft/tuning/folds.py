@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cache
 from statistics import fmean
@@ -87,7 +88,12 @@ class CrossValidation:
         self._specs = [replace(s, training=s.training.model_copy(update=fixed)) for s in specs]
 
         def optimizer(spec: RunSpec, fold: Sequence[int]) -> PromptOptimizer:
-            data = spec.data.without([examples[row] for row in fold])
+            held = [examples[row] for row in fold]
+            # Where only some rows are judged, a held-out context's other rows must not teach it.
+            shared = {e.context for row, e in enumerate(examples) if row not in fold}
+            own = {e.context for e in held} - shared - {""}
+            held += [row.example for row in spec.data.rows["train"] if row.example.context in own]
+            data = spec.data.without(held)
             return PromptOptimizer(replace(spec, data=data), backbone, execution, model_with)
 
         # For each entrant, those of the folds and then that of the final run.
@@ -173,6 +179,11 @@ class CrossValidation:
             while any(verdict.wants for verdict in verdicts()):
                 self._add_point(0, checkpoints, tick)
         return [self._held_out(own.best[0], fold)[1] for fold, own in enumerate(verdicts())]
+
+    def finish_first(self, checkpoints: Checkpoints) -> Trained:
+        alone = copy(self)  # It shares the first start's state, so the checkpoints follow it.
+        alone._trails = self._trails[:1]
+        return alone.finish(checkpoints, whole_history=False)
 
     def standings(self) -> list[Standing]:
         """Each start at its best point."""

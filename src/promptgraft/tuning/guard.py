@@ -8,6 +8,7 @@ from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.encoding import Encoded
 from promptgraft.progress import show_progress
 from promptgraft.tuning.answering import Answerer, answer
+from promptgraft.tuning.memo import unremembered
 
 
 def known_rows_loss(
@@ -22,7 +23,7 @@ def known_rows_loss(
     The source answers anew in each epoch. A cache would be refilled from other batches after a
     resume, and a near tie could then round the other way.
     """
-    with show_progress(False):
+    with show_progress(False), unremembered():
         found = answer(source, [row.example for row in rows], backbone)
     pairs = zip(rows, found, strict=True)
     known = [bool(one.em) for row, one in pairs for _ in range(row.target_tokens)]

@@ -6,7 +6,7 @@ reports. What it has found is also part of its checkpoint.
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
@@ -28,13 +28,22 @@ _memo: ContextVar[_Memo | None] = ContextVar("memo", default=None)
 
 
 @contextmanager
-def remembering(found: dict[str, Any], grown: Callable[[], None]) -> Iterator[None]:
-    """Only for frozen models: a LoRA's identity does not change as it trains."""
-    token = _memo.set(_Memo(found, grown))
+def _using(memo: _Memo | None) -> Iterator[None]:
+    token = _memo.set(memo)
     try:
         yield
     finally:
         _memo.reset(token)
+
+
+def remembering(found: dict[str, Any], grown: Callable[[], None]) -> AbstractContextManager[None]:
+    """Only for frozen models: a LoRA's identity does not change as it trains."""
+    return _using(_Memo(found, grown))
+
+
+def unremembered() -> AbstractContextManager[None]:
+    """For work inside a training step, in the middle of which no checkpoint may be saved."""
+    return _using(None)
 
 
 def recalled(

@@ -65,7 +65,8 @@ class Race:
     ) -> None:
         """The specs differ only in their starts, and the first is the fresh one."""
         self.runs = [Run(spec, backbone, execution) for spec in specs]
-        self.rounds = plan_rounds(len(specs) - 1, self.runs[0].optimizer.total_steps, budget)
+        rounds = plan_rounds(len(specs) - 1, self.runs[0].optimizer.total_steps, budget)
+        self.rounds = rounds or [Round(1, 1)]  # A lone entrant still has a standing.
         self._names = [spec.name for spec in specs]
         # For each entrant and each round that it ran: every validation row's loss.
         self._losses: list[list[list[float]]] = [[] for _ in specs]
@@ -100,7 +101,10 @@ class Race:
 
     def first_alone(self, checkpoints: Checkpoints) -> list[HeldOut]:
         """The fresh prompt, as if it had no rival to drop it early."""
-        return self.runs[0].finish(checkpoints).held_out
+        return self.finish_first(checkpoints).held_out
+
+    def finish_first(self, checkpoints: Checkpoints) -> Trained:
+        return self.runs[0].finish(checkpoints)
 
     def standings(self) -> list[Standing]:
         order = self._order(len(self.rounds))

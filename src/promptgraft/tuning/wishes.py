@@ -37,6 +37,10 @@ class Wish:
         return not (self.sources or self.text or self.examples)
 
     @property
+    def _source_tokens(self) -> int:
+        return max((len(source.tensor) for source in self.sources), default=0)
+
+    @property
     def name(self) -> str | None:
         names = [source.name for source in self.sources]
         if len(names) > 1:
@@ -46,7 +50,7 @@ class Wish:
         return self.label or " + ".join(names) or None
 
     def check_steps(self, recipe: Recipe) -> None:
-        if recipe.training.steps == 0 and self.is_fresh:
+        if recipe.training.steps == 0 and not (self._source_tokens or self.text or self.examples):
             raise InputError(
                 "steps: 0 would leave a fresh prompt random. Give a number greater than 0."
             )
@@ -77,12 +81,12 @@ class Wish:
             examples = [row.example for row in picked]
             writing = write_out(data.encoder, self.text, examples, rows[0].example)
             self._check_length(len(writing.tokens), min(one.room for one in (data, *more)))
-            start = WrittenStart(writing, start if self.sources else None)
+            start = WrittenStart(writing, start if self._source_tokens else None)
             data = data.without(examples)
         return RunSpec(start, data, own, recipe.decoding, seed, more, self.name)
 
     def _check_length(self, written: int, room: int) -> None:
-        tokens = written + max((len(source.tensor) for source in self.sources), default=0)
+        tokens = written + self._source_tokens
         if tokens > room:
             fixes = ["ask for fewer examples"] * ((self.examples or 0) > 1)
             fixes += ["shorten the text"] * bool(self.text) + ["lower max_input_tokens"]

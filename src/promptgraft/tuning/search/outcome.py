@@ -46,9 +46,9 @@ def untrained(arena: Arena, spec: RunSpec, winner: Trained) -> Trained:
 
 def to_keep(answers: Mapping[str, Sequence[Prediction]]) -> str:
     """The race went by loss, which can fall while the answers get worse. So F1 has the last word:
-    a prompt must beat the bare model, and the winner yields to examples that are clearly better."""
+    a prompt must beat the bare model, and it yields to a rival only if that is clearly better."""
     f1 = {name: np.array([one.f1 for one in own]) for name, own in answers.items()}
     ahead = [name for name in (WINNER, EXAMPLES) if name in f1 and f1[name].sum() > f1[BARE].sum()]
-    if len(ahead) == 2 and clearly_above_0(f1[EXAMPLES] - f1[WINNER]):
-        return EXAMPLES
-    return ahead[0] if ahead else BARE
+    kept = ahead[0] if ahead else BARE
+    better = [name for name in f1 if clearly_above_0(f1[name] - f1[kept])]
+    return max(better, key=lambda name: f1[name].sum(), default=kept)

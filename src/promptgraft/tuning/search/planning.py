@@ -79,7 +79,8 @@ class _Planner:
         written = bisect_right(
             range(1, plan.steps + 1), seconds, key=lambda n: self._seconds(plan, n, written=True)
         )
-        return plan.model_copy(update={"written_steps": written})
+        finalists = plan.finalists * bool(written or self._arena.sources or self._arena.own_specs)
+        return plan.model_copy(update={"written_steps": written, "finalists": finalists})
 
     def seconds(self, plan: ArenaPlan) -> float:
         plain = self._seconds(plan, plan.steps, written=False)
@@ -165,9 +166,13 @@ def described(plan: SearchPlan) -> list[str]:
         folds = f" in {own.folds} folds" if own.folds else ""
         slower = 0 < own.written_steps < own.steps
         written = f" ({own.written_steps:,} with a written start)" * slower
+        racing = (
+            f"screen the starts on {own.screened_rows} rows, race the best {own.finalists} and a "
+            "fresh one"
+        )
         lines.append(
-            f"- {own.model}, layout {own.layout}: screen the starts on {own.screened_rows} rows, "
-            f"race the best {own.finalists} and a fresh one{folds} for up to {own.steps:,} "
-            f"step(s){written}, and score them on {own.judged_rows} rows."
+            f"- {own.model}, layout {own.layout}: "
+            f"{racing if own.finalists else 'train a fresh prompt'}{folds} for up to "
+            f"{own.steps:,} step(s){written}, and score on {own.judged_rows} rows."
         )
     return lines

@@ -6,7 +6,6 @@ from typing import Any
 
 from promptgraft.backbones.protocol import Written
 from promptgraft.data.encoding import Encoded
-from promptgraft.errors import InputError
 from promptgraft.progress import logger
 from promptgraft.prompts.provenance import ArenaPlan, SearchPlan
 from promptgraft.tuning.checkpoints import Checkpoints
@@ -69,11 +68,6 @@ class SearchRun:
     def finish(self, checkpoints: Checkpoints, with_examples: bool) -> Found:
         """After a stop it begins again, and the memo answers whatever was done."""
         plan = self._plan = self._plan or self._make_plan()
-        if absent := [own for own in plan.arenas if (own.model, own.layout) not in self._arenas]:
-            raise InputError(
-                f"The plan has {absent[0].model} in the layout {absent[0].layout}, and this search "
-                "does not. Give the flags of the search that made it."
-            )
         for line in described(plan):
             logger.info("%s", line)
         arenas = [self._arenas[own.model, own.layout] for own in plan.arenas]
@@ -91,12 +85,14 @@ class SearchRun:
             answers[FRESH], _ = held_out_answers(
                 arena.data, arena.recipe.decoding, arena.backbone, race.first_alone(checkpoints)
             )
+            name = to_keep(answers)
+            kept = race.finish_first(checkpoints) if name == FRESH else results[name]
         return Found(
             *(plan, arena, own, compared, screened, specs, race),
             answers={n: answers[n] for n in (BARE, EXAMPLES, FRESH, WINNER) if n in answers},
             rows=[row for part in winner.held_out for row in part.rows],
-            kept_name=(name := to_keep(answers)),
-            kept=results[name],
+            kept_name=name,
+            kept=kept,
         )
 
     def _raced(
