@@ -1,0 +1,167 @@
+"""`select` with 32 rows against its rivals, on test rows that none of them has seen.
+
+    python -m benchmarks.one_command targets
+    python -m benchmarks.one_command_table targets
+
+A cell is a model, a task, a method and a draw of rows. Its row scores go into a file of its own in
+benchmarks/results/one-command, and a cell that has one is not run again. `select` plans by the
+clock, so run this alone on the machine. Rules are chosen on `trial`, and never on `targets`.
+"""
+
+import argparse
+import json
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
+
+import torch
+
+import promptgraft
+from benchmarks.runs import Result, cpu_model, remembered
+from benchmarks.tasks import FLAN_T5, SMOLLM, T5, TARGETS, TRIAL_TASKS, public_task
+from promptgraft.api.setting_up import set_up, training_task
+from promptgraft.backbones.protocol import Backbone
+from promptgraft.data.splits import sample, split_lone_file
+from promptgraft.outputs import write_atomically
+from promptgraft.prompts.prompt import tensor_digest
+from promptgraft.tuning.answering import Answerer, answer
+from promptgraft.tuning.checkpoints import DEFAULT_SECONDS, file_checkpoints
+from promptgraft.tuning.folds import CrossValidation
+from promptgraft.tuning.in_context import InContext
+from promptgraft.tuning.lora import Lora
+from promptgraft.tuning.settings import RECIPES
+from promptgraft.tuning.starts import no_prompt
+from promptgraft.tuning.task_data import encode_task
+from promptgraft.tuning.wishes import Wish
+
+FOLDER = Path(__file__).parent / "results/one-command"
+TASKS = {"trial": TRIAL_TASKS, "targets": TARGETS}
+MODELS = {"smollm2": SMOLLM, "flan-t5-base": FLAN_T5, "t5-base": T5}
+BARE, EXAMPLES, FRESH, LORA = "bare", "examples", "fresh", "lora"
+SELECT, NO_BUILT_IN, FRESH_256 = "select", "select-no-built-in", "fresh-256"
+METHODS = (BARE, SELECT, EXAMPLES, FRESH, NO_BUILT_IN, LORA, FRESH_256)
+
+_WORK, _RECIPE = Path("runs/benchmarks/one-command"), RECIPES["default"]
+_MINUTES = {"smollm2": 5, "flan-t5-base": 10, "t5-base": 10}
+
+
+class Cell(NamedTuple):
+    model: str
+    task: str
+    method: str
+    draw: int
+
+    @property
+    def name(self) -> str:
+        return "_".join(map(str, self))
+
+
+def cells(tasks: tuple[str, ...]) -> Iterator[Cell]:
+    """The most telling first. The bare model has no draw, and is filed under the first."""
+    rounds = [
+        ("smollm2", 0, (BARE, SELECT, EXAMPLES, FRESH, NO_BUILT_IN)),
+        *((model, 0, (BARE, SELECT)) for model in ("flan-t5-base", "t5-base")),
+        ("smollm2", 0, (LORA,)),
+        *(("smollm2", draw, (SELECT, EXAMPLES, FRESH, NO_BUILT_IN, LORA)) for draw in (1, 2)),
+        ("smollm2", 0, (FRESH_256,)),
+    ]
+    for model, draw, methods in rounds:
+        yield from (Cell(model, task, method, draw) for method in methods for task in tasks)
+
+
+def users_file(whole: promptgraft.Task, cell: Cell) -> promptgraft.Task:
+    """The draw, as if it were all that a lone file held."""
+    rows = sample(whole.splits["train"], 256 if cell.method == FRESH_256 else 32, cell.draw)
+    return replace(whole, splits=split_lone_file(rows, 0)[0], unsplit=rows)
+
+
+def _searched(
+    task: promptgraft.Task, cell: Cell, model: Backbone, minutes: float
+) -> tuple[Answerer, Backbone, Result]:
+    path = _WORK / f"{cell.name}.safetensors"
+
+    def run() -> Result:
+        began = time.monotonic()
+        found = promptgraft.select(
+            *(task, None, path),
+            **{"model": model, "minutes": minutes, "seed": cell.draw, "overwrite": True},
+            built_in=cell.method == SELECT,
+        )
+        return {
+            "seconds": round(time.monotonic() - began),
+            "threads": torch.get_num_threads(),
+            "plan": found.search.plan.model_dump(),
+            "untrained": [vars(one) for one in found.search.untrained],
+            "kept": [found.winner, found.training.kept_step],
+            "own_f1": {name: round(own.f1, 1) for name, own in found.search.scores.items()},
+        }
+
+    facts, prompt = remembered(cell.name, minutes, run), promptgraft.load_prompt(path)
+    view = replace(task, splits={}, template=prompt.provenance.task.template)
+    data = encode_task(view, model.tokenizer, _RECIPE)
+    return data.answerer(prompt.tensor, _RECIPE.decoding), model, facts
+
+
+def _rival(
+    task: promptgraft.Task, cell: Cell, model: Backbone
+) -> tuple[Answerer, Backbone, Result]:
+    """Each has the whole few-row recipe, with no limit on its time."""
+    rows = training_task(task, None, True, _RECIPE)
+    setup = set_up([Wish()], [rows], model, _RECIPE, None, cell.draw)
+    (data,), (spec,) = setup.data, setup.specs
+    if cell.method == BARE:
+        return data.answerer(no_prompt(model), _RECIPE.decoding), model, {}
+    if cell.method == EXAMPLES:
+        rival = InContext.of(data, model, _RECIPE.training.folds)
+        return rival.answerer(_RECIPE.decoding), model, {"examples": rival.count}
+    lora = Lora(model, _RECIPE.training.lora_rank) if cell.method == LORA else None
+    spec, model_with = (lora.in_place_of_prompt(spec), lora.model_with) if lora else (spec, None)
+    run = CrossValidation([spec], model, _RECIPE.execution, model_with)
+    checkpoints = file_checkpoints(_WORK / f"{cell.name}.checkpoint", DEFAULT_SECONDS)
+    kept = run.finish(checkpoints.follow(run), whole_history=False).kept
+    answering = lora.model_with(kept.tensors) if lora else model
+    return data.answerer(kept.prompt, _RECIPE.decoding), answering, {"steps": kept.step}
+
+
+def measure(whole: promptgraft.Task, cell: Cell, rows: int, minutes: float | None) -> Result:
+    task, model = users_file(whole, cell), cpu_model(MODELS[cell.model])
+    if cell.method in (SELECT, NO_BUILT_IN):
+        answerer, answering, facts = _searched(task, cell, model, minutes or _MINUTES[cell.model])
+    else:
+        answerer, answering, facts = _rival(task, cell, model)
+
+    def run() -> Result:
+        found = answer(answerer, sample(whole.splits["test"], rows, 0), answering)
+        return {"f1": [one.f1 for one in found], "answers": [one.prediction for one in found]}
+
+    # Methods that end with the same prompt, such as none, share its answers.
+    what = [cell.model, rows, answerer.encoder.template, tensor_digest(answerer.prompt)]
+    scores = remembered(cell.task, [*what, cell.method == LORA and cell.draw + 1], run)["f1"]
+    return {**cell._asdict(), **facts, "f1": [round(one, 3) for one in scores]}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kind", choices=TASKS)
+    parser.add_argument("--data", type=Path, default=Path("../shared/data"))
+    parser.add_argument("--test-rows", type=int, default=300)
+    parser.add_argument("--minutes", type=float, help="By default 5, and 10 for a T5.")
+    for field, kind in (("model", str), ("task", str), ("method", str), ("draw", int)):
+        parser.add_argument(f"--{field}", nargs="+", type=kind, help="Only these.")
+    given = parser.parse_args()
+    for cell in cells(TASKS[given.kind]):
+        path = FOLDER / given.kind / f"{cell.name}.json"
+        wanted = (value in (vars(given)[k] or [value]) for k, value in cell._asdict().items())
+        if all(wanted) and not path.exists():
+            found = measure(
+                public_task(given.data, cell.task), cell, given.test_rows, given.minutes
+            )
+            write_atomically(path, (json.dumps(found) + "\n").encode())
+            print(f"{cell.name}: {100 * fmean(found['f1']):.1f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

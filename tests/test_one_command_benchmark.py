@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+from tiny import choice_rows
+
+from benchmarks import one_command
+from benchmarks.one_command import METHODS, Cell, cells, measure, users_file
+from benchmarks.one_command_table import lines
+from promptgraft import evaluate, load_task, train
+from promptgraft.tuning.settings import RECIPES
+
+ROWS = choice_rows(48)
+SHORT = {"steps": 2, "prompt_length": 3}
+
+
+@pytest.fixture
+def task(tiny, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(one_command, "cpu_model", lambda _: tiny)
+    monkeypatch.setattr(one_command, "_RECIPE", RECIPES["default"].override(SHORT))
+    return load_task({"train": ROWS[:36], "test": ROWS[36:]}, template="paper")
+
+
+@pytest.mark.parametrize("method", ["select", "examples", "lora"])
+def test_a_cell_scores_the_test_rows(task, method):
+    found = measure(task, Cell("smollm2", "colours", method, 0), 10, minutes=12)
+    assert len(found["f1"]) == 10
+    assert {"select": "plan", "examples": "examples", "lora": "steps"}[method] in found
+
+
+def test_the_fresh_rival_is_what_train_and_eval_give(task, tiny):
+    cell = Cell("smollm2", "colours", "fresh", 1)
+    own = users_file(task, cell)
+    assert set(own.unsplit) <= set(task.splits["train"])
+    prompt = train(own, model=tiny, settings=SHORT, all_rows=True, seed=1, baselines=False).prompt
+    (result,) = evaluate(task, prompt, model=tiny, baselines=False).results
+    assert measure(task, cell, 12, None)["f1"] == [one.f1 for one in result.predictions]
+
+
+def test_every_method_has_its_cells_once():
+    every = [*cells(("a", "b"))]
+    assert len(every) == len(set(every)) == 2 * (1 + 5 * 3 + 1 + 2 * 2)
+    assert {cell.method for cell in every} == set(METHODS)
+
+
+def test_the_table_takes_whole_draws_and_the_better_baseline_of_each_task():
+    right = {("a", "bare"): 80, ("b", "bare"): 20, ("a", "examples"): 40, ("b", "examples"): 40}
+    right |= {("a", "select"): 50, ("b", "select"): 90}
+    found = {Cell("smollm2", *key, 0): [*1.0 * (np.arange(100) < n)] for key, n in right.items()}
+    found[Cell("smollm2", "a", "select", 1)] = [0.0] * 100
+    table = "\n".join(lines(found, ("a", "b")))
+    assert "| select | 1 | 50.0 | 90.0 | 70.0 |" in table
+    assert "| better of bare and examples | 1 | 80.0 | 40.0 | 60.0 | +10.0 (" in table
+    assert table.endswith("clearly below the bare model on: a.")
