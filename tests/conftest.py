@@ -74,7 +74,8 @@ def ship(monkeypatch, tmp_path):
         record = builtin.BuiltInSource(
             **{"name": f"builtin:{name}", "model": prompt.backbone_name, "layout": "paper"},
             **{"purpose": "Colours", "formats": formats, "abstains": abstains},
-            **{"train_rows": 1, "held_out_rows": 9, "bare_f1": 1, "f1": 7, "gain_interval": (2, 8)},
+            **{"train_rows": 1, "held_out_rows": 9, "trivial_f1": 0},
+            **{"bare_f1": 1, "f1": 7, "gain_interval": (2, 8)},
             data=[builtin.Credit(task=name, title="Colours", makers="promptgraft", licence="MIT")],
             digest=tensor_digest(prompt.tensor),
         )

@@ -12,12 +12,14 @@ from dataclasses import replace
 from functools import cache
 from itertools import chain
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 
 import promptgraft
 from benchmarks.runs import cpu_model, remembered
 from promptgraft.analysis.intervals import over_targets
+from promptgraft.data.baselines import trivial_baselines
 from promptgraft.data.example import Example
 from promptgraft.data.splits import in_random_order, sample, split_lone_file
 from promptgraft.outputs import write_atomically
@@ -31,8 +33,8 @@ from promptgraft.tuning.task_data import encode_task
 from tools.source_recipes import CREDITS, FAMILIES, KINDS, Kind
 
 WORK = Path("runs/sources")
-_HELD_OUT_ROWS = 200  # Shared among a source's tasks.
-_FEWEST_HELD_OUT = 50
+SCORES = Path("benchmarks/results/sources")  # Also of those that do not ship.
+_FEWEST_HELD_OUT = 50  # Of each task.
 _VALID_ROWS = 16  # The last step is kept, so these only show a failed run.
 _THRESHOLD_ROWS = 160
 _SETTINGS = {
@@ -107,8 +109,15 @@ def _row_scores(
     return remembered(f"source-{name}", what, run)["f1"]
 
 
+def _trivial_f1(task: promptgraft.Task, count: int) -> float:
+    """Not by the options' places, of which the luckiest on few rows is well above chance."""
+    scorer = RECIPES["default"].decoding.scorer(task.closed)
+    scores = trivial_baselines(task, sample(task.splits["test"], count, 0), scorer)
+    return max(score.f1 for name, score in scores.items() if "option" not in name)
+
+
 def described(data: Path, name: str, kind: Kind, prompt: promptgraft.Prompt) -> BuiltInSource:
-    record, count = prompt.provenance, max(_HELD_OUT_ROWS // len(kind.rows), _FEWEST_HELD_OUT)
+    record, count = prompt.provenance, max(kind.held_out // len(kind.rows), _FEWEST_HELD_OUT)
     assert record is not None
     own, bare = (
         np.array([_row_scores(data, task, count, prompt, bare) for task in kind.rows])
@@ -128,6 +137,7 @@ def described(data: Path, name: str, kind: Kind, prompt: promptgraft.Prompt) -> 
         data=tuple(CREDITS[task] for task in tasks),
         train_rows=record.task.train_rows,
         held_out_rows=own.size,
+        trivial_f1=round(fmean(_trivial_f1(_task(data, task), count) for task in kind.rows), 1),
         bare_f1=round(100 * bare.mean(), 1),
         f1=round(100 * own.mean(), 1),
         gain_interval=(round(low, 1), round(high, 1)),
@@ -152,10 +162,14 @@ def _for_shipping(prompt: promptgraft.Prompt) -> promptgraft.Prompt:
 def build(data: Path, family: str, kind: str) -> None:
     name, prompt = f"{family}-{kind}", trained(data, family, kind)
     record = described(data, name, KINDS[kind], prompt)
-    helps, (low, high) = record.gain_interval[0] > 0, record.gain_interval
+    low, high = record.gain_interval
+    # A source can gain much by learning no more than which answer is the commonest.
+    helps = low > 0 and record.f1 > record.trivial_f1
+    content = (record.model_dump_json(indent=2) + "\n").encode()
+    write_atomically(SCORES / f"{name}.json", content)
     print(
-        f"{name}: {record.f1} against {record.bare_f1} bare, a gain of {low:+} to {high:+}. "
-        f"It {'ships' if helps else 'does not clearly help, and does not ship'}.",
+        f"{name}: {record.f1} against {record.bare_f1} bare, a gain of {low:+} to {high:+}, and "
+        f"{record.trivial_f1} with no model. It {'ships' if helps else 'does not ship'}.",
         flush=True,
     )
     tensor_file, record_file = FOLDER / f"{name}.safetensors", FOLDER / f"{name}.json"
@@ -163,7 +177,7 @@ def build(data: Path, family: str, kind: str) -> None:
         for credit in record.data:
             _write_marks(_task(data, credit.task), credit.task)
         write_prompt(_for_shipping(prompt), tensor_file)
-        write_atomically(record_file, (record.model_dump_json(indent=2) + "\n").encode())
+        write_atomically(record_file, content)
     else:
         record_file.unlink(missing_ok=True)
         tensor_file.unlink(missing_ok=True)

@@ -31,6 +31,7 @@ class Kind:
     rows: dict[str, int]  # Of each task. Each row is trained on once.
     parent: str | None = None  # The kind that it starts from.
     abstains: bool = False
+    held_out: int = 200  # Rows that score it, shared among its tasks.
 
 
 _WRITTEN: tuple[AnswerFormat, ...] = ("extractive", "freeform")
@@ -42,7 +43,9 @@ KINDS = {
         {"siqa": 900, "commonsenseqa": 900, "cosmosqa": 300},
     ),
     "yes-no": Kind("Answer yes or no", ("categorical",), {"boolq": 800}),
-    "freeform": Kind("Answer with no context", ("freeform",), {"wq": 600, "nq_open": 600}),
+    "freeform": Kind(
+        "Answer with no context", ("freeform",), {"wq": 600, "nq_open": 600}, held_out=1000
+    ),
     "all": Kind(
         "Any of these",
         (*_WRITTEN, "categorical", "multi-choice"),

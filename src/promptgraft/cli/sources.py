@@ -14,10 +14,17 @@ def command(as_json: flags.Json = False) -> None:
     for (model, layout), group in groupby(sources, lambda one: (one.model, one.layout)):
         own = [*group]
         rows = [
-            [one.name, one.held_out_rows, one.bare_f1, one.f1, _gain(*one.gain_interval)]
+            [
+                one.name,
+                one.held_out_rows,
+                one.trivial_f1,
+                one.bare_f1,
+                one.f1,
+                _gain(*one.gain_interval),
+            ]
             for one in own
         ]
-        header = ["source", "rows", "bare F1", "F1", "gain, 95% interval"]
+        header = ["source", "rows", "no model", "bare", "F1", "gain, 95% interval"]
         print_table(f"{model}, layout {layout}", header, rows)
         say("")
         for one in own:

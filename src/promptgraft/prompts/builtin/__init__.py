@@ -35,6 +35,7 @@ class BuiltInSource(BaseModel, frozen=True):
     data: tuple[Credit, ...]
     train_rows: int
     held_out_rows: int
+    trivial_f1: float  # Of the best rule that needs no model, such as the commonest answer.
     bare_f1: float
     f1: float
     gain_interval: tuple[float, float]  # 95%, paired.
