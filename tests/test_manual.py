@@ -20,11 +20,11 @@ def blocks(page, language):
 
 
 def test_the_tutorial_ends_with_the_answer_of_ask(cli, capsys, tmp_path, monkeypatch):
-    """On the real model, with a start of one example and one step."""
+    """On the real model, with nine rows and one step. The time is so long that it decides nothing."""
     for name in re.findall(r"examples/\S+", *blocks("tutorial.md", "console")):
         shutil.copy(ROOT / name, tmp_path)
     monkeypatch.chdir(tmp_path)
-    smaller = ["--steps", 1, "--limit", 9, "--from-examples", 1, "--no-baselines"]
+    smaller = ["--steps", 1, "--limit", 9, "--minutes", 1000, "--no-baselines"]
     printed = []
     for line in "".join(blocks("tutorial.md", "sh")).splitlines():
         _, verb, *arguments = shlex.split(line)

@@ -3,6 +3,7 @@ import json
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
@@ -13,11 +14,13 @@ from promptgraft import (
     demo,
     evaluate,
     load_prompt,
+    load_task,
     read_study,
     run_study,
     similarity,
     train,
 )
+from promptgraft.prompts.builtin.overlap import same_task_warnings
 from promptgraft.studies import jobs
 from promptgraft.studies.score_files import read_scores
 from promptgraft.studies.store import Store
@@ -217,6 +220,34 @@ def test_reading_results_needs_no_torch(run):
     code = "import sys, promptgraft; promptgraft.read_study(sys.argv[1]); "
     code += "sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code, run().folder]).returncode == 0
+
+
+def test_the_demo_is_the_example_study_and_its_source_has_not_seen_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("promptgraft.api.demo.run_study", lambda file, *_, **__: file)
+    file, examples = demo(tmp_path), Path(__file__).parents[1] / "examples"
+    assert file.read_text() == (examples / "repairs.toml").read_text()
+    for name in ("repairs/train.csv", "repairs/test.csv"):
+        assert (tmp_path / name).read_text() == (examples / name).read_text()
+    task = load_task(tmp_path / "repairs")
+    assert not same_task_warnings([load_prompt("builtin:smollm2-extractive")], task)
+    assert not {row.context for row in task.splits["train"]} & {
+        row.context for row in task.splits["test"]
+    }
+
+
+def test_the_demo_runs_on_its_real_model(tmp_path):
+    study = demo(tmp_path, settings={"steps": 1, "max_answer_tokens": 4}, limit=6)
+    loss = {
+        score.kind: load_prompt(tmp_path / score.prompt).provenance.history[0].loss
+        for score in study.scores
+        if score.kind in ("vanilla", "transfer")
+    }
+    assert loss["transfer"] < loss["vanilla"] / 2
+
+
+def test_a_demo_that_was_begun_on_three_tasks_goes_on_with_them(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr("promptgraft.api.demo.run_study", lambda file, *_, **__: file.read_text())
+    assert demo(tmp_path, model=tiny) == demo(tmp_path) != demo(tmp_path / "new")
 
 
 def test_the_demo_has_three_formats_and_spares_edited_files(tiny, tmp_path):

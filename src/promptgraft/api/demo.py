@@ -1,21 +1,42 @@
-"""A small whole study on synthetic tasks."""
+"""A small whole study on synthetic data."""
 
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from promptgraft.api.boundary import public
-from promptgraft.api.models import Model
+from promptgraft.api.models import Model, loaded_model
 from promptgraft.api.studies import run_study
 from promptgraft.api.tasks import PathLike
+from promptgraft.data.repair_notes import repair_notes
 from promptgraft.data.synthetic import synthetic_tasks
 from promptgraft.errors import InputError
-from promptgraft.outputs import check_writable, write_atomically
+from promptgraft.outputs import check_writable, csv_text, write_atomically
 from promptgraft.studies.results import Study
 from promptgraft.studies.store import Store
 
-_STUDY = """\
+_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_TRANSFER = f"""\
+# Does a built-in source beat a fresh start on 16 rows? The repair notes are synthetic, made up by
+# promptgraft, and no source has trained on them. Copy this file to start your own study.
+model = "{_MODEL}"
+seeds = [0]
+sources = ["built-in"]
+
+[settings]  # These only keep it short. With more steps, a fresh start may close the gap.
+folds = 2
+steps = 16
+
+[tasks.synthetic-repairs]
+data = "repairs"
+
+[prompts]
+built-in = "builtin:smollm2-extractive"
+"""
+# For a model that the built-in source does not fit. Folders of the first release hold this text.
+_THREE_TASKS = """\
 # The demo: three synthetic tasks, made up by promptgraft. Copy this file to start your own study.
 model = "google-t5/t5-small"
 seeds = [0]
@@ -41,15 +62,49 @@ def demo(
     engine: str | None = None,
     progress: bool = True,
 ) -> Study:
-    """Write three synthetic tasks and a study file into `out`, and run that study there."""
+    """Write a synthetic task and a study file into `out`, and run that study there. It sets a
+    built-in source against a fresh start.
+
+    With another `model`, the study trains its own sources, on three synthetic tasks.
+    """
     folder = Path(out).expanduser()
     Store(folder).check_usable()
-    files = {"demo.toml": _STUDY}
+    given = model or _MODEL
+    name = given if isinstance(given, str | os.PathLike) else loaded_model(given).identity.name
+    begun = (folder / "data/synthetic-span").is_dir()
+    with_built_in = name == _MODEL and not begun
+    _write(_transfer_files() if with_built_in else _three_task_files(), folder)
+    return run_study(
+        folder / "demo.toml",
+        folder,
+        model=model,
+        settings=settings if with_built_in else {"few_rows": None, **(settings or {})},
+        seed=seed,
+        limit=limit,
+        device=device,
+        precision=precision,
+        engine=engine,
+        progress=progress,
+    )
+
+
+def _transfer_files() -> dict[str, str]:
+    return {"demo.toml": _TRANSFER} | {
+        f"repairs/{split}.csv": csv_text([rows[0], *(row.values() for row in rows)], 0)
+        for split, rows in repair_notes().items()
+    }
+
+
+def _three_task_files() -> dict[str, str]:
+    files = {"demo.toml": _THREE_TASKS}
     for name, splits in synthetic_tasks().items():
         files["demo.toml"] += f'\n[tasks.{name}]\ndata = "data/{name}"\nevidence = "single"\n'
         for split, rows in splits.items():
             files[f"data/{name}/{split}.jsonl"] = "".join(json.dumps(row) + "\n" for row in rows)
+    return files
 
+
+def _write(files: Mapping[str, str], folder: Path) -> None:
     missing = {}
     for name, text in files.items():
         path = folder / name
@@ -64,15 +119,3 @@ def demo(
         raise InputError(f"{folder} holds another study. Name another folder with --out.")
     for path, content in missing.items():
         write_atomically(path, content)
-    return run_study(
-        folder / "demo.toml",
-        folder,
-        model=model,
-        settings={"few_rows": None, **(settings or {})},
-        seed=seed,
-        limit=limit,
-        device=device,
-        precision=precision,
-        engine=engine,
-        progress=progress,
-    )

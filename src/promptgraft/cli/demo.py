@@ -11,7 +11,9 @@ from promptgraft.cli.study import show_study
 def command(
     out: Annotated[Path, Option(metavar="DIR", help="The study's folder.")] = Path("demo-study"),
     limit: flags.Limit = None,
-    model: Annotated[str | None, Option(help="A replacement for t5-small.")] = None,
+    model: Annotated[
+        str | None, Option(help="Another model, which trains its own sources on three tasks.")
+    ] = None,
     device: flags.Device = "auto",
     precision: flags.StudyPrecision = None,
     engine: flags.StudyEngine = None,
@@ -20,7 +22,7 @@ def command(
     seed: flags.StudySeed = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Run a small synthetic study, ending in a report."""
+    """Set a built-in source against a fresh start, on synthetic data."""
     study = promptgraft.demo(
         out,
         model=model,

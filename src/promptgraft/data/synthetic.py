@@ -1,4 +1,4 @@
-"""Three synthetic tasks in three answer formats, for the demo. They measure nothing real."""
+"""Synthetic tasks in three answer formats, for a demo on any model. They measure nothing real."""
 
 import itertools
 import random
