@@ -20,7 +20,7 @@ def blocks(page, language):
 
 
 def test_the_tutorial_ends_with_the_answer_of_ask(cli, capsys, tmp_path, monkeypatch):
-    """On the real model, with nine rows and one step. The time is so long that it decides nothing."""
+    """On the real model, with nine rows and one step, and so much time that it decides nothing."""
     for name in re.findall(r"examples/\S+", *blocks("tutorial.md", "console")):
         shutil.copy(ROOT / name, tmp_path)
     monkeypatch.chdir(tmp_path)

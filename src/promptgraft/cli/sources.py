@@ -14,21 +14,15 @@ def command(as_json: flags.Json = False) -> None:
     for (model, layout), group in groupby(sources, lambda one: (one.model, one.layout)):
         own = [*group]
         rows = [
-            [
-                one.name,
-                one.held_out_rows,
-                one.trivial_f1,
-                one.bare_f1,
-                one.f1,
-                _gain(*one.gain_interval),
-            ]
+            [one.name, one.trivial_f1, one.bare_f1, one.f1, _gain(*one.gain_interval)]
             for one in own
         ]
-        header = ["source", "rows", "no model", "bare", "F1", "gain, 95% interval"]
+        header = ["source", "no model", "bare", "F1", "gain (95%)"]
         print_table(f"{model}, layout {layout}", header, rows)
         say("")
         for one in own:
-            say(f"{one.name}: {one.purpose}. Data: {', '.join(c.title for c in one.data)}.")
+            data = ", ".join(credit.title for credit in one.data)
+            say(f"{one.name}: {one.purpose}. Data: {data}. Scored on {one.held_out_rows:,} rows.")
     credits = {credit.title: credit for one in sources for credit in one.data}
     rows = [[one.title, one.makers, one.licence] for one in credits.values()]
     print_table("Their data", ["data set", "made by", "licence"], rows)
