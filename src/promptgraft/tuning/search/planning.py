@@ -18,12 +18,12 @@ _LEAST = {
     **{"examples": 1, "screened_rows": 6, "judged_rows": 8},
     **{"finalists": 1, "folds": 2, "steps": 1},
 }
-# What further time buys, the most useful first. Each goes as far as the time allows.
+# What further time buys, the most useful first, until one of them is not paid in full.
 _RAISES = (
     *(("judged_rows", 16), ("examples", 2), ("steps", 2), ("screened_rows", 12)),
-    *(("judged_rows", 32), ("examples", MOST_EXAMPLES), ("steps", 12), ("folds", 20)),
-    *(("steps", 24), ("screened_rows", 32), ("finalists", 2), ("judged_rows", 100)),
-    *(("steps", 10**6), ("finalists", 3), ("judged_rows", 300)),
+    *(("judged_rows", 32), ("steps", 8), ("examples", MOST_EXAMPLES), ("steps", 16)),
+    *(("folds", 20), ("steps", 24), ("screened_rows", 32), ("finalists", 2)),
+    *(("judged_rows", 100), ("steps", 10**6), ("finalists", 3), ("judged_rows", 300)),
 )
 _COMPARED_ROWS = (32, 16)
 _COMPARING_SHARE = 0.3  # Of the time, at most.
@@ -76,11 +76,19 @@ class _Planner:
                 values, seconds, key=lambda n: self.seconds(plan.model_copy(update={name: n}))
             )
             plan = plan.model_copy(update={name: now + more})
-        written = bisect_right(
-            range(1, plan.steps + 1), seconds, key=lambda n: self._seconds(plan, n, written=True)
-        )
+            if more < len(values):
+                break
+
+        def most_steps(written: bool) -> int:
+            every = range(1, self._most["steps"] + 1)
+            return bisect_right(every, seconds, key=lambda n: self._seconds(plan, n, written))
+
+        # Time that was kept for a written finalist goes to more steps if none is written.
+        steps = max(plan.steps, most_steps(written=False))
+        written = min(steps, most_steps(written=True))
         finalists = plan.finalists * bool(written or self._arena.sources or self._arena.own_specs)
-        return plan.model_copy(update={"written_steps": written, "finalists": finalists})
+        final = {"steps": steps, "written_steps": written, "finalists": finalists}
+        return plan.model_copy(update=final)
 
     def seconds(self, plan: ArenaPlan) -> float:
         plain = self._seconds(plan, plan.steps, written=False)
