@@ -12,6 +12,11 @@ SOURCES = (
 TRIAL_TASKS = ("ropes", "strategyqa", "arc_easy")
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TARGETS = ("bioasq", "tweetqa", "policyqa", "covidqa", "pubmedqa", "openbookqa")
+TITLES = {
+    **{"ropes": "ROPES", "strategyqa": "StrategyQA", "arc_easy": "ARC-Easy"},
+    **{"bioasq": "BioASQ", "tweetqa": "TweetQA", "policyqa": "PolicyQA"},
+    **{"covidqa": "COVID-QA", "pubmedqa": "PubMedQA", "openbookqa": "OpenBookQA"},
+}
 FLAN_T5, T5 = "google/flan-t5-base", "google-t5/t5-base"
 _CONTEXTS = {
     "ropes": ["background", "situation"],

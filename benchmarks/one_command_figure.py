@@ -1,0 +1,51 @@
+"""Draw the README's picture from the cells that `benchmarks.one_command` has saved."""
+
+import argparse
+
+import vl_convert
+
+from benchmarks.one_command import BARE, EXAMPLES, FOLDER, FRESH, SELECT, TASKS
+from benchmarks.one_command_table import read_cells, whole_draws
+from benchmarks.tasks import TITLES
+from promptgraft.reporting.charts.figure import PALETTE
+
+_METHODS = {
+    BARE: "Bare model",
+    EXAMPLES: "Examples in the input",
+    FRESH: "Fresh prompt",
+    SELECT: "select",
+}
+_GREY = "#8c959f"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kind", choices=TASKS)
+    kind = parser.parse_args().kind
+    cells, tasks = read_cells(FOLDER / kind), TASKS[kind]
+    bars = [
+        {"task": TITLES[task], "method": name, "f1": 100 * float(scores.mean())}
+        | {"colour": PALETTE[0] if method == SELECT else _GREY}
+        for method, name in _METHODS.items()
+        for task, scores in (whole_draws(cells, "smollm2", method, tasks) or {}).items()
+    ]
+    spec = {
+        "data": {"values": bars},
+        "background": "white",
+        "facet": {"field": "task", "title": None, "sort": [TITLES[task] for task in tasks]},
+        "columns": 3,
+        "spec": {
+            "width": 160,
+            "mark": "bar",
+            "encoding": {
+                "x": {"field": "f1", "type": "quantitative", "title": "Test score"},
+                "y": {"field": "method", "title": None, "sort": [*_METHODS.values()]},
+                "color": {"field": "colour", "scale": None},
+            },
+        },
+    }
+    (FOLDER / f"{kind}.svg").write_text(vl_convert.vegalite_to_svg(spec))
+
+
+if __name__ == "__main__":
+    main()
