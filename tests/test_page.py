@@ -395,5 +395,6 @@ def test_what_is_missing_is_said_where_it_would_stand(browser, written, desktop)
         expect(page.get_by_text("Scripts are off, so")).to_be_visible()
         assert page.locator(".figure .no-script:visible").count() == 3
         assert page.locator(".tools button:visible").count() == 0
-        assert saved(page, "table4-transfer", "CSV").read_text().startswith("Kind,Source,Target")
+        table = saved(page, "table4-transfer", "CSV").read_text(encoding="utf-8-sig")
+        assert table.startswith("Kind,Source,Target")
     assert desktop.locator(".no-script:visible, .missing").count() == 0

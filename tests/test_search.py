@@ -78,7 +78,13 @@ def test_one_command_finds_the_model_and_source_and_ask_answers(
     result = cli("select", write_rows(tmp_path / "qa.jsonl", ROWS), "--out", out, *settings)
     assert result.err.index("The plan for 15 minutes") < result.err.index("F1")
     assert "builtin:choice" not in result.err
-    for text in (BARE, "3 example(s) in the input", FRESH, f"winner: {name}", "Use the prompt"):
+    for text in (
+        BARE,
+        "3 example(s) in the input",
+        FRESH,
+        f"winner, from {name}",
+        "Use the prompt",
+    ):
         assert text in result.out
     record = load_prompt(out).provenance
     assert (record.backbone.name, record.parents[0].name) == (str(tiny_folder), name)
@@ -313,6 +319,7 @@ def test_examples_that_are_kept_answer_as_their_text_does(llama, monkeypatch):
     assert found.training.prompt.tensor.equal(written.tensor)
     assert found.training.prompt.seen_rows == written.seen_rows
     assert "examples as they stand" in found.search.advice
+    assert "anyone who has its vectors can read" in found.training.warnings[-1]
 
 
 @pytest.fixture(params=["mt5", "llama"])

@@ -151,8 +151,8 @@ def privacy_warnings(prompt: Prompt) -> list[str]:
     if not (written and written.examples):
         return []
     return [
-        f"It began as {len(written.examples)} training row(s) written out, and anyone who has its "
-        "vectors can read those."
+        f"The prompt began as {len(written.examples)} training row(s) written out, and anyone who "
+        "has its vectors can read those."
     ]
 
 

@@ -19,15 +19,16 @@ from promptgraft.studies.store import Store
 
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _TRANSFER = f"""\
-# Does a built-in source beat a fresh start on 16 rows? The repair notes are synthetic, made up by
-# promptgraft, and no source has trained on them. Copy this file to start your own study.
+# Does a built-in source beat a fresh start on 16 rows and 8 steps? The repair notes are synthetic,
+# made up by promptgraft, and no source has trained on them. Copy this file to start your own study.
 model = "{_MODEL}"
 seeds = [0]
 sources = ["built-in"]
 
-[settings]  # These only keep it short. With more steps, a fresh start may close the gap.
+# A source's lead is largest in a short run. With 16 steps, a fresh start closes most of the gap.
+[settings]
 folds = 2
-steps = 16
+steps = 8
 
 [tasks.synthetic-repairs]
 data = "repairs"

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from promptgraft.analysis.intervals import paired_differences
+from promptgraft.api.cards import privacy_warnings
 from promptgraft.api.training_scores import Training
 from promptgraft.data.baselines import (
     IN_CONTEXT,
@@ -82,7 +83,8 @@ def _advice(found: Found) -> str:
     gap = f"{abs(gain.mean):.1f} F1 {side} {other} (95% interval {low:+.1f} to {high:+.1f})"
     if low > 0:
         return f"Use {what}: it scores {gap}."
-    return f"Use {what}, but check it on new rows: it scores {gap}, and {rows} rows are too few."
+    doubt = f"{rows} rows are too few to be sure of a gain"
+    return f"Use {what}, but check it on new rows: it scores {gap}, and {doubt}."
 
 
 def training_of(found: Found, warnings: Sequence[str]) -> Training:
@@ -118,6 +120,7 @@ def training_of(found: Found, warnings: Sequence[str]) -> Training:
             *[START_KEPT] * (found.kept_name in (WINNER, FRESH) and not kept.kept.step),
             *constant_answer_warnings(examples, [one.prediction for one in kept.predictions]),
             *baseline_warnings(score, trivial),
+            *privacy_warnings(prompt),
         ],
         layout=arena.data.encoder.template,
         scoring=decoding.scoring,
@@ -137,5 +140,6 @@ def _method(found: Found, folds: int | None) -> str:
     )
     chosen = ["the model and layout"] * bool(found.compared)
     chosen += ["the finalists"] * (len(found.screened) > len(found.specs) - 1)
-    also = f"They also chose {join([*chosen, 'which of these to save'])}, which flatters a little."
+    chosen += ["what to save"]
+    also = f"The same rows also chose {join(chosen)}, which flatters a little."
     return f"The race ran for up to {steps:,} step(s). {how} {also}"

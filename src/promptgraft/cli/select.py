@@ -105,7 +105,7 @@ def _print_search(result: "promptgraft.Selection") -> None:
     search, training = result.search, result.training
     assert search is not None
     labels = {
-        "winner": f"winner: {result.ranking[0].source or FRESH}",
+        "winner": f"winner, from {result.ranking[0].source or FRESH}",
         "examples in the input": f"{training.in_context_examples} example(s) in the input",
     }
     title = f"{search.model}, layout {training.layout}, on {training.n:,} held-out rows"

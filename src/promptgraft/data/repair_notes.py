@@ -10,7 +10,7 @@ _PEOPLE = ["Amara", "Boris", "Chen", "Dalia", "Erik", "Farah", "Goran", "Hana", 
 _MACHINES = ["boiler", "freezer", "printer", "lift", "oven", "forklift", "dryer", "scanner"]
 _PARTS = ["belt", "fuse", "valve", "filter", "cable", "bearing", "switch", "hose"]
 _DAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday"]
-_SPLIT_ROWS = {"train": 16, "test": 60}
+_SPLIT_ROWS = {"train": 16, "test": 100}
 
 _NOTES = [
     "{reporter} reported the {machine} on {reported}. {mender} replaced its {part} on {mended}, "

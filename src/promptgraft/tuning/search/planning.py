@@ -173,7 +173,7 @@ def described(plan: SearchPlan) -> list[str]:
     for own in plan.arenas:
         folds = f" in {own.folds} folds" if own.folds else ""
         slower = 0 < own.written_steps < own.steps
-        written = f" ({own.written_steps:,} with a written start)" * slower
+        written = f" ({own.written_steps:,} if a written start is among them)" * slower
         racing = (
             f"screen the starts on {own.screened_rows} rows, race the best {own.finalists} and a "
             "fresh one"
