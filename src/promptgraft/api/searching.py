@@ -32,7 +32,7 @@ from promptgraft.tuning.layout_choice import layout_warnings
 from promptgraft.tuning.search.arenas import Arena
 from promptgraft.tuning.search.pace import pace_of, time_arena
 from promptgraft.tuning.search.planning import make_plan
-from promptgraft.tuning.search.running import Found, SearchRun
+from promptgraft.tuning.search.running import Found, SearchRun, planned
 from promptgraft.tuning.wishes import Wish
 
 DEFAULT_MINUTES = 15.0
@@ -45,9 +45,14 @@ def time_or_plan(minutes: float | None, repeat: Prompt | None) -> float | Prompt
         return minutes or DEFAULT_MINUTES
     if minutes is not None:
         raise InputError("--repeat follows a recorded plan, whatever it takes. Drop --minutes.")
-    if not (repeat.provenance and repeat.provenance.search):
-        raise InputError(f"{repeat.name} records no plan. Give a prompt that a search saved.")
+    _plan_of(repeat)
     return repeat
+
+
+def _plan_of(prompt: Prompt) -> SearchPlan:
+    if not (prompt.provenance and prompt.provenance.search):
+        raise InputError(f"{prompt.name} records no plan. Give a prompt that a search saved.")
+    return prompt.provenance.search
 
 
 def search(
@@ -64,7 +69,7 @@ def search(
     began = time.monotonic()
     built_in = suitable_sources(wanted.task) if wanted.built_in else []
     earlier = [limit] if isinstance(limit, Prompt) else []
-    recorded = next((one.provenance.search for one in earlier if one.provenance), None)
+    recorded = _plan_of(limit) if isinstance(limit, Prompt) else None
     models = _models(wanted, recorded, model, hardware[0])
     prompts = [*wanted.prompts, *earlier, *built_in]  # They name the models' revisions.
     downloads = state_downloads(models, prompts)
@@ -78,7 +83,7 @@ def search(
     def plan() -> SearchPlan:
         if isinstance(limit, Prompt):
             assert recorded is not None
-            if recorded.inputs != _inputs(_planned(arenas, recorded), with_examples):
+            if recorded.inputs != _inputs(planned(arenas, recorded), with_examples):
                 raise InputError(
                     f"{limit.name} was made from other rows, models, sources, settings or seed, so "
                     "its plan would not repeat it. Give the same flags as then, or use --minutes."
@@ -88,7 +93,7 @@ def search(
         timings = {name: time_arena(arena) for name, arena in firsts.items()}
         paces = [pace_of(arena, timings[arena.names[0]]) for arena in arenas]
         made = make_plan(arenas, paces, limit, time.monotonic() - began)
-        return made.model_copy(update={"inputs": _inputs(_planned(arenas, made), with_examples)})
+        return made.model_copy(update={"inputs": _inputs(planned(arenas, made), with_examples)})
 
     run = SearchRun(arenas, plan)
     name = key_of(
@@ -122,11 +127,6 @@ def _models(
     if named == {None}:
         raise InputError(f"{wanted.prompts[0].name} does not name its model. Give it with --model.")
     return [*theirs, *(name for name in others if name not in named)]
-
-
-def _planned(arenas: Sequence[Arena], plan: SearchPlan) -> list[Arena]:
-    by_names = {arena.names: arena for arena in arenas}
-    return [arena for own in plan.arenas if (arena := by_names.get((own.model, own.layout)))]
 
 
 def _inputs(arenas: Sequence[Arena], with_examples: bool) -> str:

@@ -46,11 +46,16 @@ class Found:
     kept: Trained
 
 
+def planned(arenas: Sequence[Arena], plan: SearchPlan) -> list[Arena]:
+    by_names = {arena.names: arena for arena in arenas}
+    return [arena for own in plan.arenas if (arena := by_names.get((own.model, own.layout)))]
+
+
 class SearchRun:
     saved_classes = (*Race.saved_classes, *CrossValidation.saved_classes, Written)
 
     def __init__(self, arenas: Sequence[Arena], make_plan: Callable[[], SearchPlan]) -> None:
-        self._arenas, self._make_plan = {arena.names: arena for arena in arenas}, make_plan
+        self._arenas, self._make_plan = arenas, make_plan
         self._plan: SearchPlan | None = None
         self._memo: dict[str, Any] = {}
         self._race: Race | CrossValidation | None = None
@@ -70,7 +75,7 @@ class SearchRun:
         plan = self._plan = self._plan or self._make_plan()
         for line in described(plan):
             logger.info("%s", line)
-        arenas = [self._arenas[own.model, own.layout] for own in plan.arenas]
+        arenas = planned(self._arenas, plan)
         with remembering(self._memo, checkpoints.offer):
             place, compared = compare(arenas, plan.compared_rows)
             arena, own = arenas[place], plan.arenas[place]
