@@ -1,7 +1,6 @@
 """Where a prompt begins. Draws are made on the CPU, so a seed means the same on every device."""
 
 import hashlib
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -150,7 +149,7 @@ def rate_warnings(
 
 
 def _size(tensor: torch.Tensor) -> float:
-    return float(tensor.square().mean().sqrt().nan_to_num(posinf=math.inf)) or 1.0
+    return float(tensor.square().mean().sqrt()) or 1.0
 
 
 def random_baseline(backbone: Backbone, training: TrainSettings, seed: int) -> torch.Tensor:
