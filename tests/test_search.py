@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from tiny import COLOURS, FAST, choice_rows, colour_rows, save_tiny_model, write_rows
@@ -220,6 +221,19 @@ def test_more_time_buys_models_then_layouts_and_at_last_the_whole_recipe(tiny, l
     assert make_plan(field, paces, float(str(refusal.value).split("--minutes ")[1][:3]), 0)
 
 
+def test_a_written_start_races_only_if_it_leaves_its_rivals_half_their_steps(llama):
+    (arena,) = arenas_for(llama, settings={"choose_layout": False})
+    asked = replace(arena, own=Wish(examples=2))
+    pace, shares = pace_of(arena, (1e-3, 0)), set()
+    for minutes in np.geomspace(0.15, 5, 30):
+        (own,), (theirs,) = (make_plan([a], [pace], minutes, 0).arenas for a in (arena, asked))
+        shares.add(own.written_steps / own.steps)
+        assert (own.finalists > 0) == (own.written_steps > 0)
+        assert theirs.written_steps > 0
+    assert {0, 1} <= shares
+    assert min(shares - {0}) >= 0.5
+
+
 def test_a_written_prompt_is_paid_for_once_only_where_a_batch_shares_it():
     pace = Pace(1.0, 0.0, 100, 1, 1, 0, shares_prefix=True)
     assert pace.reading(10, 0) == 1000
@@ -252,16 +266,39 @@ def test_what_is_kept(bare, examples, fresh, winner, kept):
 
 
 @pytest.mark.parametrize("few_rows", [300, None])
-def test_a_fresh_prompt_that_is_kept_is_that_of_train(tiny, expert, few_rows, monkeypatch):
+def test_a_fresh_prompt_that_keeps_adams_state_is_that_of_train(
+    tiny, expert, few_rows, monkeypatch
+):
     monkeypatch.setattr(running, "to_keep", lambda _: FRESH)
     monkeypatch.setattr(arenas.Arena, "written", [])
     monkeypatch.setattr(arenas, "sample_contexts", lambda rows, most, _: range(len(rows))[:most])
-    settings = SHORT | {"few_rows": few_rows, "validate_every": 2}
+    settings = SHORT | {"few_rows": few_rows, "validate_every": 2, "inherit_optimizer": True}
     task = load_task(ROWS, answer_format="categorical")
     found = select(task, expert, model=tiny, minutes=60, settings=settings)
     alone = train(task, model=tiny, settings=settings, baselines=False)
     assert found.training.prompt.tensor.equal(alone.prompt.tensor)
     assert (found.winner, found.training.validation) == (None, alone.validation)
+    assert found.training.prompt.optimizer.exp_avg.equal(alone.prompt.optimizer.exp_avg)
+    assert "mean of the folds" not in found.training.method
+
+
+@pytest.mark.parametrize("kept", [FRESH, WINNER])
+def test_a_search_saves_the_mean_of_its_folds_and_has_no_final_run(tiny, kept, monkeypatch):
+    races, real = [], running.CrossValidation
+
+    def noted(*arguments, **options):
+        races.append(real(*arguments, **options))
+        return races[-1]
+
+    monkeypatch.setattr(running, "CrossValidation", noted)
+    monkeypatch.setattr(running, "to_keep", lambda _: kept)
+    found = select(ROWS, model=tiny, minutes=60, settings=SHORT)
+    trail = races[0]._trails[0 if found.winner is None else 1]
+    (point,) = (one for one in trail.points if one.snapshots[0].step == found.training.kept_step)
+    first, second, third = (one.prompt for one in point.snapshots)
+    assert not first.equal(second)
+    assert found.training.prompt.tensor.allclose((first + second + third) / 3, atol=1e-6)
+    assert (found.finishing_steps, "mean of the folds" in found.training.method) == (0, True)
 
 
 def test_a_fresh_prompt_with_no_rival_is_trained_on_a_split(tiny, monkeypatch, caplog):

@@ -21,6 +21,7 @@ from promptgraft.prompts.provenance import Generating, SearchPlan
 from promptgraft.reporting.wording import join
 from promptgraft.tuning.predictions import score_predictions
 from promptgraft.tuning.search.outcome import BARE, EXAMPLES, FRESH, WINNER
+from promptgraft.tuning.search.planning import averages_folds
 from promptgraft.tuning.search.running import Found
 from promptgraft.tuning.standings import START_KEPT
 
@@ -138,6 +139,8 @@ def _method(found: Found, folds: int | None) -> str:
         if folds
         else f"These {rows:,} validation rows chose the winner, so they flatter it."
     )
+    if folds and found.kept.kept.step and averages_folds(found.kept.spec.training):
+        how += " The saved prompt is the mean of the folds' prompts."
     chosen = ["the model and layout"] * bool(found.compared)
     chosen += ["the finalists"] * (len(found.screened) > len(found.specs) - 1)
     chosen += ["what to save"]

@@ -10,6 +10,7 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
+import torch
 
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.encoding import Encoded
@@ -59,6 +60,12 @@ def point_steps(training: TrainSettings, rows: int) -> list[int]:
     return sorted({0, *(math.ceil(total / 2**n) for n in range(_DOUBLINGS + 1))})
 
 
+def _mean_of(folds: Sequence[Snapshot], spec: RunSpec) -> Snapshot:
+    """The folds share their start and move little, so their mean lies among good prompts."""
+    tensors = [torch.stack(own).mean(0) for own in zip(*(f.tensors for f in folds), strict=True)]
+    return Snapshot(folds[0].step, spec.start.prompt(tensors), [(one, None) for one in tensors])
+
+
 class CrossValidation:
     """With several specs, which differ only in their starts, it is also their race."""
 
@@ -71,8 +78,10 @@ class CrossValidation:
         execution: Execution,
         model_with: ModelWith | None = None,
         judged: Sequence[Encoded] | None = None,
+        averaged: bool = False,
     ) -> None:
-        """`judged` are the rows to hold out, if not all. Every fold trains on the others."""
+        """`judged` are the rows to hold out, if not all. Every fold trains on the others.
+        `averaged` keeps the mean of the folds' prompts, in place of a final run on all rows."""
         first, own = specs[0], specs[0].training
         self._rows, self._name = judged or common_rows(specs, "train"), first.task_name
         examples = [row.example for row in self._rows]
@@ -99,7 +108,7 @@ class CrossValidation:
         # For each entrant, those of the folds and then that of the final run.
         self._optimizers = [[optimizer(s, f) for f in (*self._folds, ())] for s in self._specs]
         self._trails = [Trail() for _ in specs]
-        self._given = specs
+        self._given, self._averaged = specs, averaged
 
     def state(self) -> object:
         return self._trails, [[one.snapshot() for one in own] for own in self._optimizers]
@@ -127,8 +136,12 @@ class CrossValidation:
         *own_choices, chosen = (self._judge(rows).best[0] for rows in self._views)
         spec, trail = self._given[chosen.entrant], self._trails[chosen.entrant]
         final, steps = self._optimizers[chosen.entrant][-1], self._rule.steps[chosen.point]
-        with progress_bar(f"training {self._name}", steps, final.steps_done) as tick:
-            self._train(chosen.entrant, [final], steps, checkpoints, tick)
+        if self._averaged and steps:
+            kept = _mean_of(self._point(chosen).snapshots, spec)
+        else:
+            with progress_bar(f"training {self._name}", steps, final.steps_done) as tick:
+                self._train(chosen.entrant, [final], steps, checkpoints, tick)
+            kept = final.snapshot()
         if not all(map(math.isfinite, trail.losses)):
             raise TrainingError(f"{self._name}: the loss is not finite. {DIVERGED_FIX}")
 
@@ -158,7 +171,7 @@ class CrossValidation:
         return Trained(
             spec=spec,
             start=trail.points[0].snapshots[0].prompt,
-            kept=final.snapshot(),
+            kept=kept,
             held_out=[self._held_out(one, fold)[1] for fold, one in enumerate(own_choices)],
             predictions=scored(own_choices)[0],
             abstain_below=scored([chosen] * len(self._folds))[1],

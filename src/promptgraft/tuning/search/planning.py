@@ -21,7 +21,7 @@ _LEAST = {
 # What further time buys, the most useful first, until one of them is not paid in full.
 _RAISES = (
     *(("judged_rows", 16), ("examples", 2), ("steps", 2), ("screened_rows", 12)),
-    *(("judged_rows", 32), ("steps", 8), ("examples", MOST_EXAMPLES), ("steps", 16)),
+    *(("judged_rows", 32), ("steps", 16), ("examples", MOST_EXAMPLES)),
     *(("folds", 20), ("steps", 24), ("screened_rows", 32), ("finalists", 2)),
     *(("judged_rows", 100), ("steps", 10**6), ("finalists", 3), ("judged_rows", 300)),
 )
@@ -29,7 +29,7 @@ _COMPARED_ROWS = (32, 16)
 _COMPARING_SHARE = 0.3  # Of the time, at most.
 _SPARE_SHARE = 0.1  # Further layouts are compared only while all comparing takes less.
 _STEPS_FOR_A_POINT, _MOST_POINTS = 8, 3
-_WRITTEN_SHARE = 4  # A written finalist is sure of one step in this many.
+_WRITTEN_SHARE = 2  # A written finalist must leave the race one step in this many.
 
 
 def scheduled(training: TrainSettings, arena: Arena, plan: ArenaPlan, steps: int) -> TrainSettings:
@@ -41,6 +41,11 @@ def scheduled(training: TrainSettings, arena: Arena, plan: ArenaPlan, steps: int
     return training.model_copy(update=own)
 
 
+def averages_folds(training: TrainSettings) -> bool:
+    """The time of a final run then buys more steps. A mean has no state of Adam to hand on."""
+    return not training.inherit_optimizer
+
+
 class _Planner:
     """One arena's plan. Its times assume that no run is dropped or stops early."""
 
@@ -50,8 +55,9 @@ class _Planner:
         self._source = max((len(one.tensor) for one in arena.sources), default=0)
         self._written = [0, *(len(s.first_prompt(arena.backbone)) for s in arena.written)]
         self._own = sum(len(s.first_prompt(arena.backbone)) for s in arena.own_specs)
+        self._given_written = any(spec.start.writing for spec in arena.own_specs)
         # A model that reads its prompt again for every row pays far more for a written one.
-        self._expects_written = pace.shares_prefix or any(s.start.writing for s in arena.own_specs)
+        self._expects_written = pace.shares_prefix or self._given_written
         held = len(arena.held_out_rows(self._rows + len(arena.data.rows["valid"]), MOST_EXAMPLES))
         sources = len(arena.sources)  # They are also mixed, and joined with the examples.
         starts = sources + min(sources, 2) + bool(arena.written) + len(arena.own_specs)
@@ -86,6 +92,8 @@ class _Planner:
         # Time that was kept for a written finalist goes to more steps if none is written.
         steps = max(plan.steps, most_steps(written=False))
         written = min(steps, most_steps(written=True))
+        if _WRITTEN_SHARE * written < steps and not self._given_written:
+            written = 0  # All racers get the same steps, so it would starve the others.
         finalists = plan.finalists * bool(written or self._arena.sources or self._arena.own_specs)
         final = {"steps": steps, "written_steps": written, "finalists": finalists}
         return plan.model_copy(update=final)
@@ -108,7 +116,8 @@ class _Planner:
         racing = sum(self._run_seconds(plan, steps, length) for length in lengths)
         table = sum(pace.answering(plan.judged_rows, length) for length in (0, examples))
         if plan.folds:
-            racing += steps * pace.training(self._training.batch_size, max(lengths))
+            if not averages_folds(self._training):
+                racing += steps * pace.training(self._training.batch_size, max(lengths))
             if pace.answer_tokens:  # Ranked answers come from the losses, which are known.
                 for length in (fresh, max(lengths)):
                     table += pace.answering(plan.judged_rows, length, plan.folds)

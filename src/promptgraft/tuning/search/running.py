@@ -24,7 +24,7 @@ from promptgraft.tuning.search.outcome import (
     to_keep,
     untrained,
 )
-from promptgraft.tuning.search.planning import described, scheduled
+from promptgraft.tuning.search.planning import averages_folds, described, scheduled
 from promptgraft.tuning.search.screening import Screened, screen
 from promptgraft.tuning.spec import RunSpec
 from promptgraft.tuning.trained import Trained
@@ -104,8 +104,9 @@ class SearchRun:
         self, arena: Arena, specs: list[RunSpec], rows: list[Encoded], checkpoints: Checkpoints
     ) -> tuple[Race | CrossValidation, Trained]:
         backbone, execution = arena.backbone, arena.recipe.execution
+        averaged = averages_folds(specs[0].training)
         race = self._race = (
-            CrossValidation(specs, backbone, execution, judged=rows)
+            CrossValidation(specs, backbone, execution, judged=rows, averaged=averaged)
             if arena.data.cross_validated
             else Race(specs, backbone, execution, None)
         )
