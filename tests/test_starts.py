@@ -249,3 +249,13 @@ def test_bad_starts_are_refused_before_any_step(command, sources, llama, other_m
         with pytest.raises(InputError, match=message):
             command(ROWS, callback=steps.append, **options)
     assert not steps
+
+
+def test_unsaved_sources_that_share_a_name_are_each_checked(tiny):
+    other = [{**row, "question": f"{row['question']}?"} for row in ROWS]
+    options = {"model": tiny, "settings": WRITTEN | {"steps": 1}, "baselines": False}
+    seen, unseen = (train(rows, **options).prompt for rows in (ROWS, other))
+    assert seen.name == unseen.name
+    for sources in ([seen, unseen], [unseen, seen]):
+        warnings = train(ROWS, source=sources, **options).warnings
+        assert sum("was trained or validated on" in text for text in warnings) == 1

@@ -15,7 +15,7 @@ from promptgraft.data.seen_rows import was_seen
 from promptgraft.data.splits import SPLITS, without_test_rows
 from promptgraft.errors import InputError
 from promptgraft.prompts.builtin.overlap import same_task_warnings
-from promptgraft.prompts.prompt import tensor_digest
+from promptgraft.prompts.prompt import Prompt, tensor_digest
 from promptgraft.tuning.layout_choice import commonest_layout, default_layout, layout_warnings
 from promptgraft.tuning.settings import Recipe
 from promptgraft.tuning.spec import RunSpec
@@ -65,7 +65,7 @@ def set_up(
     seed: int,
 ) -> Setup:
     """A run from each start, on all the tasks. All of them get one layout."""
-    sources, warnings = [*{s.name: s for wish in wishes for s in wish.sources}.values()], []
+    sources, warnings = _sources_of(wishes), []
     if len({task.template for task in tasks}) > 1 or len({task.abstain for task in tasks}) > 1:
         raise InputError(
             "One prompt has one layout and one threshold. Load every task with the same template "
@@ -100,9 +100,15 @@ def seen_warnings(data: TaskData, wishes: Sequence[Wish], where: str) -> list[st
     return [
         f"{source.name} was trained or validated on {seen:,} of these {len(rows):,} {kind} "
         f"rows, which flatters it in {where}."
-        for source in {s.name: s for wish in wishes for s in wish.sources}.values()
+        for source in _sources_of(wishes)
         if (seen := sum(was_seen(row, source.seen_rows) for row in rows))
     ]
+
+
+def _sources_of(wishes: Sequence[Wish]) -> list[Prompt]:
+    """Each once. Prompts that were never saved bear their task's name, which several may share."""
+    every = (source for wish in wishes for source in wish.sources)
+    return [*{(one.name, tensor_digest(one.tensor)): one for one in every}.values()]
 
 
 def _layout_caution(template: str | None, task: Task, backbone: Backbone) -> list[str]:

@@ -40,9 +40,8 @@ def command(
 
 
 def _show(result: "promptgraft.Check") -> None:
-    say(
-        f"{result.task}: {result.answer_format}, evidence {result.evidence or 'not stated'}", "bold"
-    )
+    evidence = f", evidence {result.evidence}" if result.evidence else ""
+    say(f"{result.task}: {result.answer_format}{evidence}", "bold")
     for role, columns in result.columns.items():
         if columns:
             say(f"  {role}: {', '.join(columns)}")
