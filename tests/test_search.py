@@ -221,17 +221,18 @@ def test_more_time_buys_models_then_layouts_and_at_last_the_whole_recipe(tiny, l
     assert make_plan(field, paces, float(str(refusal.value).split("--minutes ")[1][:3]), 0)
 
 
-def test_a_written_start_races_only_if_it_leaves_its_rivals_half_their_steps(llama):
+def test_a_written_start_races_only_if_it_leaves_its_rivals_enough_steps(llama):
     (arena,) = arenas_for(llama, settings={"choose_layout": False})
     asked = replace(arena, own=Wish(examples=2))
-    pace, shares = pace_of(arena, (1e-3, 0)), set()
+    pace, steps = pace_of(arena, (1e-3, 0)), set()
     for minutes in np.geomspace(0.15, 5, 30):
         (own,), (theirs,) = (make_plan([a], [pace], minutes, 0).arenas for a in (arena, asked))
-        shares.add(own.written_steps / own.steps)
+        steps.add((own.written_steps, own.steps))
         assert (own.finalists > 0) == (own.written_steps > 0)
         assert theirs.written_steps > 0
-    assert {0, 1} <= shares
-    assert min(shares - {0}) >= 0.5
+    assert min(steps)[0] == 0
+    assert all(written >= min(8, plain / 2) for written, plain in steps if written)
+    assert any(8 <= written < plain / 2 for written, plain in steps)
 
 
 def test_a_written_prompt_is_paid_for_once_only_where_a_batch_shares_it():
@@ -266,19 +267,18 @@ def test_what_is_kept(bare, examples, fresh, winner, kept):
 
 
 @pytest.mark.parametrize("few_rows", [300, None])
-def test_a_fresh_prompt_that_keeps_adams_state_is_that_of_train(
-    tiny, expert, few_rows, monkeypatch
-):
+def test_a_fresh_prompt_that_is_no_mean_is_that_of_train(tiny, expert, few_rows, monkeypatch):
     monkeypatch.setattr(running, "to_keep", lambda _: FRESH)
     monkeypatch.setattr(arenas.Arena, "written", [])
     monkeypatch.setattr(arenas, "sample_contexts", lambda rows, most, _: range(len(rows))[:most])
-    settings = SHORT | {"few_rows": few_rows, "validate_every": 2, "inherit_optimizer": True}
+    settings = SHORT | {"few_rows": few_rows, "validate_every": 2}
+    settings["inherit_optimizer"] = few_rows is not None
     task = load_task(ROWS, answer_format="categorical")
     found = select(task, expert, model=tiny, minutes=60, settings=settings)
     alone = train(task, model=tiny, settings=settings, baselines=False)
     assert found.training.prompt.tensor.equal(alone.prompt.tensor)
     assert (found.winner, found.training.validation) == (None, alone.validation)
-    assert found.training.prompt.optimizer.exp_avg.equal(alone.prompt.optimizer.exp_avg)
+    assert (found.training.prompt.optimizer is None) == (few_rows is None)
     assert "mean of the folds" not in found.training.method
 
 

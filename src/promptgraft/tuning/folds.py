@@ -1,4 +1,4 @@
-"""The few-row recipe: cross-validation chooses a start and its steps, and all rows then train."""
+"""The few-row recipe: cross-validation chooses a start and its steps."""
 
 import math
 import time

@@ -29,7 +29,8 @@ _COMPARED_ROWS = (32, 16)
 _COMPARING_SHARE = 0.3  # Of the time, at most.
 _SPARE_SHARE = 0.1  # Further layouts are compared only while all comparing takes less.
 _STEPS_FOR_A_POINT, _MOST_POINTS = 8, 3
-_WRITTEN_SHARE = 2  # A written finalist must leave the race one step in this many.
+# A written finalist must leave the race one step in so many, or else this many steps.
+_WRITTEN_SHARE, _ENOUGH_STEPS = 2, 8
 
 
 def scheduled(training: TrainSettings, arena: Arena, plan: ArenaPlan, steps: int) -> TrainSettings:
@@ -92,7 +93,7 @@ class _Planner:
         # Time that was kept for a written finalist goes to more steps if none is written.
         steps = max(plan.steps, most_steps(written=False))
         written = min(steps, most_steps(written=True))
-        if _WRITTEN_SHARE * written < steps and not self._given_written:
+        if written < min(steps / _WRITTEN_SHARE, _ENOUGH_STEPS) and not self._given_written:
             written = 0  # All racers get the same steps, so it would starve the others.
         finalists = plan.finalists * bool(written or self._arena.sources or self._arena.own_specs)
         final = {"steps": steps, "written_steps": written, "finalists": finalists}
