@@ -1,6 +1,7 @@
 """Choose the few-row recipe's rates, and LoRA's, on source tasks.
 
     python -m benchmarks.few_rows_pilot fresh=0.05,0.15,0.45 written=0.02,0.1,0.5 lora=3e-4,1e-3
+    python -m benchmarks.few_rows_pilot source=0.05,0.15,0.45 --tasks ropes arc_easy
 
 Each run learns from as many rows as a fold of 32 has, and is judged on validation rows. No test
 row is read, and the draw is none of those that `benchmarks.few_rows` reports.
@@ -15,6 +16,7 @@ from statistics import fmean
 
 from benchmarks.runs import Result, cpu_model, remembered
 from benchmarks.tasks import SMOLLM, public_task
+from promptgraft.api.search_field import suitable_sources
 from promptgraft.data.splits import sample
 from promptgraft.tuning.answering import answer
 from promptgraft.tuning.lora import Lora
@@ -26,9 +28,13 @@ from promptgraft.tuning.task_data import encode_task
 from promptgraft.tuning.wishes import Wish
 
 TASKS = ("squad", "strategyqa", "arc_easy")
-_RATES = {"fresh": "learning_rate", "written": "written_rate", "lora": "lora_rate"}
+_RATES = {
+    **{"fresh": "learning_rate", "source": "learning_rate"},
+    **{"written": "written_rate", "lora": "lora_rate"},
+}
 _DRAW, _ROWS, _JUDGED_ROWS, _EXAMPLES = 100, 24, 48, 4
-_LONGEST_CONTEXT = 450  # Characters. SQuAD's short rows stand in for ROPES at a third of its cost.
+# Characters. SQuAD's short rows stand in for ROPES at a third of its cost, except after a source.
+_LONGEST_CONTEXT, _LONGEST_OF_ROPES = 450, 900
 _POINTS = (0, 8, 16, 32)
 _BASE = {"steps": _POINTS[-1], "batch_size": 4, "learning_rate": 0.15}
 
@@ -40,17 +46,18 @@ def _lora(model: str, precision: str) -> Lora:
 
 def curve(data: Path, model: str, precision: str, name: str, kind: str, settings: Result) -> Result:
     backbone, task = cpu_model(model, precision), public_task(data, name)
+    longest = _LONGEST_OF_ROPES if name == "ropes" else _LONGEST_CONTEXT
     train, judged = (
-        sample(
-            [row for row in task.splits[split] if len(row.context) <= _LONGEST_CONTEXT], n, _DRAW
-        )
+        sample([row for row in task.splits[split] if len(row.context) <= longest], n, _DRAW)
         for split, n in (("train", _ROWS), ("valid", _JUDGED_ROWS))
     )
     recipe = RECIPES["default"].override(_BASE | settings)
     layout = backbone.tokenizer.likely.layouts[0]
     task = replace(task, splits={"train": train, "valid": ()}, template=layout)
     own = encode_task(task, backbone.tokenizer, recipe)
-    spec = Wish(examples=_EXAMPLES if kind == "written" else None).spec(own, recipe=recipe, seed=0)
+    sources = [one for one in suitable_sources(task) if one.backbone_name == model]
+    wish = {"written": Wish(examples=_EXAMPLES), "source": Wish(tuple(sources[:1]))}
+    spec = wish.get(kind, Wish()).spec(own, recipe=recipe, seed=0)
     lora = _lora(model, precision) if kind == "lora" else None
     spec = lora.in_place_of_prompt(spec) if lora else spec
     optimizer = PromptOptimizer(spec, backbone, recipe.execution, lora and lora.model_with)
@@ -81,7 +88,7 @@ def main() -> None:
                 what = [given.model, given.precision, name, kind, settings]
                 found = remembered("pilot", what, partial(curve, given.data, *what))
                 row = {"model": given.model, "task": name, "start": kind, "settings": settings}
-                print(json.dumps(row | found), flush=True)
+                print(json.dumps(row | {"precision": given.precision} | found), flush=True)
 
 
 if __name__ == "__main__":
