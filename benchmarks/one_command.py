@@ -10,6 +10,7 @@ clock, so run this alone on the machine. Rules are chosen on `trial`, and never 
 
 import argparse
 import json
+import shutil
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -42,10 +43,20 @@ TASKS = {"trial": TRIAL_TASKS, "targets": TARGETS}
 MODELS = {"smollm2": SMOLLM, "flan-t5-base": FLAN_T5, "t5-base": T5}
 BARE, EXAMPLES, FRESH, LORA = "bare", "examples", "fresh", "lora"
 SELECT, NO_BUILT_IN, FRESH_256 = "select", "select-no-built-in", "fresh-256"
-METHODS = (BARE, SELECT, EXAMPLES, FRESH, NO_BUILT_IN, LORA, FRESH_256)
+METHODS = {
+    SELECT: "`select`",
+    NO_BUILT_IN: "`select --no-built-in`",
+    FRESH: "A fresh prompt",
+    FRESH_256: "A fresh prompt, with 256 rows",
+    LORA: "LoRA",
+    EXAMPLES: "Examples in the input",
+    BARE: "The bare model",
+}
 
 _WORK, _RECIPE = Path("runs/benchmarks/one-command"), RECIPES["default"]
 _MINUTES = {"smollm2": 5, "flan-t5-base": 10, "t5-base": 10}
+# A bare T5 gets its best layout by the test rows themselves, which favours it.
+_BARE_LAYOUTS = dict.fromkeys(("flan-t5-base", "t5-base"), ("lettered", "t5", "paper"))
 
 
 class Cell(NamedTuple):
@@ -81,7 +92,8 @@ def users_file(whole: promptgraft.Task, cell: Cell) -> promptgraft.Task:
 def _searched(
     task: promptgraft.Task, cell: Cell, model: Backbone, minutes: float
 ) -> tuple[Answerer, Backbone, Result]:
-    path = _WORK / f"{cell.name}.safetensors"
+    path = _WORK / cell.name / f"{minutes:g}-minutes.safetensors"
+    facts = path.with_name(f"{path.name}.json")
 
     def run() -> Result:
         began = time.monotonic()
@@ -99,10 +111,12 @@ def _searched(
             "own_f1": {name: round(own.f1, 1) for name, own in found.search.scores.items()},
         }
 
-    facts, prompt = remembered(cell.name, minutes, run), promptgraft.load_prompt(path)
+    if not facts.exists():
+        write_atomically(facts, json.dumps(run()).encode())
+    prompt = promptgraft.load_prompt(path)
     view = replace(task, splits={}, template=prompt.provenance.task.template)
     data = encode_task(view, model.tokenizer, _RECIPE)
-    return data.answerer(prompt.tensor, _RECIPE.decoding), model, facts
+    return data.answerer(prompt.tensor, _RECIPE.decoding), model, json.loads(facts.read_text())
 
 
 def _rival(
@@ -120,27 +134,35 @@ def _rival(
     lora = Lora(model, _RECIPE.training.lora_rank) if cell.method == LORA else None
     spec, model_with = (lora.in_place_of_prompt(spec), lora.model_with) if lora else (spec, None)
     run = CrossValidation([spec], model, _RECIPE.execution, model_with)
-    checkpoints = file_checkpoints(_WORK / f"{cell.name}.checkpoint", DEFAULT_SECONDS)
+    checkpoints = file_checkpoints(_WORK / cell.name / "checkpoint", DEFAULT_SECONDS)
     kept = run.finish(checkpoints.follow(run), whole_history=False).kept
     answering = lora.model_with(kept.tensors) if lora else model
-    return data.answerer(kept.prompt, _RECIPE.decoding), answering, {"steps": kept.step}
+    facts = {"steps": kept.step} | ({"adapter": tensor_digest(*kept.tensors)} if lora else {})
+    return data.answerer(kept.prompt, _RECIPE.decoding), answering, facts
 
 
 def measure(whole: promptgraft.Task, cell: Cell, rows: int, minutes: float | None) -> Result:
     task, model = users_file(whole, cell), cpu_model(MODELS[cell.model])
+    (work := _WORK / cell.name).mkdir(parents=True, exist_ok=True)
+
+    def scored(answerer: Answerer, answering: Backbone, facts: Result) -> Result:
+        def run() -> Result:
+            found = answer(answerer, sample(whole.splits["test"], rows, 0), answering)
+            return {"f1": [one.f1 for one in found], "answers": [one.prediction for one in found]}
+
+        # Methods that end with the same prompt, such as none, share its answers.
+        what = [cell.model, rows, answerer.encoder.template, tensor_digest(answerer.prompt)]
+        scores = remembered(cell.task, [*what, facts.get("adapter", False)], run)["f1"]
+        return {**cell._asdict(), **facts, "f1": [round(one, 3) for one in scores]}
+
     if cell.method in (SELECT, NO_BUILT_IN):
-        answerer, answering, facts = _searched(task, cell, model, minutes or _MINUTES[cell.model])
+        found = [scored(*_searched(task, cell, model, minutes or _MINUTES[cell.model]))]
     else:
-        answerer, answering, facts = _rival(task, cell, model)
-
-    def run() -> Result:
-        found = answer(answerer, sample(whole.splits["test"], rows, 0), answering)
-        return {"f1": [one.f1 for one in found], "answers": [one.prediction for one in found]}
-
-    # Methods that end with the same prompt, such as none, share its answers.
-    what = [cell.model, rows, answerer.encoder.template, tensor_digest(answerer.prompt)]
-    scores = remembered(cell.task, [*what, cell.method == LORA and cell.draw + 1], run)["f1"]
-    return {**cell._asdict(), **facts, "f1": [round(one, 3) for one in scores]}
+        layouts = _BARE_LAYOUTS.get(cell.model) if cell.method == BARE else None
+        views = [replace(task, template=layout) for layout in layouts or ()] or [task]
+        found = [scored(*_rival(view, cell, model)) for view in views]
+    shutil.rmtree(work)  # It serves only a run that was stopped, and would outlive a new rule.
+    return max(found, key=lambda one: fmean(one["f1"]))
 
 
 def main() -> None:

@@ -4,17 +4,12 @@ import argparse
 
 import vl_convert
 
-from benchmarks.one_command import BARE, EXAMPLES, FOLDER, FRESH, SELECT, TASKS
+from benchmarks.one_command import BARE, EXAMPLES, FOLDER, FRESH, METHODS, SELECT, TASKS
 from benchmarks.one_command_table import read_cells, whole_draws
 from benchmarks.tasks import TITLES
 from promptgraft.reporting.charts.figure import PALETTE
 
-_METHODS = {
-    BARE: "Bare model",
-    EXAMPLES: "Examples in the input",
-    FRESH: "Fresh prompt",
-    SELECT: "select",
-}
+_METHODS = {method: METHODS[method].strip("`") for method in (SELECT, FRESH, EXAMPLES, BARE)}
 _GREY = "#8c959f"
 
 

@@ -8,9 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.one_command import BARE, EXAMPLES, FOLDER, METHODS, MODELS, SELECT, TASKS, Cell
+from benchmarks.tasks import TITLES
 from promptgraft.analysis.intervals import over_targets, paired_differences
 
 Scores = Mapping[str, np.ndarray]  # For each task, [draws, rows].
+_BETTER = "The better of bare and examples"
 
 
 def read_cells(folder: Path) -> dict[Cell, list[float]]:
@@ -50,10 +52,11 @@ def lines(cells: Mapping[Cell, list[float]], tasks: Sequence[str]) -> Iterator[s
     for model in MODELS:
         found = {m: own for m in METHODS if (own := whole_draws(cells, model, m, tasks))}
         if BARE in found and EXAMPLES in found:
-            found["better of bare and examples"] = better_of(found[BARE], found[EXAMPLES])
+            found[_BETTER] = better_of(found[BARE], found[EXAMPLES])
         if not found:
             continue
-        yield f"\n| {model} | Draws | {' | '.join(tasks)} | Mean | Lead of `select` |"
+        titles = " | ".join(TITLES.get(task, task) for task in tasks)
+        yield f"\n| {MODELS[model].split('/')[1]} | Draws | {titles} | Mean | Lead of `select` |"
         yield "|---" * (len(tasks) + 4) + "|"
         for method, own in found.items():
             means, lead = [100 * own[task].mean() for task in tasks], ""
@@ -61,7 +64,7 @@ def lines(cells: Mapping[Cell, list[float]], tasks: Sequence[str]) -> Iterator[s
                 mean = over_targets([*gaps(found[SELECT], own).values()])
                 lead = "{:+.1f} ({:+.1f} to {:+.1f})".format(mean.mean, *mean.interval())
             figures = " | ".join(f"{one:.1f}" for one in (*means, np.mean(means)))
-            yield f"| {method} | {len(own[tasks[0]])} | {figures} | {lead} |"
+            yield f"| {METHODS.get(method, method)} | {len(own[tasks[0]])} | {figures} | {lead} |"
         if SELECT in found and BARE in found:
             below = [
                 task

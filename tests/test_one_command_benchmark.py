@@ -1,10 +1,14 @@
+from pathlib import Path
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from tiny import choice_rows
 
 from benchmarks import one_command
-from benchmarks.one_command import METHODS, Cell, cells, measure, users_file
-from benchmarks.one_command_table import lines
+from benchmarks.one_command import FOLDER, METHODS, Cell, cells, measure, users_file
+from benchmarks.one_command_table import lines, read_cells
+from benchmarks.tasks import TARGETS
 from promptgraft import evaluate, load_task, train
 from promptgraft.tuning.settings import RECIPES
 
@@ -36,6 +40,24 @@ def test_the_fresh_rival_is_what_train_and_eval_give(task, tiny):
     assert measure(task, cell, 12, None)["f1"] == [one.f1 for one in result.predictions]
 
 
+def test_a_cell_that_is_measured_again_follows_a_new_rate(task, monkeypatch):
+    cell, adapters = Cell("smollm2", "colours", "lora", 0), set()
+    for rate in (1e-3, 1e-2):
+        recipe = RECIPES["default"].override(SHORT | {"lora_rate": rate})
+        monkeypatch.setattr(one_command, "_RECIPE", recipe)
+        adapters.add(measure(task, cell, 4, None)["adapter"])
+    assert len(adapters) == len([*Path("runs").rglob("colours-*.json")]) == 2
+
+
+def test_a_bare_t5_gets_its_best_layout(task, monkeypatch):
+    def answer(answerer, rows, _):
+        f1 = {"lettered": 0.2, "t5": 0.7, "paper": 0.4}[answerer.encoder.template]
+        return [SimpleNamespace(f1=f1, prediction="")] * len(rows)
+
+    monkeypatch.setattr(one_command, "answer", answer)
+    assert measure(task, Cell("t5-base", "colours", "bare", 0), 2, None)["f1"] == [0.7, 0.7]
+
+
 def test_every_method_has_its_cells_once():
     every = [*cells(("a", "b"))]
     assert len(every) == len(set(every)) == 2 * (1 + 5 * 3 + 1 + 2 * 2)
@@ -48,6 +70,15 @@ def test_the_table_takes_whole_draws_and_the_better_baseline_of_each_task():
     found = {Cell("smollm2", *key, 0): [*1.0 * (np.arange(100) < n)] for key, n in right.items()}
     found[Cell("smollm2", "a", "select", 1)] = [0.0] * 100
     table = "\n".join(lines(found, ("a", "b")))
-    assert "| select | 1 | 50.0 | 90.0 | 70.0 |" in table
-    assert "| better of bare and examples | 1 | 80.0 | 40.0 | 60.0 | +10.0 (" in table
+    assert "| `select` | 1 | 50.0 | 90.0 | 70.0 |" in table
+    assert "| The better of bare and examples | 1 | 80.0 | 40.0 | 60.0 | +10.0 (" in table
     assert table.endswith("clearly below the bare model on: a.")
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/results.md"])
+def test_the_manuals_table_is_that_of_the_saved_cells(page):
+    shown = (FOLDER.parents[2] / page).read_text(encoding="utf-8").splitlines()
+    printed = "\n".join(lines(read_cells(FOLDER / "targets"), TARGETS)).strip().splitlines()
+    first = printed[: printed.index("")]
+    assert len(first) > 5
+    assert shown[shown.index(first[0]) :][: len(first)] == first
