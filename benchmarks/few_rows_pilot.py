@@ -17,6 +17,7 @@ from statistics import fmean
 from benchmarks.runs import Result, cpu_model, remembered
 from benchmarks.tasks import SMOLLM, public_task
 from promptgraft.api.search_field import suitable_sources
+from promptgraft.data.example import Task
 from promptgraft.data.splits import sample
 from promptgraft.tuning.answering import answer
 from promptgraft.tuning.lora import Lora
@@ -44,6 +45,15 @@ def _lora(model: str, precision: str) -> Lora:
     return Lora(cpu_model(model, precision), RECIPES["default"].training.lora_rank)
 
 
+def _wish(kind: str, task: Task, model: str) -> Wish:
+    if kind != "source":
+        return Wish(examples=_EXAMPLES if kind == "written" else None)
+    sources = [one for one in suitable_sources(task) if one.backbone_name == model]
+    if not sources:
+        raise SystemExit(f"No built-in source for {model} suits {task.name}.")
+    return Wish((sources[0],))
+
+
 def curve(data: Path, model: str, precision: str, name: str, kind: str, settings: Result) -> Result:
     backbone, task = cpu_model(model, precision), public_task(data, name)
     longest = _LONGEST_OF_ROPES if name == "ropes" else _LONGEST_CONTEXT
@@ -55,9 +65,7 @@ def curve(data: Path, model: str, precision: str, name: str, kind: str, settings
     layout = backbone.tokenizer.likely.layouts[0]
     task = replace(task, splits={"train": train, "valid": ()}, template=layout)
     own = encode_task(task, backbone.tokenizer, recipe)
-    sources = [one for one in suitable_sources(task) if one.backbone_name == model]
-    wish = {"written": Wish(examples=_EXAMPLES), "source": Wish(tuple(sources[:1]))}
-    spec = wish.get(kind, Wish()).spec(own, recipe=recipe, seed=0)
+    spec = _wish(kind, task, model).spec(own, recipe=recipe, seed=0)
     lora = _lora(model, precision) if kind == "lora" else None
     spec = lora.in_place_of_prompt(spec) if lora else spec
     optimizer = PromptOptimizer(spec, backbone, recipe.execution, lora and lora.model_with)

@@ -21,7 +21,7 @@ from typing import NamedTuple
 import torch
 
 import promptgraft
-from benchmarks.runs import Result, cpu_model, remembered
+from benchmarks.runs import Result, cpu_model, kept_at, remembered
 from benchmarks.tasks import FLAN_T5, SMOLLM, T5, TARGETS, TRIAL_TASKS, public_task
 from promptgraft.api.setting_up import set_up, training_task
 from promptgraft.backbones.protocol import Backbone
@@ -69,6 +69,17 @@ class Cell(NamedTuple):
     def name(self) -> str:
         return "_".join(map(str, self))
 
+    @property
+    def work(self) -> Path:
+        """It serves only a run that was stopped, and must not outlive a new rule."""
+        return _WORK / self.name
+
+
+class Learned(NamedTuple):
+    answerer: Answerer
+    model: Backbone  # With its adapter, if it has one.
+    facts: Result
+
 
 def cells(tasks: tuple[str, ...]) -> Iterator[Cell]:
     """The most telling first. The bare model has no draw, and is filed under the first."""
@@ -89,11 +100,8 @@ def users_file(whole: promptgraft.Task, cell: Cell) -> promptgraft.Task:
     return replace(whole, splits=split_lone_file(rows, 0)[0], unsplit=rows)
 
 
-def _searched(
-    task: promptgraft.Task, cell: Cell, model: Backbone, minutes: float
-) -> tuple[Answerer, Backbone, Result]:
-    path = _WORK / cell.name / f"{minutes:g}-minutes.safetensors"
-    facts = path.with_name(f"{path.name}.json")
+def _searched(task: promptgraft.Task, cell: Cell, model: Backbone, minutes: float) -> Learned:
+    path = cell.work / f"{minutes:g}-minutes.safetensors"
 
     def run() -> Result:
         began = time.monotonic()
@@ -111,57 +119,60 @@ def _searched(
             "own_f1": {name: round(own.f1, 1) for name, own in found.search.scores.items()},
         }
 
-    if not facts.exists():
-        write_atomically(facts, json.dumps(run()).encode())
+    facts = kept_at(path.with_name(f"{path.name}.json"), run)
     prompt = promptgraft.load_prompt(path)
     view = replace(task, splits={}, template=prompt.provenance.task.template)
     data = encode_task(view, model.tokenizer, _RECIPE)
-    return data.answerer(prompt.tensor, _RECIPE.decoding), model, json.loads(facts.read_text())
+    return Learned(data.answerer(prompt.tensor, _RECIPE.decoding), model, facts)
 
 
-def _rival(
-    task: promptgraft.Task, cell: Cell, model: Backbone
-) -> tuple[Answerer, Backbone, Result]:
+def _rival(task: promptgraft.Task, cell: Cell, model: Backbone) -> Learned:
     """Each has the whole few-row recipe, with no limit on its time."""
     rows = training_task(task, None, True, _RECIPE)
     setup = set_up([Wish()], [rows], model, _RECIPE, None, cell.draw)
     (data,), (spec,) = setup.data, setup.specs
     if cell.method == BARE:
-        return data.answerer(no_prompt(model), _RECIPE.decoding), model, {}
+        return Learned(data.answerer(no_prompt(model), _RECIPE.decoding), model, {})
     if cell.method == EXAMPLES:
         rival = InContext.of(data, model, _RECIPE.training.folds)
-        return rival.answerer(_RECIPE.decoding), model, {"examples": rival.count}
+        return Learned(rival.answerer(_RECIPE.decoding), model, {"examples": rival.count})
     lora = Lora(model, _RECIPE.training.lora_rank) if cell.method == LORA else None
     spec, model_with = (lora.in_place_of_prompt(spec), lora.model_with) if lora else (spec, None)
     run = CrossValidation([spec], model, _RECIPE.execution, model_with)
-    checkpoints = file_checkpoints(_WORK / cell.name / "checkpoint", DEFAULT_SECONDS)
+    checkpoints = file_checkpoints(cell.work / "checkpoint", DEFAULT_SECONDS)
     kept = run.finish(checkpoints.follow(run), whole_history=False).kept
     answering = lora.model_with(kept.tensors) if lora else model
     facts = {"steps": kept.step} | ({"adapter": tensor_digest(*kept.tensors)} if lora else {})
-    return data.answerer(kept.prompt, _RECIPE.decoding), answering, facts
+    return Learned(data.answerer(kept.prompt, _RECIPE.decoding), answering, facts)
+
+
+def learn(whole: promptgraft.Task, cell: Cell, minutes: float | None) -> list[Learned]:
+    """One result, or one for each layout."""
+    task, model = users_file(whole, cell), cpu_model(MODELS[cell.model])
+    cell.work.mkdir(parents=True, exist_ok=True)
+    if cell.method in (SELECT, NO_BUILT_IN):
+        return [_searched(task, cell, model, minutes or _MINUTES[cell.model])]
+    layouts = _BARE_LAYOUTS.get(cell.model, ()) if cell.method == BARE else ()
+    views = [replace(task, template=layout) for layout in layouts] or [task]
+    return [_rival(view, cell, model) for view in views]
+
+
+def _scored(whole: promptgraft.Task, cell: Cell, rows: int, learned: Learned) -> Result:
+    answerer, model, facts = learned
+
+    def run() -> Result:
+        found = answer(answerer, sample(whole.splits["test"], rows, 0), model)
+        return {"f1": [one.f1 for one in found], "answers": [one.prediction for one in found]}
+
+    # Methods that end with the same prompt, such as none, share its answers.
+    what = [cell.model, rows, answerer.encoder.template, tensor_digest(answerer.prompt)]
+    scores = remembered(cell.task, [*what, facts.get("adapter", False)], run)["f1"]
+    return {**cell._asdict(), **facts, "f1": [round(one, 3) for one in scores]}
 
 
 def measure(whole: promptgraft.Task, cell: Cell, rows: int, minutes: float | None) -> Result:
-    task, model = users_file(whole, cell), cpu_model(MODELS[cell.model])
-    (work := _WORK / cell.name).mkdir(parents=True, exist_ok=True)
-
-    def scored(answerer: Answerer, answering: Backbone, facts: Result) -> Result:
-        def run() -> Result:
-            found = answer(answerer, sample(whole.splits["test"], rows, 0), answering)
-            return {"f1": [one.f1 for one in found], "answers": [one.prediction for one in found]}
-
-        # Methods that end with the same prompt, such as none, share its answers.
-        what = [cell.model, rows, answerer.encoder.template, tensor_digest(answerer.prompt)]
-        scores = remembered(cell.task, [*what, facts.get("adapter", False)], run)["f1"]
-        return {**cell._asdict(), **facts, "f1": [round(one, 3) for one in scores]}
-
-    if cell.method in (SELECT, NO_BUILT_IN):
-        found = [scored(*_searched(task, cell, model, minutes or _MINUTES[cell.model]))]
-    else:
-        layouts = _BARE_LAYOUTS.get(cell.model) if cell.method == BARE else None
-        views = [replace(task, template=layout) for layout in layouts or ()] or [task]
-        found = [scored(*_rival(view, cell, model)) for view in views]
-    shutil.rmtree(work)  # It serves only a run that was stopped, and would outlive a new rule.
+    found = [_scored(whole, cell, rows, one) for one in learn(whole, cell, minutes)]
+    shutil.rmtree(cell.work)
     return max(found, key=lambda one: fmean(one["f1"]))
 
 

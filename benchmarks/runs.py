@@ -123,7 +123,10 @@ class Setting:
 
 
 def remembered(name: str, what: object, run: Callable[[], Result]) -> Result:
-    path = _path(name, what)
+    return kept_at(_path(name, what), run)
+
+
+def kept_at(path: Path, run: Callable[[], Result]) -> Result:
     if not path.exists():
         write_atomically(path, json.dumps(run()).encode())
     result: Result = json.loads(path.read_text())
