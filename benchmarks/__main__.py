@@ -18,6 +18,7 @@ from benchmarks import (
     decoder_scoring,
     guard,
     int8,
+    matrix,
     memory,
     racing,
     recipe,
@@ -31,13 +32,14 @@ from benchmarks.workloads import DECODER, Workload
 
 # These take their model and data from a study file, and nothing from the flags.
 STUDY_TABLES: dict[str, Callable[[Workload], list[Row]]] = {
-    "racing": lambda _: racing.run(),
+    "racing": lambda _: racing.run(matrix.results()),
     "guard-tuning": lambda _: guard.tune(),
     "guard": lambda _: guard.run(),
-    "between-targets": lambda _: claims.between_targets(racing.results_of()),
-    "predictors": lambda _: claims.predictors(racing.results_of()),
-    "source-size": lambda _: claims.source_size(racing.results_of()),
-    "evidence": lambda _: claims.evidence(racing.results_of()),
+    "by-source": lambda _: claims.by_source(matrix.results()),
+    "between-targets": lambda _: claims.between_targets(matrix.results()),
+    "predictors": lambda _: claims.predictors(matrix.results()),
+    "source-size": lambda _: claims.source_size(matrix.results()),
+    "evidence": lambda _: claims.evidence(matrix.results()),
 }
 DECODER_TABLES: dict[str, Callable[[Workload], list[Row]]] = {
     f"decoder-{name}{ending}": run

@@ -1,5 +1,5 @@
-"""The paper's four claims, put to the corrected study. These are the contrasts that its report
-does not give; docs/results.md reads them."""
+"""The paper's four claims, put to the study of `benchmarks.matrix`. These are the contrasts that
+its report does not give; docs/results.md reads them."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -17,7 +17,23 @@ from promptgraft.analysis.selectors import RANDOM_PICK
 from promptgraft.studies.manifest import Kind
 from promptgraft.studies.table import Results
 
-_SIZES = ("cosmosqa-100", "cosmosqa-400", "cosmosqa-1600")
+_SIZES = ("squad-350", "squad-5600")
+
+
+def by_source(results: Results) -> list[Row]:
+    """Each source's mean gain over its targets. The intervals all hold at once."""
+
+    def gaps(source: str) -> list[np.ndarray]:
+        return [
+            _hits(results, "transfer", source, target) - _hits(results, "vanilla", None, target)
+            for own, target in results.pairs
+            if own == source
+        ]
+
+    return [
+        {"source": source, **with_interval("gain", gaps(source), len(results.sources))}
+        for source in results.sources
+    ]
 
 
 def between_targets(results: Results) -> list[Row]:

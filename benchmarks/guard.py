@@ -7,13 +7,14 @@ is the product's, with all the pairs' rows taken as one test set.
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.racing import FOLDER, STUDY
-from benchmarks.ratios import ratio, with_interval
+from benchmarks.matrix import FOLDER, STUDY
+from benchmarks.ratios import ratio
 from benchmarks.stored_jobs import StoredJobs
 from benchmarks.timing import Row
 from promptgraft.analysis.forgetting import change, lost_by_row
@@ -31,21 +32,16 @@ class Design:
     weights: Sequence[float]
     # Below either, returning the source itself would meet the goal.
     least_gain: float = 3
-    least_right: float = 100
-    least_pairs: int = 4
+    least_right: float = 25
+    least_pairs: int = 3
 
 
-DESIGN = Design(
-    tuning=[("boolq", "multirc"), ("wq", "siqa")],
-    reporting=[
-        ("multirc", "boolq"),
-        ("cosmosqa-1600", "siqa"),
-        ("squad", "siqa"),
-        ("squad", "boolq"),
-        ("siqa", "multirc"),
-    ],
-    weights=(1, 2, 3, 5),
+_TUNING = [("squad-350", "tweetqa"), ("closed-book", "arc_easy")]
+_EVERY_PAIR = product(
+    ("squad-5600", "squad-350", "closed-book", "seven-tasks"),
+    ("bioasq", "tweetqa", "arc_easy"),
 )
+DESIGN = Design(_TUNING, [pair for pair in _EVERY_PAIR if pair not in _TUNING], weights=(1, 3, 9))
 
 
 class Transfer(NamedTuple):
@@ -69,10 +65,10 @@ class Trial:
     ) -> None:
         self._jobs, self._seeds, self._scored = jobs, seeds, scored
 
-    def transfer(self, pair: Pair, weight: float | None, back_on_source: bool = False) -> Transfer:
+    def transfer(self, pair: Pair, weight: float | None) -> Transfer:
         (source, target), jobs = pair, self._jobs
-        task = self._scored[source if back_on_source else target]
-        starts = {seed: jobs.trained(source, seed, None, None) for seed in self._seeds}
+        task = self._scored[target]
+        starts = {seed: jobs.source(source, seed) for seed in self._seeds}
         ends = [jobs.trained(target, seed, start, weight) for seed, start in starts.items()]
         return Transfer(
             *(np.array([jobs.hits(task, p) for p in side]) for side in (starts.values(), ends))
@@ -96,21 +92,13 @@ class Trial:
             "known_weight": weight,
             "pairs": ", ".join(f"{source} to {target}" for source, target in pairs),
             "pairs_untouched": sum(np.array_equal(own[p].trained, plain[p].trained) for p in pairs),
-            **_mean_scores([*own.values()], "em"),
+            **_mean_scores([*own.values()]),
             # Eq. 2's own interval would take two pairs' shared rows for more rows.
             **ratio("rate", lost, _by_row(own, lambda t: t.zero_shot)),
             "rate": change(*map(np.hstack, zip(*own.values(), strict=True))).rate,
             **ratio("share_of_rate", lost, lost_plainly),
             **ratio("share_of_gain", *gains),
         }
-
-    def back_on_source(self, pairs: Sequence[Pair], weight: float | None) -> Row:
-        # Turned round, so that the pairs which share a source's rows are grouped.
-        own, plain = (
-            {pair[::-1]: self.transfer(pair, w, True) for pair in pairs} for w in (weight, None)
-        )
-        kept = map(np.subtract, *(_by_target(side, lambda t: t.trained) for side in (own, plain)))
-        return _mean_scores([*own.values()], "source_em") | with_interval("source_lead", [*kept])
 
 
 def tune(design: Design = DESIGN, study: Path = STUDY, folder: Path = FOLDER) -> list[Row]:
@@ -129,8 +117,9 @@ def run(design: Design = DESIGN, study: Path = STUDY, folder: Path = FOLDER) -> 
     trial = Trial(jobs, jobs.spec.seeds, jobs.tasks)
     if len(pairs := trial.qualifying(design.reporting, design)) < design.least_pairs:
         raise SystemExit(f"Only {len(pairs)} reporting pair(s) qualify. List more in DESIGN.")
-    chosen = min(tune(design, study, folder)[1:], key=_shortfall)["known_weight"]
-    return [trial.judge(pairs, w) | trial.back_on_source(pairs, w) for w in (None, chosen)]
+    # A tie goes to the heavier weight, which is the likelier to change anything.
+    chosen = min(reversed(tune(design, study, folder)[1:]), key=_shortfall)["known_weight"]
+    return [trial.judge(pairs, w) for w in (None, chosen)]
 
 
 def _shortfall(row: Row) -> float:
@@ -158,6 +147,6 @@ def _by_row(
     return [own * own.shape[1] / rows for own in parts]
 
 
-def _mean_scores(transfers: Sequence[Transfer], name: str) -> Row:
+def _mean_scores(transfers: Sequence[Transfer]) -> Row:
     before, after = 100 * np.mean([[side.mean() for side in one] for one in transfers], axis=0)
-    return {f"{name}_before": float(before), f"{name}_after": float(after)}
+    return {"em_before": float(before), "em_after": float(after)}

@@ -1,10 +1,7 @@
 """Does a race give up at most half of what a pick by zero-shot score or by chance does?"""
 
-from pathlib import Path
-
 import numpy as np
 
-import promptgraft
 from benchmarks.ratios import ratio, with_interval
 from benchmarks.timing import Row
 from promptgraft.analysis.likeness import likeness
@@ -16,19 +13,17 @@ from promptgraft.analysis.selectors import (
     held_out_regret,
     predictors,
 )
-from promptgraft.studies.table import Results, study_results
+from promptgraft.studies.table import Results
 
-STUDY, FOLDER = Path(__file__).parent / "studies" / "corrected.toml", Path("runs/corrected")
 _SELECT = "select"
 
 
-def run(study: Path = STUDY, folder: Path = FOLDER) -> list[Row]:
+def run(results: Results) -> list[Row]:
     """Held-out regret is too low and plain regret too high, by one amount for every pick. So the
     true share lies between the two that they give, and only a lead is free of both.
 
     "racing" is the best-placed source, and "select" the winner, which may be the fresh prompt.
     """
-    results = results_of(study, folder)
     every = held_out_regrets(results)
     regrets = {name: every[name] for name in (RACING, ZERO_SHOT, RANDOM_PICK)}
     regrets[_SELECT] = [*map(np.add, regrets[RACING], cost_of_fresh_winners(results))]
@@ -56,10 +51,6 @@ def run(study: Path = STUDY, folder: Path = FOLDER) -> list[Row]:
         }
         for name, gaps in regrets.items()
     ]
-
-
-def results_of(study: Path = STUDY, folder: Path = FOLDER) -> Results:
-    return study_results(promptgraft.run_study(study, folder, device="cpu"))
 
 
 def held_out_regrets(results: Results) -> dict[str, list[np.ndarray]]:

@@ -33,7 +33,7 @@ class StoredJobs:
         self.tasks = self._inputs.tasks
 
     def with_validation_rows_to_score(self, name: str) -> TaskData:
-        """As many as it has test rows, and none that its training validates on."""
+        """At most as many as it has test rows, and none that its training validates on."""
         prepared, spec = self.tasks[name], self.spec
         splits, entry = prepared.task.splits, spec.tasks[name]
         every, used = read_task(entry.data, entry, spec.data_seed, name), set(splits["valid"])
@@ -41,6 +41,9 @@ class StoredJobs:
         scored = sample(spare, len(splits["test"]), spec.data_seed)
         task = replace(prepared.task, splits={**splits, "test": scored})
         return encode_task(task, self._backbone.tokenizer, self._inputs.recipes[name])
+
+    def source(self, name: str, seed: int) -> Prompt:
+        return self._inputs.prompts.get(name) or self.trained(name, seed, None, None)
 
     def trained(self, name: str, seed: int, source: Prompt | None, weight: float | None) -> Prompt:
         recipe, task = (

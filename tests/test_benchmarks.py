@@ -2,6 +2,7 @@
 
 import csv
 import json
+import tomllib
 from dataclasses import asdict, replace
 from pathlib import Path
 from statistics import median
@@ -12,12 +13,13 @@ import pytest
 from kill_study import write_study
 from simulated import simulate
 
-from benchmarks import claims, guard, racing
+from benchmarks import claims, guard, matrix, racing
 from benchmarks.ratios import ratio
 from benchmarks.stored_jobs import StoredJobs
 from promptgraft import load_prompt, report, run_study
 from promptgraft.analysis.findings import analyse
 from promptgraft.analysis.forgetting import RELATIONS, change
+from promptgraft.studies.score_files import read_scores
 from promptgraft.tuning.standings import Standing
 
 RESULTS = Path(claims.__file__).parent / "results"
@@ -44,7 +46,7 @@ def test_a_ratios_interval_holds_the_truth_and_has_no_ends_over_a_doubtful_zero(
 
 
 def test_the_racing_table_has_the_reports_regrets(study, tmp_path):
-    rows = racing.run(*study)
+    rows = racing.run(matrix.results_of(*study))
     selectors = report(study[1], tmp_path).summary["selectors"]
     for row in rows[:3]:
         assert row["regret"] == pytest.approx(
@@ -102,8 +104,6 @@ def test_the_guard_is_tuned_off_the_test_rows_and_judged_by_eq_2(study, monkeypa
         for cell in (("vanilla", None, "colours"), ("transfer", "colours", "choice"))
     )
     assert plain["rate"] == pytest.approx(change(before, after).rate)
-    lead = guarded["source_em_after"] - plain["source_em_after"]
-    assert guarded["source_lead"] == pytest.approx(lead)
     assert guarded["share_of_rate"] == pytest.approx(guarded["rate"] / plain["rate"])
     assert guarded["rate"] != plain["rate"]
 
@@ -115,6 +115,10 @@ def test_the_claims_tables_find_what_was_planted():
     assert leads["a", "b"]["lead_low"] < -4 < leads["a", "b"]["lead_high"]
     assert leads["a", "b"]["lead"] == pytest.approx(-4, abs=2)
     assert leads["b", "c"]["lead_low"] < 0 < leads["b", "c"]["lead_high"]
+
+    gains = {row["source"]: row for row in claims.by_source(results)}
+    assert 0 < gains["a"]["gain_low"] < 12 < gains["a"]["gain_high"]
+    assert gains["b"]["gain_low"] < 0 < gains["b"]["gain_high"]
 
     pooled = claims.source_size(replace(results, targets=["c", "d"]), ["b", "a"])[-1]
     assert 0 < pooled["a_low"] < 12 < pooled["a_high"]
@@ -149,10 +153,11 @@ def test_the_guards_rate_is_eq_2_with_unequal_test_sets_and_partial_scores():
 
 
 def test_the_published_forgetting_follows_from_the_reports_table():
-    with (RESULTS / "corrected/forgetting.csv").open(newline="") as file:
+    with (RESULTS / "matrix/forgetting.csv").open(newline="") as file:
         cells = [cell for cell in csv.DictReader(file) if cell["Forgotten, %"]]
     groups = json.loads((RESULTS / "claims.json").read_text())["evidence"]
-    assert sum(group["pairs"] for group in groups) == 2 * len(cells)
+    stated = [cell for cell in cells if cell["Target's evidence"]]
+    assert sum(group["pairs"] for group in groups) == 2 * len(stated)
     for group in groups:
         own = [
             cell
@@ -168,3 +173,19 @@ def test_the_published_forgetting_follows_from_the_reports_table():
     own = [c for c in cells if f"{c['Source']} to {c['Target']}" in plain["pairs"].split(", ")]
     lost, right = (sum(float(c[column]) for c in own) for column in ("Lost", "Right zero-shot"))
     assert plain["rate"] == pytest.approx(lost / right, abs=1e-6)
+
+
+def test_the_manuals_matrix_is_that_of_the_saved_scores():
+    results = read_scores(RESULTS / "matrix/scores.csv", "em")
+    named = tomllib.loads(matrix.STUDY.read_text())["prompts"]
+    rows = {"A fresh prompt": ("vanilla", "no_prompt", None)}
+    for source, place in named.items():
+        name = Path(place.removeprefix("builtin:")).stem
+        rows[f"`{name}`"] = ("transfer", "zero_shot", source)
+    page = (RESULTS.parents[1] / "docs/results.md").read_text(encoding="utf-8").splitlines()
+    for title, (after, before, source) in rows.items():
+        cells = [
+            f"{results.score(after, source, t):.1f} ({results.score(before, source, t):.1f})"
+            for t in results.targets
+        ]
+        assert f"| {' | '.join([title, *cells])} |" in page

@@ -62,15 +62,19 @@ def _whole_contexts(rows: tuple[Example, ...], count: int, draw: str) -> tuple[E
 
 
 def trained(data: Path, family: str, name: str) -> promptgraft.Prompt:
-    path, kind, own = WORK / f"{family}-{name}.safetensors", KINDS[name], FAMILIES[family]
+    return trained_on(data, family, name, KINDS[name], WORK / f"{family}-{name}.safetensors")
+
+
+def trained_on(data: Path, family: str, draw: str, kind: Kind, path: Path) -> promptgraft.Prompt:
+    """With one `draw`, a smaller source's rows lie inside a larger one's."""
     if path.exists():
         return promptgraft.load_prompt(path)
-    tasks = []
+    tasks, own = [], FAMILIES[family]
     for task, count in ((_task(data, task), count) for task, count in kind.rows.items()):
         valid = _THRESHOLD_ROWS if kind.abstains else _VALID_ROWS // len(kind.rows) + 1
         splits = {
-            "train": _whole_contexts(task.splits["train"], math.ceil(count * own.share), name),
-            "valid": _whole_contexts(task.splits["valid"], valid, name),
+            "train": _whole_contexts(task.splits["train"], math.ceil(count * own.share), draw),
+            "valid": _whole_contexts(task.splits["valid"], valid, draw),
         }
         tasks.append(replace(task, splits=splits))
     start = {"learning_rate": 0.1} if kind.parent else {"prompt_length": 32}
