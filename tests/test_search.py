@@ -93,6 +93,16 @@ def test_one_command_finds_the_model_and_source_and_ask_answers(
     assert ask(ROWS[0]["question"], out, context=ROWS[0]["context"]) in COLOURS
 
 
+@pytest.mark.parametrize("minutes", [None, 15])
+def test_unsaved_prompts_of_one_task_are_told_apart(expert, tiny, minutes):
+    task = load_task(ROWS, answer_format="categorical")
+    given = {"model": tiny, "settings": SHORT, "minutes": minutes, "all_rows": True}
+    found = select(task, [scaled(expert, -1), expert], from_sources=scaled(expert, -2), **given)
+    starts = [one.start for one in found.search.untrained] if minutes else []
+    assert {f"rows ({n})" for n in (1, 2, 3)} <= {*starts, *(one.source for one in found.ranking)}
+    assert "rows (2)" in found.winner
+
+
 def test_every_kind_of_start_is_screened_and_only_the_best_are_trained(ship, llama, monkeypatch):
     source = train(ROWS[:12], model=llama, settings=FAST, baselines=False).prompt
     one, two = ship("one", source), ship("two", scaled(source, 1.5))

@@ -12,7 +12,7 @@ from promptgraft.api.search_field import Wanted
 from promptgraft.api.search_results import Search, search_of
 from promptgraft.api.searching import search, time_or_plan
 from promptgraft.api.setting_up import seen_warnings, set_up, training_task, wish_of
-from promptgraft.api.sources import Sources, gather_sources
+from promptgraft.api.sources import Sources, gather_sources, named_apart
 from promptgraft.api.tasks import Data, PathLike, as_task
 from promptgraft.api.training import finish_and_save
 from promptgraft.api.training_scores import Training
@@ -115,6 +115,8 @@ def select(
     task = training_task(task, limit, all_rows, resolved)
     field, files, warnings = ([], {}, []) if sources is None else gather_sources(sources)
     own = wish_of(from_sources, from_text, from_examples, task)
+    prompts, count = named_apart([*field, *own.sources]), len(field)
+    field, own = prompts[:count], replace(own, sources=tuple(prompts[count:]))
     wanted = Wanted(task, field, own, built_in, resolved, settings, seed)
     if wanted.prompts:
         check_same_backbone(wanted.prompts)

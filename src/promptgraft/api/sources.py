@@ -48,6 +48,20 @@ def gather_sources(given: Sources) -> tuple[list[Prompt], dict[str, str], list[s
     return list(distinct.values()), files, warnings
 
 
+def named_apart(prompts: Sequence[Prompt]) -> list[Prompt]:
+    """A prompt that was never saved has its task's name, as may another. Starts go by name."""
+    digests = [tensor_digest(prompt.tensor) for prompt in prompts]
+    sharing: dict[str, list[str]] = {}
+    for name, digest in dict.fromkeys(zip((one.name for one in prompts), digests, strict=True)):
+        sharing.setdefault(name, []).append(digest)
+    return [
+        replace(one, name=f"{one.name} ({sharing[one.name].index(digest) + 1})")
+        if len(sharing[one.name]) > 1
+        else one
+        for one, digest in zip(prompts, digests, strict=True)
+    ]
+
+
 def _of_folder(folder: Path) -> list[Prompt]:
     paths = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
     return [read_prompt(path) for path in paths if is_prompt(path)]
