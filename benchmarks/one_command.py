@@ -56,7 +56,8 @@ METHODS = {
 _WORK, _RECIPE = Path("runs/benchmarks/one-command"), RECIPES["default"]
 _MINUTES = {"smollm2": 5, "flan-t5-base": 10, "t5-base": 10}
 # A bare T5 gets its best layout by the test rows themselves, which favours it.
-_BARE_LAYOUTS = dict.fromkeys(("flan-t5-base", "t5-base"), ("lettered", "t5", "paper"))
+# By whether the task is closed. On any other, `paper` is the same text as `t5`.
+_BARE_LAYOUTS = {True: ("lettered", "t5", "paper"), False: ("lettered", "t5")}
 
 
 class Cell(NamedTuple):
@@ -152,9 +153,10 @@ def learn(whole: promptgraft.Task, cell: Cell, minutes: float | None) -> list[Le
     cell.work.mkdir(parents=True, exist_ok=True)
     if cell.method in (SELECT, NO_BUILT_IN):
         return [_searched(task, cell, model, minutes or _MINUTES[cell.model])]
-    layouts = _BARE_LAYOUTS.get(cell.model, ()) if cell.method == BARE else ()
-    views = [replace(task, template=layout) for layout in layouts] or [task]
-    return [_rival(view, cell, model) for view in views]
+    if cell.method == BARE and cell.model != "smollm2":
+        layouts = _BARE_LAYOUTS[task.closed]
+        return [_rival(replace(task, template=layout), cell, model) for layout in layouts]
+    return [_rival(task, cell, model)]
 
 
 def _scored(whole: promptgraft.Task, cell: Cell, rows: int, learned: Learned) -> Result:
@@ -167,7 +169,8 @@ def _scored(whole: promptgraft.Task, cell: Cell, rows: int, learned: Learned) ->
     # Methods that end with the same prompt, such as none, share its answers.
     what = [cell.model, rows, answerer.encoder.template, tensor_digest(answerer.prompt)]
     scores = remembered(cell.task, [*what, facts.get("adapter", False)], run)["f1"]
-    return {**cell._asdict(), **facts, "f1": [round(one, 3) for one in scores]}
+    found = {"layout": answerer.encoder.template, "f1": [round(one, 3) for one in scores]}
+    return {**cell._asdict(), **facts, **found}
 
 
 def measure(whole: promptgraft.Task, cell: Cell, rows: int, minutes: float | None) -> Result:

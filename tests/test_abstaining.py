@@ -22,11 +22,15 @@ from promptgraft import (
     select,
     train,
 )
-from promptgraft.backbones.protocol import Decoding, Query
+from promptgraft.backbones.protocol import Decoding, Query, Written
 from promptgraft.prompts.files import write_prompt
 from promptgraft.tuning.abstaining import abstained, best_threshold
+from promptgraft.tuning.answering import answer
 from promptgraft.tuning.confidence import judge_confidence
 from promptgraft.tuning.predictions import Prediction
+from promptgraft.tuning.settings import RECIPES
+from promptgraft.tuning.starts import no_prompt
+from promptgraft.tuning.task_data import encode_task
 
 
 def made_up(seed, rows=60):
@@ -191,3 +195,24 @@ def test_a_lone_file_gives_the_bare_model_a_threshold_too(tiny, tmp_path):
     assert found.baselines["no prompt"] == found.baselines["never answer"]
     card = convert(prompt, tmp_path, to="peft", task=task, model=tiny) / "README.md"
     assert "threshold for abstaining" in card.read_text()
+
+
+@pytest.mark.parametrize(
+    ("abstain", "context", "expected"),
+    [
+        (True, "Anna has a hat.", None),
+        (True, "Anna found it unanswerable.", "Unanswerable"),
+        (False, "Anna has a hat.", "Unanswerable"),
+    ],
+)
+def test_a_model_that_writes_unanswerable_has_abstained(
+    tiny, monkeypatch, abstain, context, expected
+):
+    tokens = (*tiny.tokenizer.tokenize(["Unanswerable"])[0].ids, tiny.tokenizer.end_token)
+    monkeypatch.setattr(type(tiny), "write", lambda _, own, __: [Written(tokens, 0.0)] * len(own))
+    task = load_task(half_unanswerable(colour_rows(12)), abstain=abstain, template="lettered")
+    data, row = encode_task(task, tiny.tokenizer, RECIPES["default"]), task.splits["train"][0]
+    answerer = data.answerer(no_prompt(tiny), RECIPES["default"].decoding)
+    answerer = replace(answerer, abstain_below=0.01 if abstain else None)
+    (found,) = answer(answerer, [replace(row, context=context)], tiny)
+    assert (found.prediction, found.confidence) == (expected, float(bool(expected)))

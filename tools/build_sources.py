@@ -92,14 +92,17 @@ def trained_on(data: Path, family: str, draw: str, kind: Kind, path: Path) -> pr
 def _row_scores(
     data: Path, name: str, count: int, prompt: promptgraft.Prompt, bare: bool
 ) -> list[float]:
-    """The bare model gets the same layout, and a threshold of its own where it may abstain."""
+    """The bare model gets the same layout. Where it may abstain, it gets a threshold of its own,
+    and the text that it was taught for that, if there is one."""
     record, task, recipe = prompt.provenance, _task(data, name), RECIPES["default"]
     assert record is not None
     model = cpu_model(record.backbone.name)
+    (family,) = (one for one in FAMILIES.values() if one.model == record.backbone.name)
+    template = (bare and task.abstain and family.abstaining) or record.task.template
 
     def run() -> dict[str, list[float]]:
         rows = {"test": sample(task.splits["test"], count, 0)}
-        view = replace(task, splits=rows, template=record.task.template)
+        view = replace(task, splits=rows, template=template)
         own = encode_task(view, model.tokenizer, recipe)
         answerer = own.answerer(prompt.tensor, recipe.decoding)
         if bare:

@@ -67,10 +67,15 @@ KINDS = {
 class Family:
     model: str
     share: float  # Of each kind's rows. T5 reads a context again for each of its questions.
+    abstaining: str | None = None  # A text in which the bare model abstains far better.
 
 
 FAMILIES = {
     "smollm2": Family("HuggingFaceTB/SmolLM2-135M-Instruct", 1.0),
-    "flan-t5-base": Family("google/flan-t5-base", 0.25),
+    "flan-t5-base": Family(
+        "google/flan-t5-base",
+        0.25,
+        '{context} {question} (If the question is unanswerable, say "unanswerable")',
+    ),
     "t5-base": Family("google-t5/t5-base", 0.25),
 }

@@ -8,6 +8,12 @@ import numpy as np
 from promptgraft.tuning.predictions import Prediction
 
 NEVER_ANSWER = 2.0  # Above any confidence.
+_NO_ANSWER = "unanswerable"
+
+
+def declines(text: str, context: str) -> bool:
+    """Flan-T5 was taught this word for no answer. In a context it may be the answer itself."""
+    return text.casefold().strip(" .") == _NO_ANSWER and _NO_ANSWER not in context.casefold()
 
 
 def abstained(predictions: Sequence[Prediction], threshold: float | None) -> list[Prediction]:

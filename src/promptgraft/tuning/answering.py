@@ -15,7 +15,7 @@ from promptgraft.data.scoring import Scorer
 from promptgraft.data.spans import find_span
 from promptgraft.data.tokens import Tokens
 from promptgraft.data.windows import Window
-from promptgraft.tuning.abstaining import abstained
+from promptgraft.tuning.abstaining import abstained, declines
 from promptgraft.tuning.losses import Request, in_batches, request_losses
 from promptgraft.tuning.memo import recalled
 from promptgraft.tuning.predictions import Prediction
@@ -117,12 +117,9 @@ def _generate(
         text = backbone.tokenizer.decode(
             before_end(tokens, encoder.end_token), tidy=own.tidy_spaces
         )
-        found.append(
-            (
-                wording.form(row.example).option_in(text, wording.options(row.example)),
-                log_probability,
-            )
-        )
+        text = wording.form(row.example).option_in(text, wording.options(row.example))
+        declined = decoding.must_write and declines(text, row.example.context)
+        found.append((text, -math.inf if declined else log_probability))
     return found
 
 
