@@ -54,6 +54,7 @@ METHODS = {
 }
 
 _WORK, _RECIPE = Path("runs/benchmarks/one-command"), RECIPES["default"]
+_TEST_ROWS = 300
 _MINUTES = {"smollm2": 5, "flan-t5-base": 10, "t5-base": 10}
 # A bare T5 gets its best layout by the test rows themselves, which favours it.
 # By whether the task is closed. On any other, `paper` is the same text as `t5`.
@@ -141,7 +142,7 @@ def _rival(task: promptgraft.Task, cell: Cell, model: Backbone) -> Learned:
     spec, model_with = (lora.in_place_of_prompt(spec), lora.model_with) if lora else (spec, None)
     run = CrossValidation([spec], model, _RECIPE.execution, model_with)
     checkpoints = file_checkpoints(cell.work / "checkpoint", DEFAULT_SECONDS)
-    kept = run.finish(checkpoints.follow(run), whole_history=False).kept
+    kept = run.kept(checkpoints.follow(run))
     answering = lora.model_with(kept.tensors) if lora else model
     facts = {"steps": kept.step} | ({"adapter": tensor_digest(*kept.tensors)} if lora else {})
     return Learned(data.answerer(kept.prompt, _RECIPE.decoding), answering, facts)
@@ -183,11 +184,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kind", choices=TASKS)
     parser.add_argument("--data", type=Path, default=Path("../shared/data"))
-    parser.add_argument("--test-rows", type=int, default=300)
+    parser.add_argument("--test-rows", type=int, default=_TEST_ROWS)
     parser.add_argument("--minutes", type=float, help="By default 5, and 10 for a T5.")
     for field, kind in (("model", str), ("task", str), ("method", str), ("draw", int)):
         parser.add_argument(f"--{field}", nargs="+", type=kind, help="Only these.")
     given = parser.parse_args()
+    if given.kind == "targets" and (given.minutes or given.test_rows != _TEST_ROWS):
+        parser.error("A target's cell is scored once, so --minutes and --test-rows are for trial.")
     for cell in cells(TASKS[given.kind]):
         path = FOLDER / given.kind / f"{cell.name}.json"
         wanted = (value in (vars(given)[k] or [value]) for k, value in cell._asdict().items())

@@ -14,6 +14,7 @@ from tiny import COLOURS, FAST, choice_rows, colour_rows, save_tiny_model, write
 from promptgraft import InputError, Prompt, ask, evaluate, load_prompt, load_task, select, train
 from promptgraft.api import search_field, searching
 from promptgraft.api.setting_up import training_task
+from promptgraft.backbones import hardware
 from promptgraft.tuning.answering import answer
 from promptgraft.tuning.folds import CrossValidation
 from promptgraft.tuning.guard import known_rows_loss
@@ -276,6 +277,16 @@ def test_what_is_kept(bare, examples, fresh, winner, kept):
     assert to_keep({name: right(count) for name, count in counts.items()}) == kept
 
 
+@pytest.mark.parametrize(("rate", "length"), [(1e-30, 0), (0.1, 3)])
+def test_a_fresh_start_that_learned_nothing_is_never_saved(tiny, monkeypatch, rate, length):
+    lucky = (WINNER, FRESH, BARE)
+    monkeypatch.setattr(running, "to_keep", lambda field: next(n for n in lucky if n in field))
+    monkeypatch.setattr(arenas.Arena, "written", [])
+    task = load_task(ROWS, answer_format="categorical")
+    found = select(task, model=tiny, settings=SHORT | {"learning_rate": rate})
+    assert len(found.training.prompt.tensor) == length
+
+
 @pytest.mark.parametrize("few_rows", [300, None])
 def test_a_fresh_prompt_that_is_no_mean_is_that_of_train(tiny, expert, few_rows, monkeypatch):
     monkeypatch.setattr(running, "to_keep", lambda _: FRESH)
@@ -447,9 +458,14 @@ def test_mistakes_show_before_any_download(options, message):
 
 
 @pytest.mark.parametrize(("gigabytes", "count"), [(16, 3), (6, 2), (4, 1), (1, 1)])
-def test_only_models_that_fit_the_memory_are_tried(gigabytes, count, monkeypatch):
-    memory = SimpleNamespace(total=gigabytes * 1e9)
-    monkeypatch.setattr(search_field.psutil, "virtual_memory", lambda: memory)
+@pytest.mark.parametrize("in_container", [False, True])
+def test_only_models_that_fit_the_memory_are_tried(
+    gigabytes, count, in_container, monkeypatch, tmp_path
+):
+    memory, limit = SimpleNamespace(total=(64 if in_container else gigabytes) * 1e9), tmp_path / "m"
+    limit.write_text(f"{gigabytes * 10**9 if in_container else 'max'}\n")
+    monkeypatch.setattr(hardware.psutil, "virtual_memory", lambda: memory)
+    monkeypatch.setattr(hardware, "_CONTAINER_LIMIT", limit)
     found = search_field.fitting_models("cpu")
     assert len(found) == count
     assert ("SmolLM2" in found[0]) == (gigabytes == 1)

@@ -6,13 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import psutil
-import torch
 from huggingface_hub import try_to_load_from_cache
 from huggingface_hub.errors import HFValidationError
 
 from promptgraft.api.models import Model, as_backbone
-from promptgraft.backbones.hardware import choose_device
+from promptgraft.backbones.hardware import choose_device, memory_bytes
 from promptgraft.backbones.loading import FetchError
 from promptgraft.backbones.names import recorded_revision, split_revision
 from promptgraft.backbones.protocol import Backbone
@@ -75,9 +73,7 @@ def suitable_sources(task: Task) -> list[Prompt]:
 
 def fitting_models(device: str) -> list[str]:
     """All that fit the memory together, and the smallest if none does."""
-    place, free, found = choose_device(device), psutil.virtual_memory().total, []
-    if place.type == "cuda":
-        free = min(free, torch.cuda.get_device_properties(place).total_memory)
+    free, found = float(memory_bytes(choose_device(device))), []
     for name, (_, gigabytes) in MODELS.items():
         if (left := free - _COPIES * gigabytes * 1e9) >= _WORKING_GIGABYTES * 1e9:
             free = left

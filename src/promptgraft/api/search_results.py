@@ -72,7 +72,7 @@ def _advice(found: Found) -> str:
     kept, rows = found.kept_name, len(found.rows)
     if kept == BARE:
         return (
-            f"Use the bare model: on these {rows} rows the winner did not beat it, so the saved "
+            f"Use the bare model: on these {rows} rows nothing clearly beat it, so the saved "
             "prompt has no tokens and holds only the model and its layout."
         )
     rival = max((n for n in _BASELINES if n in f1 and n != kept), key=lambda n: f1[n].mean())

@@ -1,10 +1,15 @@
 """Choose where, and in what number format, the model runs."""
 
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
 import torch
 
 from promptgraft.errors import InputError, suggest
 
 PRECISIONS = ("fp32", "bf16", "int8")
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")  # It holds "max" where there is none.
 
 
 def choose_device(name: str) -> torch.device:
@@ -22,6 +27,16 @@ def choose_device(name: str) -> torch.device:
             f"There is no device {name!r} here. Choose from: auto, {', '.join(usable)}."
         )
     return torch.device(name)
+
+
+def memory_bytes(device: torch.device) -> int:
+    """All of it and not what is free, so that a search that is resumed finds the same."""
+    sizes = [psutil.virtual_memory().total]
+    with suppress(OSError, ValueError):
+        sizes.append(int(_CONTAINER_LIMIT.read_text()))
+    if device.type == "cuda":
+        sizes.append(torch.cuda.get_device_properties(device).total_memory)
+    return int(min(sizes))
 
 
 def device_is_full(error: RuntimeError) -> bool:

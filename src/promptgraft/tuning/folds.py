@@ -130,10 +130,10 @@ class CrossValidation:
                 f"{self._name}: the loss is not finite at any start. {DIVERGED_FIX}"
             )
 
-    def finish(self, checkpoints: Checkpoints, whole_history: bool = True) -> Trained:
-        """Each point of a history costs an answer to every row. The short one has the kept step."""
+    def kept(self, checkpoints: Checkpoints) -> Snapshot:
+        """The result without its scores, which cost an answer to every row."""
         self.run_rounds(checkpoints)
-        *own_choices, chosen = (self._judge(rows).best[0] for rows in self._views)
+        chosen = self._judge(self._views[-1]).best[0]
         spec, trail = self._given[chosen.entrant], self._trails[chosen.entrant]
         final, steps = self._optimizers[chosen.entrant][-1], self._rule.steps[chosen.point]
         if self._averaged and steps:
@@ -144,6 +144,14 @@ class CrossValidation:
             kept = final.snapshot()
         if not all(map(math.isfinite, trail.losses)):
             raise TrainingError(f"{self._name}: the loss is not finite. {DIVERGED_FIX}")
+        return kept
+
+    def finish(self, checkpoints: Checkpoints, whole_history: bool = True) -> Trained:
+        """Each point of a history costs an answer to every row. The short one has the kept step."""
+        kept = self.kept(checkpoints)
+        *own_choices, chosen = (self._judge(rows).best[0] for rows in self._views)
+        spec, trail = self._given[chosen.entrant], self._trails[chosen.entrant]
+        final = self._optimizers[chosen.entrant][-1]
 
         @cache
         def answers(choice: Choice, fold: int) -> list[Prediction]:

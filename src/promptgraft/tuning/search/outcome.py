@@ -44,6 +44,11 @@ def untrained(arena: Arena, spec: RunSpec, winner: Trained) -> Trained:
     )
 
 
+def is_random(result: Trained) -> bool:
+    """A fresh start that no step improved. If it leads on a few rows, that is luck."""
+    return not (result.kept.step or result.spec.start.sources or result.spec.start.writing)
+
+
 def to_keep(answers: Mapping[str, Sequence[Prediction]]) -> str:
     """The race went by loss, which can fall while the answers get worse. So F1 has the last word:
     a prompt must beat the bare model, and it yields to a rival only if that is clearly better."""

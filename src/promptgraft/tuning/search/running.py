@@ -21,6 +21,7 @@ from promptgraft.tuning.search.outcome import (
     FRESH,
     WINNER,
     bare_spec,
+    is_random,
     to_keep,
     untrained,
 )
@@ -90,8 +91,13 @@ class SearchRun:
             answers[FRESH], _ = held_out_answers(
                 arena.data, arena.recipe.decoding, arena.backbone, race.first_alone(checkpoints)
             )
-            name = to_keep(answers)
-            kept = race.finish_first(checkpoints) if name == FRESH else results[name]
+            field = dict(answers)
+            while True:
+                name = to_keep(field)
+                kept = race.finish_first(checkpoints) if name == FRESH else results[name]
+                if name == BARE or not is_random(kept):
+                    break
+                del field[name]
         return Found(
             *(plan, arena, own, compared, screened, specs, race),
             answers={n: answers[n] for n in (BARE, EXAMPLES, FRESH, WINNER) if n in answers},
