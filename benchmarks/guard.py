@@ -7,7 +7,6 @@ is the product's, with all the pairs' rows taken as one test set.
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,8 +26,7 @@ _RATE_GOAL, _GAIN_GOAL = 0.5, 0.9
 
 @dataclass(frozen=True)
 class Design:
-    tuning: Sequence[Pair]
-    reporting: Sequence[Pair]
+    tuning: Sequence[Pair]  # The study's other pairs judge the weight that these choose.
     weights: Sequence[float]
     # Below either, returning the source itself would meet the goal.
     least_gain: float = 3
@@ -36,12 +34,7 @@ class Design:
     least_pairs: int = 3
 
 
-_TUNING = [("squad-350", "tweetqa"), ("closed-book", "arc_easy")]
-_EVERY_PAIR = product(
-    ("squad-5600", "squad-350", "closed-book", "seven-tasks"),
-    ("bioasq", "tweetqa", "arc_easy"),
-)
-DESIGN = Design(_TUNING, [pair for pair in _EVERY_PAIR if pair not in _TUNING], weights=(1, 3, 9))
+DESIGN = Design([("squad-350", "tweetqa"), ("closed-book", "arc_easy")], weights=(1, 3, 9))
 
 
 class Transfer(NamedTuple):
@@ -112,11 +105,12 @@ def tune(design: Design = DESIGN, study: Path = STUDY, folder: Path = FOLDER) ->
 
 
 def run(design: Design = DESIGN, study: Path = STUDY, folder: Path = FOLDER) -> list[Row]:
-    assert not set(design.tuning) & set(design.reporting)
     jobs = StoredJobs(study, folder)
-    trial = Trial(jobs, jobs.spec.seeds, jobs.tasks)
-    if len(pairs := trial.qualifying(design.reporting, design)) < design.least_pairs:
-        raise SystemExit(f"Only {len(pairs)} reporting pair(s) qualify. List more in DESIGN.")
+    spec, trial = jobs.spec, Trial(jobs, jobs.spec.seeds, jobs.tasks)
+    every = [(s, t) for s in spec.source_names for t in spec.target_names]
+    others = [(s, t) for s, t in every if s in spec.sources_for(t) and (s, t) not in design.tuning]
+    if len(pairs := trial.qualifying(others, design)) < design.least_pairs:
+        raise SystemExit(f"Only {len(pairs)} reporting pair(s) qualify. Add some to the study.")
     # A tie goes to the heavier weight, which is the likelier to change anything.
     chosen = min(reversed(tune(design, study, folder)[1:]), key=_shortfall)["known_weight"]
     return [trial.judge(pairs, w) for w in (None, chosen)]

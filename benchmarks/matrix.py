@@ -2,12 +2,14 @@
 
     python -m benchmarks.matrix
 
-`claims`, `racing` and `guard` read the same study. It can be stopped, and run again.
+`claims`, `racing` and `guard` read the same study. It can be stopped, and run again. The study file
+says where the data is.
 """
 
 import json
 import shutil
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import promptgraft
@@ -28,7 +30,9 @@ _FILES = (
 )
 
 
+@cache
 def results() -> Results:
+    train_small_source()
     return with_task_facts(results_of(STUDY, FOLDER), SOURCE_FACTS)
 
 
@@ -47,8 +51,7 @@ def train_small_source() -> None:
 
 
 def main() -> None:
-    train_small_source()
-    results_of(STUDY, FOLDER)
+    results()
     report = FOLDER.with_name("matrix-report")
     promptgraft.report(FOLDER, report, tasks=SOURCE_FACTS)
     for path in (FOLDER / "scores.csv", *(report / name for name in _FILES)):

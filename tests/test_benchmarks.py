@@ -90,8 +90,8 @@ def test_the_guard_is_tuned_off_the_test_rows_and_judged_by_eq_2(study, monkeypa
         return hits_of(prompt)
 
     monkeypatch.setattr(StoredJobs, "hits", scripted)
-    pairs = [("yes", "choice")], [("colours", "choice")]
-    design = guard.Design(*pairs, [1, 5], least_gain=-100, least_right=0, least_pairs=1)
+    tuning = [("yes", "choice"), ("yes", "colours"), ("choice", "colours")]  # One pair is left.
+    design = guard.Design(tuning, [1, 5], least_gain=-100, least_right=0, least_pairs=1)
     assert len(guard.tune(design, *study)) == 3
     assert set(scored) == {False}
 
