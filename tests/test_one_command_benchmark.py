@@ -75,10 +75,18 @@ def test_the_table_takes_whole_draws_and_the_better_baseline_of_each_task():
     assert table.endswith("clearly below the bare model on: a.")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/results.md"])
-def test_the_manuals_table_is_that_of_the_saved_cells(page):
-    shown = (FOLDER.parents[2] / page).read_text(encoding="utf-8").splitlines()
-    printed = "\n".join(lines(read_cells(FOLDER / "targets"), TARGETS)).strip().splitlines()
-    first = printed[: printed.index("")]
-    assert len(first) > 5
-    assert shown[shown.index(first[0]) :][: len(first)] == first
+def test_the_manuals_figures_are_those_of_the_saved_cells():
+    readme, results = (
+        (FOLDER.parents[2] / page).read_text(encoding="utf-8")
+        for page in ("README.md", "docs/results.md")
+    )
+    printed = "\n".join(lines(read_cells(FOLDER / "targets"), TARGETS)).strip().split("\n\n")
+    smollm, flan, t5 = (f"\n\n{block}\n\n" for block in printed if block.startswith("|"))
+    assert smollm in readme
+    assert all(table in results for table in (smollm, flan, t5))
+    means = [
+        row.split("|")[-3].strip() for own in (flan, t5) for row in own.strip().split("\n")[2:]
+    ]
+    assert (
+        "{} against the bare model's {}, and with t5-base {} against {}.".format(*means) in readme
+    )
