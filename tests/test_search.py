@@ -285,6 +285,8 @@ def test_a_fresh_start_that_learned_nothing_is_never_saved(tiny, monkeypatch, ra
     task = load_task(ROWS, answer_format="categorical")
     found = select(task, model=tiny, settings=SHORT | {"learning_rate": rate})
     assert len(found.training.prompt.tensor) == length
+    assert any("was passed over" in one for one in found.training.warnings) == (not length)
+    assert ("nothing that can be saved" in found.search.advice) == (not length)
 
 
 @pytest.mark.parametrize("few_rows", [300, None])

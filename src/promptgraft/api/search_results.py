@@ -31,6 +31,10 @@ _KEPT = {
     EXAMPLES: "the prompt, which is the examples as they stand",
     FRESH: "the prompt, which is the fresh one",
 }
+_PASSED_OVER = (
+    "A fresh prompt scored above the bare model, but no step lowered its loss on the held-out rows "
+    "as a whole. That leaves only its random start, so it was passed over."
+)
 
 
 @dataclass(frozen=True)
@@ -71,8 +75,9 @@ def _advice(found: Found) -> str:
     f1 = {name: np.array([one.f1 for one in own]) for name, own in found.answers.items()}
     kept, rows = found.kept_name, len(found.rows)
     if kept == BARE:
+        nothing = "nothing that can be saved" if found.passed_over else "nothing"
         return (
-            f"Use the bare model: on these {rows} rows nothing clearly beat it, so the saved "
+            f"Use the bare model: on these {rows} rows {nothing} clearly beat it, so the saved "
             "prompt has no tokens and holds only the model and its layout."
         )
     rival = max((n for n in _BASELINES if n in f1 and n != kept), key=lambda n: f1[n].mean())
@@ -119,6 +124,7 @@ def training_of(found: Found, warnings: Sequence[str]) -> Training:
             *warnings,
             *record.caveats,
             *[START_KEPT] * (found.kept_name in (WINNER, FRESH) and not kept.kept.step),
+            *[_PASSED_OVER] * bool(found.passed_over),
             *constant_answer_warnings(examples, [one.prediction for one in kept.predictions]),
             *baseline_warnings(score, trivial),
             *privacy_warnings(prompt),

@@ -45,6 +45,7 @@ class Found:
     rows: list[Encoded]  # Those rows.
     kept_name: str
     kept: Trained
+    passed_over: list[str]  # Those that led, but whose last choice was their random start.
 
 
 def planned(arenas: Sequence[Arena], plan: SearchPlan) -> list[Arena]:
@@ -104,6 +105,7 @@ class SearchRun:
             rows=[row for part in winner.held_out for row in part.rows],
             kept_name=name,
             kept=kept,
+            passed_over=[name for name in answers if name not in field],
         )
 
     def _raced(
