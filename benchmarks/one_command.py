@@ -33,6 +33,7 @@ from promptgraft.tuning.checkpoints import DEFAULT_SECONDS, file_checkpoints
 from promptgraft.tuning.folds import CrossValidation
 from promptgraft.tuning.in_context import InContext
 from promptgraft.tuning.lora import Lora
+from promptgraft.tuning.run import Run
 from promptgraft.tuning.settings import RECIPES
 from promptgraft.tuning.starts import no_prompt
 from promptgraft.tuning.task_data import encode_task
@@ -55,6 +56,7 @@ METHODS = {
 
 _WORK, _RECIPE = Path("runs/benchmarks/one-command"), RECIPES["default"]
 _TEST_ROWS = 300
+_MORE_ROWS, _STEP_CHOOSING_ROWS = 256, 48
 _MINUTES = {"smollm2": 5, "flan-t5-base": 10, "t5-base": 10}
 # A bare T5 gets its best layout by the test rows themselves, which favours it.
 # By whether the task is closed. On any other, `paper` is the same text as `t5`.
@@ -98,7 +100,7 @@ def cells(tasks: tuple[str, ...]) -> Iterator[Cell]:
 
 def users_file(whole: promptgraft.Task, cell: Cell) -> promptgraft.Task:
     """The draw, as if it were all that a lone file held."""
-    rows = sample(whole.splits["train"], 256 if cell.method == FRESH_256 else 32, cell.draw)
+    rows = sample(whole.splits["train"], 32, cell.draw)
     return replace(whole, splits=split_lone_file(rows, 0)[0], unsplit=rows)
 
 
@@ -148,12 +150,33 @@ def _rival(task: promptgraft.Task, cell: Cell, model: Backbone) -> Learned:
     return Learned(data.answerer(kept.prompt, _RECIPE.decoding), answering, facts)
 
 
+def _with_more_rows(whole: promptgraft.Task, cell: Cell, model: Backbone) -> Learned:
+    """The few-row recipe's run on all its rows. Further rows choose the step to keep, since folds
+    would take four times as long."""
+    splits = {
+        "train": sample(whole.splits["train"], _MORE_ROWS, cell.draw),
+        "valid": sample(whole.splits["valid"], _STEP_CHOOSING_ROWS, cell.draw),
+        "test": (),
+    }
+    recipe = replace(_RECIPE, training=_RECIPE.for_few_rows(_MORE_ROWS))
+    recipe = recipe.with_one_split().override({"patience": None})
+    (spec,) = set_up(
+        [Wish()], [replace(whole, splits=splits)], model, recipe, None, cell.draw
+    ).specs
+    run = Run(spec, model, recipe.execution)
+    trained = run.finish(file_checkpoints(cell.work / "checkpoint", DEFAULT_SECONDS).follow(run))
+    facts = {"steps": trained.kept.step, "losses": [round(one.loss, 3) for one in trained.history]}
+    return Learned(spec.data.answerer(trained.kept.prompt, recipe.decoding), model, facts)
+
+
 def learn(whole: promptgraft.Task, cell: Cell, minutes: float | None) -> list[Learned]:
     """One result, or one for each layout."""
     task, model = users_file(whole, cell), cpu_model(MODELS[cell.model])
     cell.work.mkdir(parents=True, exist_ok=True)
     if cell.method in (SELECT, NO_BUILT_IN):
         return [_searched(task, cell, model, minutes or _MINUTES[cell.model])]
+    if cell.method == FRESH_256:
+        return [_with_more_rows(whole, cell, model)]
     if cell.method == BARE and cell.model != "smollm2":
         layouts = _BARE_LAYOUTS[task.closed]
         return [_rival(replace(task, template=layout), cell, model) for layout in layouts]

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -6,10 +7,11 @@ import pytest
 from tiny import choice_rows
 
 from benchmarks import one_command
-from benchmarks.one_command import FOLDER, METHODS, Cell, cells, measure, users_file
+from benchmarks.one_command import FOLDER, METHODS, Cell, cells, learn, measure, users_file
 from benchmarks.one_command_table import lines, read_cells
 from benchmarks.tasks import TARGETS
 from promptgraft import evaluate, load_task, train
+from promptgraft.data.splits import sample
 from promptgraft.tuning.settings import RECIPES
 
 ROWS = choice_rows(48)
@@ -38,6 +40,18 @@ def test_the_fresh_rival_is_what_train_and_eval_give(task, tiny):
     prompt = train(own, model=tiny, settings=SHORT, all_rows=True, seed=1, baselines=False).prompt
     (result,) = evaluate(task, prompt, model=tiny, baselines=False).results
     assert measure(task, cell, 12, None)["f1"] == [one.f1 for one in result.predictions]
+
+
+def test_the_rival_with_more_rows_ends_where_the_few_row_recipe_does(task, tiny, monkeypatch):
+    monkeypatch.setattr(one_command, "_MORE_ROWS", 24)
+    rows = {"train": ROWS[:24], "valid": ROWS[24:36], "test": ROWS[36:]}
+    whole = load_task(rows, template="paper")
+    (found,) = learn(whole, Cell("smollm2", "colours", "fresh-256", 0), None)
+    drawn = sample(whole.splits["train"], 24, 0)
+    own = replace(whole, splits={"train": drawn[:20], "valid": drawn[20:], "test": ()})
+    plain = train(own, model=tiny, settings=SHORT, baselines=False)
+    assert (plain.folds, plain.kept_step, found.facts["steps"]) == (3, 2, 2)
+    assert found.answerer.prompt.equal(plain.prompt.tensor)
 
 
 def test_a_cell_that_is_measured_again_follows_a_new_rate(task, monkeypatch):
