@@ -21,6 +21,7 @@ from typing import NamedTuple
 import torch
 
 import promptgraft
+from benchmarks.peers import LoraOnEngineKernels
 from benchmarks.runs import Result, cpu_model, kept_at, remembered
 from benchmarks.tasks import FLAN_T5, SMOLLM, T5, TARGETS, TRIAL_TASKS, public_task
 from promptgraft.api.setting_up import set_up, training_task
@@ -32,7 +33,6 @@ from promptgraft.tuning.answering import Answerer, answer
 from promptgraft.tuning.checkpoints import DEFAULT_SECONDS, file_checkpoints
 from promptgraft.tuning.folds import CrossValidation
 from promptgraft.tuning.in_context import InContext
-from promptgraft.tuning.lora import Lora
 from promptgraft.tuning.run import Run
 from promptgraft.tuning.settings import RECIPES
 from promptgraft.tuning.starts import no_prompt
@@ -140,7 +140,7 @@ def _rival(task: promptgraft.Task, cell: Cell, model: Backbone) -> Learned:
     if cell.method == EXAMPLES:
         rival = InContext.of(data, model, _RECIPE.training.folds)
         return Learned(rival.answerer(_RECIPE.decoding), model, {"examples": rival.count})
-    lora = Lora(model, _RECIPE.training.lora_rank) if cell.method == LORA else None
+    lora = LoraOnEngineKernels(model, _RECIPE.training.lora_rank) if cell.method == LORA else None
     spec, model_with = (lora.in_place_of_prompt(spec), lora.model_with) if lora else (spec, None)
     run = CrossValidation([spec], model, _RECIPE.execution, model_with)
     checkpoints = file_checkpoints(cell.work / "checkpoint", DEFAULT_SECONDS)

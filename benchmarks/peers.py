@@ -11,9 +11,10 @@ from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
 from benchmarks.workloads import Workload
 from promptgraft.backbones.fast.builder import Builder
 from promptgraft.backbones.fast.linear import Linear
-from promptgraft.backbones.protocol import Decoding
+from promptgraft.backbones.protocol import Backbone, Decoding
 from promptgraft.data.encoding import Encoded
 from promptgraft.data.tokens import Tokens
+from promptgraft.tuning.lora import Lora
 
 Step = Callable[[Sequence[Encoded]], float]
 
@@ -29,8 +30,18 @@ def use_engine_kernels(model: torch.nn.Module) -> None:
 
     build = Builder(None, torch.device("cpu"), "fp32")
     for module in model.modules():
-        if isinstance(module, torch.nn.Linear) and module.bias is None:
+        # An adapter's layers have no weight of their own, since each call gives them one.
+        fixed = isinstance(module, torch.nn.Linear) and hasattr(module, "weight")
+        if fixed and module.bias is None:
             module.forward = partial(product, build.linear(module.weight.detach()))
+
+
+class LoraOnEngineKernels(Lora):
+    """For fp32 on a CPU. It differs from `Lora` by rounding, and is faster on AMD's processors."""
+
+    def __init__(self, frozen: Backbone, rank: int) -> None:
+        super().__init__(frozen, rank)
+        use_engine_kernels(self._backbone.model)
 
 
 def peft_step(workload: Workload, prompt: torch.Tensor, engine_kernels: bool = False) -> Step:

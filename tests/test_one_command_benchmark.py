@@ -4,14 +4,18 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 from tiny import choice_rows
 
 from benchmarks import one_command
 from benchmarks.one_command import FOLDER, METHODS, Cell, cells, learn, measure, users_file
 from benchmarks.one_command_table import lines, read_cells
+from benchmarks.peers import LoraOnEngineKernels
 from benchmarks.tasks import TARGETS
 from promptgraft import evaluate, load_task, train
+from promptgraft.backbones.protocol import Query
 from promptgraft.data.splits import sample
+from promptgraft.tuning.lora import Lora
 from promptgraft.tuning.settings import RECIPES
 
 ROWS = choice_rows(48)
@@ -61,6 +65,19 @@ def test_a_cell_that_is_measured_again_follows_a_new_rate(task, monkeypatch):
         monkeypatch.setattr(one_command, "_RECIPE", recipe)
         adapters.add(measure(task, cell, 4, None)["adapter"])
     assert len(adapters) == len([*Path("runs").rglob("colours-*.json")]) == 2
+
+
+def test_lora_on_the_engines_kernels_has_the_plain_logits_and_gradients(tiny):
+    def logits_and_gradients(lora):
+        start = lora.parameters(SimpleNamespace(seed=0), tiny)
+        tensors = [(one.tensor + 0.05).requires_grad_() for one in start]
+        query = Query(lora.prompt(tensors), tuple(range(3, 13)) * 8)
+        logits = lora.model_with(tensors).answer_logits([query], [[(5, 6, 7)]])
+        return [logits, *torch.autograd.grad(logits.log_softmax(-1)[:, 5].sum(), tensors)]
+
+    plain, fast = (logits_and_gradients(kind(tiny, 2)) for kind in (Lora, LoraOnEngineKernels))
+    assert all(one.any() for one in plain)
+    torch.testing.assert_close(fast, plain, rtol=1e-3, atol=1e-4)
 
 
 def test_a_bare_t5_gets_its_best_layout(task, monkeypatch):
