@@ -26,7 +26,8 @@ def use_engine_kernels(model: torch.nn.Module) -> None:
     """Every product with a weight then runs as the engine's do, forward and backward."""
 
     def product(linear: Linear, x: torch.Tensor) -> torch.Tensor:
-        return linear(x.flatten(0, -2)).unflatten(0, x.shape[:-1])
+        # `generate` gives the head a slice, on which oneDNN would take its slow reference kernel.
+        return linear(x.flatten(0, -2).contiguous()).unflatten(0, x.shape[:-1])
 
     build = Builder(None, torch.device("cpu"), "fp32")
     for module in model.modules():
