@@ -1,8 +1,10 @@
 """The speed benchmarks, on tiny made-up models. No time is judged."""
 
+from types import SimpleNamespace
+
 import pytest
 
-from benchmarks import decoder_scoring, steps
+from benchmarks import decoder_scoring, peers, steps
 from benchmarks.made_up import with_random_weights
 from benchmarks.tables import by_contender
 from benchmarks.timing import speed_ups
@@ -35,6 +37,18 @@ def test_the_decoders_contenders_give_the_same_answers(tmp_path):
     workload = tiny(tmp_path, decoder_only=True)
     rows = decoder_scoring.run_greedy(workload) + decoder_scoring.run_ranking(workload)
     assert [row["same_answers"] for row in rows] == [2] * 3 + [4] * 6
+
+
+def test_the_rival_gives_the_engines_kernels_no_slice(tmp_path, monkeypatch):
+    """oneDNN would give the right answers, so slowly that the engine's lead would be overstated."""
+    contiguous = set()
+
+    def watched(weight):
+        return lambda x: contiguous.add(x.is_contiguous()) or x @ weight.T
+
+    monkeypatch.setattr(peers, "Builder", lambda *_: SimpleNamespace(linear=watched))
+    decoder_scoring.run_greedy(tiny(tmp_path, decoder_only=True))
+    assert contiguous == {True}
 
 
 def test_the_pages_table_has_each_rounds_ratio_against_both_rivals():
