@@ -50,7 +50,7 @@ def _cell(row: Row) -> str:
         return f"{row['seconds']:.3g} s"
     text = f"{row['speed_up']:.1f}x ({row['lowest']:.1f} to {row['highest']:.1f})"
     if "over_same_kernels" in row and row["contender"].startswith("promptgraft"):
-        # The engine's kernels can slow `generate` down, so it is against the faster rival.
+        # It is against the faster rival, since the engine's kernels may not help on every CPU.
         text += f", **{min(row['speed_up'], row['over_same_kernels']):.1f}x**"
     return text + (f", {row['same_answers']}/{row['of']}" if "of" in row else "")
 
