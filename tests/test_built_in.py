@@ -10,12 +10,13 @@ from tiny import FAST, colour_rows, write_rows
 import promptgraft
 from promptgraft import InputError, evaluate, list_sources, load_prompt, load_task, train
 from promptgraft.api.search_field import MODELS, suitable_sources
-from promptgraft.prompts.builtin import FOLDER, task_marks
+from promptgraft.prompts.builtin import FOLDER, BuiltInSource, task_marks
 from promptgraft.prompts.prompt import tensor_digest
 from promptgraft.tuning.batches import Batches
 from promptgraft.tuning.settings import RECIPES
 from promptgraft.tuning.task_data import encode_task
 from promptgraft.tuning.wishes import Wish
+from tools.build_sources import SCORES
 from tools.source_recipes import CREDITS, FAMILIES, KINDS
 
 ROWS = colour_rows(48)
@@ -43,6 +44,19 @@ def test_what_ships_is_small_helps_and_is_credited():
         for credit in one.data:
             assert f"| {credit.title} | {credit.makers} | {credit.licence} |" in notice
         assert any(task_marks(credit.task) & prompt.seen_rows for credit in one.data)
+
+
+def test_the_manual_gives_every_recipes_saved_score():
+    root = Path(__file__).parents[1]
+    manual = (root / "docs/results.md").read_text(encoding="utf-8")
+    for name in (f"{family}-{kind}" for family in FAMILIES for kind in KINDS):
+        saved = BuiltInSource.model_validate_json((root / SCORES / f"{name}.json").read_bytes())
+        low, high = saved.gain_interval
+        ships = "Yes" if (FOLDER / f"{name}.safetensors").exists() else "No"
+        assert (
+            f"| `{name}` | {saved.train_rows:,} | {saved.held_out_rows:,} | {saved.trivial_f1} "
+            f"| {saved.bare_f1} | {saved.f1} | {low:+} to {high:+} | {ships} |"
+        ) in manual
 
 
 def test_no_recipe_uses_a_task_that_stands_for_a_users():
