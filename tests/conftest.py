@@ -22,6 +22,14 @@ os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLE
 SHARED = Path(__file__).parents[2] / "shared"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_model_notes(tmp_path_factory):
+    """The folders of the tests' models stay out of the user's cache, in child processes too."""
+    os.environ["HF_ASSETS_CACHE"] = constants.HF_ASSETS_CACHE = str(
+        tmp_path_factory.mktemp("notes")
+    )
+
+
 @pytest.fixture(scope="session")
 def shared():
     if not SHARED.is_dir():

@@ -13,6 +13,7 @@ from tiny import FAST, choice_rows, colour_rows, write_rows
 
 from promptgraft import (
     ask,
+    check,
     convert,
     evaluate,
     load_model,
@@ -24,6 +25,7 @@ from promptgraft import (
 )
 from promptgraft.backbones.protocol import Decoding, Query, Written
 from promptgraft.prompts.files import write_prompt
+from promptgraft.tuning import answering
 from promptgraft.tuning.abstaining import abstained, best_threshold
 from promptgraft.tuning.answering import answer
 from promptgraft.tuning.confidence import judge_confidence
@@ -177,8 +179,6 @@ def test_thresholds_come_from_validation_rows_alone(tiny, tmp_path):
         write_rows(tmp_path / f"data/{name}.jsonl", part)
     task = load_task(tmp_path / "data", abstain=True)
     assert {p.prediction for p in evaluate(task, model=tiny).results[0].predictions} == {None}
-    lone = evaluate(load_task(rows, abstain=True), model=tiny)
-    assert (lone.results[0].abstain_below, "--split test" in " ".join(lone.warnings)) == (0, True)
     (tmp_path / "s.toml").write_text('tasks.a = {data = "data", abstain = true}')
     study = run_study(tmp_path / "s.toml", tmp_path / "out", model=tiny, settings=FAST)
     for one in study.scores:  # Nine in ten validation rows have no answer, and half of these.
@@ -197,6 +197,44 @@ def test_a_lone_file_gives_the_bare_model_a_threshold_too(tiny, tmp_path):
     assert "threshold for abstaining" in card.read_text()
 
 
+@pytest.mark.parametrize(("telling", "least", "most"), [(True, 100, 100), (False, 0, 55)])
+def test_each_fold_of_a_lone_file_gets_the_threshold_of_the_others(
+    tiny, monkeypatch, telling, least, most
+):
+    """A confidence that tells nothing must not score well by a threshold fitted to its rows."""
+    rows = [
+        {"question": f"Item {n}?", "context": f"Row {n}.", "answer": f"x{n}" * (n % 2)}
+        for n in range(20)
+    ]
+
+    def written(_, rows, __):
+        numbers = [int(row.example.id) - 1 for row in rows]
+        return [(f"x{n}", -1 - (not n % 2) if telling else -n / 10) for n in numbers]
+
+    monkeypatch.setattr(answering, "_generate", written)
+    (bare,) = evaluate(load_task(rows, abstain=True, template="paper"), model=tiny).results
+    assert least <= bare.em <= most
+    if not telling:
+        every = [replace(one, prediction="x", em=len(one.answers)) for one in bare.predictions]
+        every = [replace(one, f1=one.em) for one in every]
+        assert bare.em < 100 * np.mean([p.em for p in abstained(every, best_threshold(every))])
+
+
+def test_flan_t5_is_offered_and_taught_its_own_word_for_no_answer(other_model):
+    flan, rows = other_model("google/flan-t5-small"), half_unanswerable(colour_rows(12))
+    found = check(load_task(rows, abstain=True), model=flan)
+    assert (found.layout, check(rows, model=flan).layout) == ("unanswerable", "lettered")
+    assert found.preview[1].text == (
+        f'Nobody knows.\n{rows[1]["question"]} (If the question is unanswerable, say "unanswerable")'
+    )
+    assert [one.target for one in found.preview[:2]] == [
+        f"{rows[0]['answer']}</s>",
+        "unanswerable</s>",
+    ]
+    (bare,) = evaluate(load_task(rows, abstain=True), model=flan).results
+    assert bare.by_kind["unanswerable"].em > 50 < bare.by_kind["answerable"].em
+
+
 @pytest.mark.parametrize(
     ("abstain", "context", "expected"),
     [
@@ -213,6 +251,6 @@ def test_a_model_that_writes_unanswerable_has_abstained(
     task = load_task(half_unanswerable(colour_rows(12)), abstain=abstain, template="lettered")
     data, row = encode_task(task, tiny.tokenizer, RECIPES["default"]), task.splits["train"][0]
     answerer = data.answerer(no_prompt(tiny), RECIPES["default"].decoding)
-    answerer = replace(answerer, abstain_below=0.01 if abstain else None)
+    answerer = replace(answerer, abstain_below=0 if abstain else None)
     (found,) = answer(answerer, [replace(row, context=context)], tiny)
     assert (found.prediction, found.confidence) == (expected, float(bool(expected)))

@@ -96,6 +96,9 @@ def csv_text(rows: Iterable[Iterable[object]], digits: int) -> str:
             return f"'{value}"  # Or a spreadsheet would run it.
         return value
 
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([map(safe, row) for row in rows])
-    return text.getvalue()
+    def line(row: Iterable[object]) -> str:
+        # The writer quotes only the characters of its own line ending, so it must have both.
+        csv.writer(text := io.StringIO(), lineterminator="\r\n").writerow(map(safe, row))
+        return text.getvalue().removesuffix("\r\n") + "\n"
+
+    return "".join(map(line, rows))

@@ -107,7 +107,7 @@ def _lead(
         ours, theirs = results.score(*first), results.score(*second)
         return None if ours is None or theirs is None else _judged(ours - theirs, None)
     gaps = {
-        (a, b): rows[0] - rows[1]
+        (a, b): results.grouped(rows[0] - rows[1], a[2])
         for a, b in family
         if (rows := results.row_scores(results.at(*a), results.at(*b)))
     }

@@ -68,5 +68,6 @@ def _extremes(results: Results, target: str) -> Extremes | None:
     delta = top[best] - bottom[worst]
     deltas = dict(zip(TIE_RULES, (delta, fmean(gaps), min(gaps), max(gaps)), strict=True))
     rows = results.row_scores(*(results.at("transfer", s, target) for s in (best, worst)))
-    interval = paired_differences([rows[0] - rows[1]])[0].interval() if rows else None
+    gap = [results.grouped(rows[0] - rows[1], target)] if rows else None
+    interval = paired_differences(gap)[0].interval() if gap else None
     return Extremes(target, best, worst, delta, interval, [*top], [*bottom], deltas)

@@ -83,7 +83,7 @@ def _on_target(
 
 def _vanilla_rows(results: Results, target: str) -> np.ndarray | None:
     rows = results.row_scores(results.at("vanilla", None, target))
-    return rows[0] if rows else None
+    return results.grouped(rows[0], target) if rows else None
 
 
 def _interval(ours: np.ndarray | None, theirs: np.ndarray | None) -> Interval | None:

@@ -6,6 +6,7 @@ from statistics import median
 import numpy as np
 
 from promptgraft.analysis.intervals import Interval, share_interval
+from promptgraft.data.groups import Groups, group_sums
 from promptgraft.studies.table import Results
 
 RELATIONS = ("more", "same", "less")  # The target's evidence against the source's.
@@ -51,7 +52,7 @@ def lost_by_row(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     return lost
 
 
-def change(before: np.ndarray, after: np.ndarray) -> Change:
+def change(before: np.ndarray, after: np.ndarray, groups: Groups = None) -> Change:
     """From scores of [seeds, rows]. For scores of 0 and 1 this is Eq. 2 exactly."""
     correct, lost, gained = (
         float(part.sum(1).mean())
@@ -59,7 +60,22 @@ def change(before: np.ndarray, after: np.ndarray) -> Change:
     )
     if not correct:
         return Change(None, None, correct, lost, gained)
-    return Change(lost / correct, share_interval(lost / correct, correct), correct, lost, gained)
+    rate, right = lost / correct, before.mean(0)
+    worth = _rows_per_independent_row(
+        right, lost_by_row(before, after).mean(0) - rate * right, groups
+    )
+    return Change(rate, share_interval(rate, correct / worth), correct, lost, gained)
+
+
+def _rows_per_independent_row(right: np.ndarray, surprise: np.ndarray, groups: Groups) -> float:
+    """How much the groups raise the rate's variance. One more group counts as all lost or all kept,
+    since a rate of 0 shows no variance at all."""
+
+    def ratio(values: np.ndarray, extra: tuple[float, float]) -> float:
+        grouped, alone = np.square(group_sums(values, groups)).sum(), np.square(values).sum()
+        return float((grouped + extra[0]) / (alone + extra[1]))
+
+    return max(1.0, ratio(surprise, (ratio(right, (0, 0)), 1)))
 
 
 def forgetting_summary(results: Results) -> ForgettingSummary:
@@ -70,11 +86,11 @@ def forgetting_summary(results: Results) -> ForgettingSummary:
             control = results.row_scores(before, results.at("vanilla", None, target), transfer)
             cells.append(
                 PairChange(
-                    **vars(change(*rows)),
+                    **vars(change(rows[0], rows[1], results.facts(target).groups)),
                     source=source,
                     target=target,
                     relation=_relation(results, source, target),
-                    vanilla_rate=change(*control[:2]).rate if control else None,
+                    vanilla_rate=change(control[0], control[1]).rate if control else None,
                 )
             )
     groups = {r: _medians([cell for cell in cells if cell.relation == r]) for r in RELATIONS}

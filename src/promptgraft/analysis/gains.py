@@ -48,10 +48,10 @@ def mean_gain(results: Results, gains: Sequence[Gain]) -> MeanGain:
 
 
 def mean_gap(results: Results, gains: Sequence[Gain]) -> np.ndarray | None:
-    """[seeds, rows]: the mean of those transfers, less their target's vanilla run."""
+    """[seeds, groups of rows]: the mean of those transfers, less their target's vanilla run."""
     transfers = [results.at("transfer", gain.source, gain.target) for gain in gains]
-    rows = results.row_scores(results.at("vanilla", None, gains[0].target), *transfers)
-    return np.mean(rows[1:], axis=0) - rows[0] if rows else None
+    rows = results.row_scores(results.at("vanilla", None, target := gains[0].target), *transfers)
+    return results.grouped(np.mean(rows[1:], axis=0) - rows[0], target) if rows else None
 
 
 def transfer_gains(results: Results) -> list[Gain]:
@@ -71,7 +71,7 @@ def _gains_on(results: Results, target: str) -> list[Gain]:
             percent = 100 * (after - before) / before if before else None
             gains.append(Gain(source, target, len(seeds), after, before, after - before, percent))
             if rows := results.row_scores(transfer, vanilla):
-                gaps.append(rows[0] - rows[1])
+                gaps.append(results.grouped(rows[0] - rows[1], target))
     if not gaps:
         return gains
     judged = []

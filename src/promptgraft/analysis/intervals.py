@@ -44,6 +44,8 @@ class Difference:
 def paired_differences(gaps: Sequence[np.ndarray]) -> list[Difference]:
     """Each of `gaps` is [seeds, rows], from -1 to 1: one method minus a reference that all share.
 
+    The rows must be independent, so pass the groups of `by_group` where they are not.
+
     A few seeds say little about one method's noise, so the methods' variances are pooled.
     """
     points = [100 * gap for gap in gaps]

@@ -68,5 +68,6 @@ def _entry(results: Results, kind: Kind, source: str | None, target: str) -> Ent
         marks.append(f"Does not beat the baseline '{best[0]}' ({best[1]:.2f}).")
     # Seeds share their test rows. Pooling them as more rows would shrink the interval.
     rows = results.row_scores(runs)
-    interval = bootstrap_interval(rows[0].mean(0).tolist()) if rows else None
+    groups = results.facts(target).groups
+    interval = bootstrap_interval(rows[0].mean(0).tolist(), groups) if rows else None
     return Entry(score, scores, interval, len(runs), tuple(marks))

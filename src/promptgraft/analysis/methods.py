@@ -93,8 +93,8 @@ def _gap(results: Results, cells: Sequence[Runs], target: str) -> np.ndarray | N
     vanilla = results.at("vanilla", None, target)
     if not (cells and (seeds := common_seeds([vanilla, *cells]))):
         return None
-    gap: np.ndarray = _values(results, cells, seeds) - _values(results, [vanilla], seeds)
-    return gap
+    gap = _values(results, cells, seeds) - _values(results, [vanilla], seeds)
+    return results.grouped(gap, target)
 
 
 def _method(results: Results, kind: Kind, target: str, cells: Sequence[Runs]) -> Method:
@@ -108,7 +108,7 @@ def _method(results: Results, kind: Kind, target: str, cells: Sequence[Runs]) ->
         return None if None in found else fmean(value or 0 for value in found)
 
     seeds = common_seeds(cells)
-    values = _values(results, cells, seeds)
+    values = results.grouped(_values(results, cells, seeds), target)
     gap = None if kind == "vanilla" else _gap(results, cells, target)
     own, parameters = interval(values), spent("parameters")
     return Method(

@@ -101,7 +101,7 @@ def field_of(results: Results, target: str, without: Sequence[str] = ()) -> Fiel
         return None
     scores = np.array([results.score("transfer", source, target) for source in sources]).round(9)
     cells = [results.at(kind, s, target) for kind in ("transfer", "zero_shot") for s in sources]
-    found = results.row_scores(*cells)
+    found = [results.grouped(rows, target) for rows in results.row_scores(*cells) or ()]
     if not found or found[0].shape[1] < 2:
         return Field(target, sources, scores, None)
     held_out = HeldOut(common_seeds(cells), *np.split(np.array(found), 2))

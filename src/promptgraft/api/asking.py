@@ -19,7 +19,7 @@ from promptgraft.api.models import (
 )
 from promptgraft.api.tasks import ColumnNames, Data, PathLike
 from promptgraft.backbones.protocol import Backbone
-from promptgraft.data.audit import template_warnings
+from promptgraft.data.audit import alike_warnings, template_warnings
 from promptgraft.data.example import Example
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.questions import read_questions
@@ -219,8 +219,9 @@ def _answer(
     if not (prompt or template):
         template = default_layout(backbone.tokenizer, [], recipe, None).template
     encoder = make_encoder(backbone.tokenizer, template, recipe, labels)
+    encoder.wording.require_distinct_options(examples)
     rows = encoder.encode(examples)
-    announce(template_warnings(encoder.template, examples))
+    announce(template_warnings(encoder.template, examples) + alike_warnings(encoder, examples))
     announce(layout_warnings(prompt, encoder) if prompt else [])
     cut = [row.context_shown for row in rows if row.context_shown < len(row.example.context)]
     if cut and shows_field(encoder.template, "context"):

@@ -7,7 +7,7 @@ from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.baselines import NO_PROMPT
 from promptgraft.data.example import Example
 from promptgraft.data.metrics import Score
-from promptgraft.tuning.answering import answer
+from promptgraft.tuning.held_out import FairThreshold
 from promptgraft.tuning.layout_choice import default_layout
 from promptgraft.tuning.predictions import score_predictions
 from promptgraft.tuning.settings import Recipe
@@ -18,7 +18,7 @@ from promptgraft.tuning.task_data import TaskData, encode_task
 def in_its_own_layout(
     data: TaskData,
     examples: Sequence[Example],
-    valid: Sequence[Example],
+    threshold: FairThreshold,
     backbone: Backbone,
     recipe: Recipe,
 ) -> dict[str, Score]:
@@ -29,6 +29,6 @@ def in_its_own_layout(
     own = encode_task(replace(data.task, splits={}, template=name), backbone.tokenizer, recipe)
     if own.encoder.encode(examples) == data.encoder.encode(examples):
         return {}
-    answerer = own.fitted_answerer(no_prompt(backbone), recipe.decoding, backbone, valid)
-    found = answer(answerer, examples, backbone)
+    answerer = own.answerer(no_prompt(backbone), recipe.decoding)
+    found, _ = threshold.answers(answerer, examples, backbone)
     return {f"{NO_PROMPT}, {name} layout": score_predictions(found)}

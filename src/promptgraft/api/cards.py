@@ -13,8 +13,10 @@ from promptgraft.data.example import Example, Task
 from promptgraft.data.template import judges_options
 from promptgraft.errors import InputError
 from promptgraft.progress import announce
+from promptgraft.prompts.builtin.overlap import same_task_warnings
 from promptgraft.prompts.prompt import Prompt
 from promptgraft.prompts.provenance import TaskRecord
+from promptgraft.prompts.sharing import hub_id
 from promptgraft.reporting.card import Card, CardScores
 from promptgraft.tuning.settings import DecodeSettings, Recipe
 from promptgraft.tuning.task_data import make_encoder
@@ -23,10 +25,14 @@ _NO_WINDOWS = (
     "The scores rest on reading long contexts in windows, which the card's code does not do. "
     "With a shortened context they can be far lower."
 )
+_NO_SPELLING = (
+    "The scores rest on taking characters that the model cannot spell from its input, which the "
+    "card's code does not do."
+)
 _SEARCHED = "These rows also picked it from several models or starts, which flatters a little."
 _NO_THRESHOLD = (
     "The scores rest on the prompt's threshold for abstaining, which the card's code does not "
-    "apply. There, an empty answer means that there is none."
+    "apply. There, an empty answer or the word unanswerable means that there is none."
 )
 
 
@@ -38,13 +44,14 @@ def recorded_scores(prompt: Prompt) -> CardScores | None:
     return CardScores(
         where=f"the {found.rows or record.task.valid_rows:,} {kind} rows",
         task=record.task.name,
+        scoring=record.settings.get("scoring", "squad"),
         score=found.score,
         baselines=found.baselines,
         warnings=[
-            *(warning for warning in record.warnings if warning.startswith(ALARM)),
-            *record.caveats,
+            *_recorded_warnings(prompt),
             *[_NO_THRESHOLD] * (record.abstain_below is not None),
             *[_NO_WINDOWS] * record.task.has_long_contexts,
+            *[_NO_SPELLING] * record.task.has_copied_spelling,
             "Each row was answered by a like prompt that was trained without it."
             if record.folds
             else "These rows chose the prompt, so they flatter it.",
@@ -62,13 +69,27 @@ def fresh_scores(
         "rank_closed_sets": encoder.wording.ranks,  # As the card's code does.
         "max_answer_tokens": answer_tokens(prompt, recipe),
         "long_contexts": "cut",
+        "copy_spelling": False,
     }
     found = evaluate(
         task, prompt, model=backbone, settings=settings, limit=limit, progress=progress
     )
     (result,) = found.results
-    warnings = result.warnings + [_NO_THRESHOLD] * bool(result.abstain_below)
-    return CardScores(f"{found.n:,} test rows", found.task, result, found.baselines, warnings)
+    announce(result.warnings)  # They can quote an answer or a path, so the card has its own.
+    warnings = [
+        *_recorded_warnings(prompt),
+        *same_task_warnings([prompt], task),
+        *[_NO_THRESHOLD] * bool(result.abstain_below),
+        *baseline_warnings(result, found.baselines),
+    ]
+    where = f"{found.n:,} test rows"
+    return CardScores(where, found.task, found.scoring, result, found.baselines, warnings)
+
+
+def _recorded_warnings(prompt: Prompt) -> list[str]:
+    if (record := prompt.provenance) is None:
+        return []
+    return [*(text for text in record.warnings if text.startswith(ALARM)), *record.caveats]
 
 
 def row_fields(task: Task | TaskRecord | None) -> tuple[str, ...]:
@@ -122,9 +143,12 @@ def adapter_card(
         announce([_NO_THRESHOLD])
     if prompt.provenance and prompt.provenance.task.has_long_contexts:
         announce([_NO_WINDOWS] * (scored is None))
-    announce(beam_warnings(backbone, recipe.decoding, "PEFT") + privacy_warnings(prompt))
+    if prompt.provenance and prompt.provenance.task.has_copied_spelling:
+        announce([_NO_SPELLING] * (scored is None))
+    announce(beam_warnings(backbone, recipe.decoding, "PEFT"))
+    announce(prompt.provenance.privacy if prompt.provenance else [])
     return Card(
-        model=backbone.identity.name,
+        model=hub_id(backbone.identity.name),
         revision=backbone.identity.revision,
         encoder_decoder=bool(backbone.answer_start),
         length=len(prompt.tensor),
@@ -144,16 +168,6 @@ def adapter_card(
         tidy_spaces=recipe.decoding.tidy_spaces,
         scores=scores,
     )
-
-
-def privacy_warnings(prompt: Prompt) -> list[str]:
-    written = prompt.provenance.written if prompt.provenance else None
-    if not (written and written.examples):
-        return []
-    return [
-        f"The prompt began as {len(written.examples)} training row(s) written out, and anyone who "
-        "has its vectors can read those."
-    ]
 
 
 def check_rule(contest: Contest | None) -> None:

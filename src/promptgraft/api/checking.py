@@ -20,7 +20,7 @@ from promptgraft.data.splits import SPLITS, limit_task, split_rows
 from promptgraft.data.tokens import Tokenizer
 from promptgraft.tuning.layout_choice import Choice, default_layout
 from promptgraft.tuning.settings import named_recipe
-from promptgraft.tuning.task_data import encode_task
+from promptgraft.tuning.task_data import encode_task, split_for
 
 _PREVIEW_ROWS = 5
 
@@ -71,7 +71,7 @@ def check(
     """Audit a task with a model's tokenizer. The weights are loaded only if they must choose
     the layout."""
     resolved = named_recipe(recipe).override(settings)
-    task = limit_task(as_task(task), dict.fromkeys(SPLITS, limit))
+    task = limit_task(split_for(as_task(task), resolved), dict.fromkeys(SPLITS, limit))
     if split is not None:
         split, scored = split_rows(task, split)
         shown = scored

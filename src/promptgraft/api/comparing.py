@@ -17,6 +17,7 @@ from promptgraft.data.metrics import Metric, check_metric
 from promptgraft.errors import InputError
 from promptgraft.prompts.prompt import Prompt, check_backbone, check_same_backbone, tensor_digest
 from promptgraft.prompts.similarity import share_a_start, similarities
+from promptgraft.tuning.predictions import groups_of
 from promptgraft.tuning.signatures import signature_of
 
 
@@ -151,7 +152,7 @@ def forgetting(
             for a, b in pairs
         ]
 
-    found = change(scores(old), scores(new))
+    found = change(scores(old), scores(new), groups_of(old.predictions))
     count = round if metric == "em" else float
     return Forgetting(
         rate=found.rate,

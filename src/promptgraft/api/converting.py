@@ -23,6 +23,7 @@ from promptgraft.prompts.files import ADAPTER_RECORD, SUFFIX, prompt_destination
 from promptgraft.prompts.foreign import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from promptgraft.prompts.model_folder import CARD, check_destination
 from promptgraft.prompts.prompt import Prompt, check_backbone, check_same_backbone
+from promptgraft.prompts.provenance import HOLDS_ROWS
 from promptgraft.reporting.card import CardScores, render_card
 
 
@@ -36,6 +37,7 @@ def convert(
     task: Task | Data | None = None,
     model: Model | None = None,
     limit: int | None = None,
+    allow_rows: bool = False,
     device: str = "auto",
     overwrite: bool = False,
     progress: bool = True,
@@ -46,6 +48,8 @@ def convert(
     standard model, and `prompts.json` gives each prompt's prefix, layout and decoding settings.
     A folder's model card gives the scores that training recorded or, with `task`, new ones for
     `prompt` on its test rows. `model` names the backbone of a prompt whose file does not.
+
+    A prompt that holds training rows is exported only with `allow_rows`.
     """
     others = several(() if also is None else also)
     if to not in ("promptgraft", "peft", "model"):
@@ -69,14 +73,14 @@ def convert(
         elif to == "peft":
             for name in (ADAPTER_CONFIG, ADAPTER_WEIGHTS, ADAPTER_RECORD, CARD):
                 check_writable(path / name, overwrite)
-            loaded, backbone = _for_model(as_prompt(prompt), model, device)
+            loaded, backbone = _for_model(_for_export(prompt, allow_rows), model, device)
             scored = _scored_task(task, loaded)
             scores = _scores(loaded, backbone, scored, limit, progress)
             for name, content in _adapter(loaded, backbone, scored, scores).items():
                 write_atomically(path / name, content)
         else:
             check_destination(path, overwrite)
-            prompts = [as_prompt(one) for one in (prompt, *others)]
+            prompts = [_for_export(one, allow_rows) for one in (prompt, *others)]
             names, backbone = prompt_names(prompts), _shared_backbone(prompts, model, device)
             tasks = [_scored_task(task, prompts[0]), *[None] * len(others)]
             served = [
@@ -85,6 +89,15 @@ def convert(
             ]
             write_model(served, backbone, path)
     return path
+
+
+def _for_export(prompt: Prompt | PathLike, allow_rows: bool) -> Prompt:
+    if (loaded := as_prompt(prompt)).holds_rows and not allow_rows:
+        raise InputError(
+            f"{loaded.name}: {HOLDS_ROWS} Train one without --from-examples, or pass --allow-rows "
+            "to export it with them."
+        )
+    return loaded
 
 
 def _scored_task(task: Task | Data | None, prompt: Prompt) -> Task | None:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from promptgraft.api.models import (
     several,
     training_warnings,
 )
-from promptgraft.api.scored_rows import choose_rows, teaching_rows, threshold_rows, with_own_labels
+from promptgraft.api.scored_rows import choose_rows, fair_threshold, teaching_rows, with_own_labels
 from promptgraft.api.tasks import Data, PathLike, as_task
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.audit import about
@@ -30,7 +30,7 @@ from promptgraft.data.baselines import (
     constant_answer_warnings,
     trivial_baselines,
 )
-from promptgraft.data.example import Example, Task
+from promptgraft.data.example import Task
 from promptgraft.data.metrics import Score
 from promptgraft.data.scoring import ScoringRule
 from promptgraft.errors import InputError
@@ -39,14 +39,15 @@ from promptgraft.progress import show_progress
 from promptgraft.prompts.builtin.overlap import same_task_warnings
 from promptgraft.prompts.prompt import Prompt, check_backbone
 from promptgraft.reporting.notebook import html_page, score_rows
-from promptgraft.tuning.answering import Answerer, answer
+from promptgraft.tuning.answering import answer
 from promptgraft.tuning.confidence import Confidence, judge_confidence, scores_by_kind
+from promptgraft.tuning.held_out import FairThreshold
 from promptgraft.tuning.in_context import InContext, NoRoomError
-from promptgraft.tuning.layout_choice import default_layout, layout_warnings
+from promptgraft.tuning.layout_choice import default_layout, layout_warnings, likely_layouts
 from promptgraft.tuning.predictions import Prediction, score_predictions
 from promptgraft.tuning.settings import AnswerMode, DecodeSettings, Recipe
 from promptgraft.tuning.starts import no_prompt
-from promptgraft.tuning.task_data import TaskData, encode_task
+from promptgraft.tuning.task_data import TaskData, encode_task, split_for
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ def evaluate(
     loaded = [as_prompt(prompt) for prompt in several(prompts)]
     first = next((prompt for prompt in loaded if prompt.provenance), None)
     resolved = answering_recipe(first, recipe, settings)
-    task = with_own_labels(as_task(task), loaded)
+    task = with_own_labels(split_for(as_task(task), resolved), loaded)
     split, examples, left_out, warnings = choose_rows(task, loaded, split, limit)
     teaching = teaching_rows(task, examples, limit, resolved) if baselines else None
     # A prompt reads in windows or not as it did in training, whatever the recipe does.
@@ -153,7 +154,7 @@ def evaluate(
 
     views, decoding = [data_for(prompt) for prompt in loaded], resolved.decoding
     trivial = trivial_baselines(task, examples, decoding.scorer(task.closed))
-    valid = () if split == "valid" else threshold_rows(task, examples, limit, resolved)
+    fair = fair_threshold(task, split, examples, limit, resolved)
     with show_progress(progress):
         if loaded:
             shared = data_for(first or loaded[0])
@@ -162,13 +163,9 @@ def evaluate(
                 task.template or _bare_layout(task, split, backbone, resolved, warnings), resolved
             )
         warnings = shared.audit(decoding).warnings + warnings
-        if task.abstain and not valid:
-            warnings.append(
-                "No validation rows stand apart from these to choose a threshold on, so only a "
-                "prompt that has its own can abstain. For a lone file, pass --split test."
-            )
-        answerer = shared.fitted_answerer(no_prompt(backbone), decoding, backbone, valid)
-        bare = answer(answerer, examples, backbone)
+        bare, threshold = fair.answers(
+            shared.answerer(no_prompt(backbone), decoding), examples, backbone
+        )
         scores, written = {NO_PROMPT: score_predictions(bare)}, None
         if teaching:
             try:
@@ -176,9 +173,9 @@ def evaluate(
             except NoRoomError as error:
                 warnings.append(str(error))
         if loaded and not task.template:
-            scores |= in_its_own_layout(shared, examples, valid, backbone, resolved)
+            scores |= in_its_own_layout(shared, examples, fair, backbone, resolved)
         scores |= trivial
-        results = [] if loaded else [_result(None, answerer, examples, bare, trivial, [])]
+        results = [] if loaded else [_result(None, shared, bare, threshold, trivial, [])]
         for prompt, own, caution in zip(loaded, views, cautions, strict=True):
             caution += training_warnings(prompt, examples) + same_task_warnings([prompt], task)
             if (
@@ -192,9 +189,8 @@ def evaluate(
                 caution.append(
                     f"Scored with its own template, unlike the baseline: {own.encoder.template}"
                 )
-            answerer = _answerer(prompt, own, decoding, backbone, valid, caution)
-            answers = answer(answerer, examples, backbone)
-            results.append(_result(prompt.name, answerer, examples, answers, scores, caution))
+            answers, threshold = _answers(prompt, own, decoding, backbone, fair, caution)
+            results.append(_result(prompt.name, own, answers, threshold, scores, caution))
     if path is not None:
         _write_predictions(results, path)
     return Evaluation(
@@ -228,22 +224,23 @@ def _in_context(
     return rival.count, score_predictions(found)
 
 
-def _answerer(
+def _answers(
     prompt: Prompt,
     data: TaskData,
     decoding: DecodeSettings,
     backbone: Backbone,
-    valid: Sequence[Example],
+    fair: FairThreshold,
     warnings: list[str],
-) -> Answerer:
-    """With the prompt's own threshold, if it has one."""
+) -> tuple[list[Prediction], float | None]:
+    """The answers and their threshold, which is the prompt's own if it has one."""
+    own, examples = data.answerer(prompt.tensor, decoding), data.task.splits["scored"]
     stored = prompt.provenance.abstain_below if prompt.provenance else None
     if stored is None:
-        return data.fitted_answerer(prompt.tensor, decoding, backbone, valid)
+        return fair.answers(own, examples, backbone)
     if not data.task.abstain:
         warnings.append("It can abstain, but here it must answer every row. See --abstain.")
-    own = data.answerer(prompt.tensor, decoding)
-    return replace(own, abstain_below=stored if data.task.abstain else 0)
+    own = replace(own, abstain_below=stored if data.task.abstain else 0)
+    return answer(own, examples, backbone), own.abstain_below
 
 
 def _unlike_baseline(own: TaskData, shared: TaskData) -> list[str]:
@@ -266,7 +263,7 @@ def _bare_layout(
     choice = default_layout(backbone.tokenizer, [task], recipe, lambda: backbone)
     if split in ("all", "train") and choice.template not in (
         None,
-        backbone.tokenizer.likely.layouts[0],
+        likely_layouts(backbone.tokenizer, [task])[0],
     ):
         warnings.append(
             f"The layout {choice.template} was chosen on some of these rows, which flatters it a "
@@ -277,13 +274,13 @@ def _bare_layout(
 
 def _result(
     name: str | None,
-    answerer: Answerer,
-    examples: Sequence[Example],
+    data: TaskData,
     predictions: list[Prediction],
+    threshold: float | None,
     baselines: dict[str, Score],
     warnings: list[str],
 ) -> Result:
-    score = score_predictions(predictions)
+    score, examples = score_predictions(predictions), data.task.splits["scored"]
     warnings = [
         *warnings,
         *constant_answer_warnings(examples, [p.prediction for p in predictions]),
@@ -293,17 +290,22 @@ def _result(
         **asdict(score),
         prompt=name,
         warnings=warnings,
-        layout=answerer.encoder.template,
+        layout=data.encoder.template,
         confidence=judge_confidence(predictions),
-        abstain_below=answerer.abstain_below,
+        abstain_below=threshold,
         by_kind={} if all(e.answers for e in examples) else scores_by_kind(predictions),
         predictions=predictions,
     )
 
 
 def _write_predictions(results: Sequence[Result], path: Path) -> None:
+    shown = [own.name for own in fields(Prediction) if own.repr]
     lines = [
-        json.dumps({"id": prediction.id, "prompt": result.prompt, **asdict(prediction)}) + "\n"
+        json.dumps(
+            {"id": prediction.id, "prompt": result.prompt}
+            | {name: getattr(prediction, name) for name in shown}
+        )
+        + "\n"
         for result in results
         for prediction in result.predictions
     ]

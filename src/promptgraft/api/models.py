@@ -19,6 +19,7 @@ from promptgraft.errors import InputError
 from promptgraft.prompts.files import find_prompt
 from promptgraft.prompts.prompt import Prompt, check_shape
 from promptgraft.prompts.provenance import ModelIdentity
+from promptgraft.prompts.sharing import is_alias
 from promptgraft.tuning.layout_choice import fitting_template, own_setting, own_template
 from promptgraft.tuning.settings import RECIPES, DecodeSettings, InputSettings, Recipe, named_recipe
 
@@ -80,6 +81,11 @@ def as_backbone(
     the `earlier` run or of the prompts."""
     if model is None:
         model = next(filter(None, (prompt.backbone_name for prompt in prompts)), DEFAULT_MODEL)
+        if is_alias(model):
+            raise InputError(
+                "The prompt was trained on a model in a local folder, and its file holds no path. "
+                "Name that folder with --model."
+            )
     if isinstance(model, str | os.PathLike):
         name, records = os.fspath(model), [(p.backbone_name, p.backbone_revision) for p in prompts]
         if earlier:
@@ -105,6 +111,8 @@ def answering_recipe(
     if name is None and prompt is not None and (record := prompt.provenance) is not None:
         stored = RECIPES.get(record.recipe, recipe).flat() | record.settings
         own = (DecodeSettings.model_fields | InputSettings.model_fields).keys() - _WITH_LAYOUT
+        if stored["scoring"] == "unicode":  # Once the default. It calls some wrong answers right.
+            own.remove("scoring")
         recipe = recipe.override({key: stored[key] for key in own})
     return recipe.override(settings)
 

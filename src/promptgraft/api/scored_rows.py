@@ -9,8 +9,9 @@ from promptgraft.data.seen_rows import was_seen
 from promptgraft.data.splits import SPLITS, sample, split_rows, with_validation_rows
 from promptgraft.errors import InputError
 from promptgraft.prompts.prompt import Prompt
+from promptgraft.tuning.held_out import FairThreshold
 from promptgraft.tuning.settings import Recipe
-from promptgraft.tuning.task_data import limit_for_training, training_limits
+from promptgraft.tuning.task_data import limit_for_training
 
 _MOST_TEACHING_ROWS = 500  # Each is tokenized, and only a few are written.
 
@@ -49,15 +50,18 @@ def choose_rows(
     )
 
 
-def threshold_rows(
-    task: Task, scored: Sequence[Example], limit: int | None, recipe: Recipe
-) -> Sequence[Example]:
-    """The validation rows that training would use, but for those that are scored."""
-    if not task.abstain:
-        return ()
-    most = training_limits({"valid": limit}, recipe)["valid"]
-    valid, taken = sample(task.splits.get("valid", ()), most, task.data_seed), set(scored)
-    return [row for row in valid if row not in taken]
+def fair_threshold(
+    task: Task, split: str, scored: Sequence[Example], limit: int | None, recipe: Recipe
+) -> FairThreshold:
+    """From the rows that would choose a trained prompt's, but for those that are scored. Only test
+    rows with such rows beside them never help to choose it."""
+    apart: Sequence[Example] = ()
+    if task.abstain and task.splits.get("train") and task.splits["valid"]:
+        own, taken = limit_for_training(task, dict.fromkeys(SPLITS, limit), recipe), set(scored)
+        apart = [row for row in own.splits["valid"] or own.splits["train"] if row not in taken]
+    elif task.abstain and split == "test":
+        apart = sample(task.splits.get("valid", ()), limit, task.data_seed)
+    return FairThreshold(apart, split != "test" or not apart, task.data_seed)
 
 
 def teaching_rows(
@@ -70,7 +74,7 @@ def teaching_rows(
         for name in ("train", "valid")
     }
     if not splits["valid"] and len(splits["train"]) > 1:
-        splits = with_validation_rows(splits["train"])
+        splits = with_validation_rows(splits["train"], task.data_seed)
     if not all(splits.values()):
         return None
     most = min(limit or _MOST_TEACHING_ROWS, _MOST_TEACHING_ROWS)

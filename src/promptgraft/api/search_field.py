@@ -20,7 +20,7 @@ from promptgraft.progress import announce, logger
 from promptgraft.prompts.builtin import built_in_sources
 from promptgraft.prompts.files import find_prompt
 from promptgraft.prompts.prompt import Prompt, check_backbone, tensor_digest
-from promptgraft.tuning.layout_choice import commonest_layout, default_layout
+from promptgraft.tuning.layout_choice import commonest_layout, likely_layouts, suited
 from promptgraft.tuning.search.arenas import Arena
 from promptgraft.tuning.settings import Recipe
 from promptgraft.tuning.task_data import encode_task
@@ -148,7 +148,18 @@ def arenas_of(backbones: Sequence[Backbone], wanted: Wanted, built_in: list[Prom
                 found.append(arena)
     if not any(not arena.spare for arena in found):
         raise refusals[0]
-    return sorted(found, key=lambda arena: arena.spare)
+    return sorted(_able_to_write(found), key=lambda arena: arena.spare)
+
+
+def _able_to_write(arenas: list[Arena]) -> list[Arena]:
+    """Those whose model can spell the answers. If none can, the audit says so."""
+    models = {arena.names[0]: arena for arena in arenas if not arena.spare}
+    if len(models) == 1:
+        return arenas
+    able = [name for name, one in models.items() if one.data.can_be_written(one.recipe.decoding)]
+    for name in models.keys() - able if able else ():
+        logger.info("%s cannot spell these answers, so the search goes on without it.", name)
+    return [arena for arena in arenas if arena.names[0] in able] or arenas
 
 
 def _without_prompts(wanted: Wanted) -> Wanted:
@@ -167,9 +178,8 @@ def _layouts(backbone: Backbone, wanted: Wanted) -> list[tuple[str | None, Recip
             found.append((own, recipe.override(kept | dict(wanted.settings or {})), False))
     if task.template:
         return found or [(task.template, recipe, False)]
-    likely = [default_layout(tokenizer, [task], recipe, None).template, *tokenizer.likely.layouts]
-    likely += tokenizer.likely.for_choices if task.answer_format == "multi-choice" else ()
-    spare = _SPARE_LAYOUTS[bool(backbone.answer_start)]
+    likely = likely_layouts(tokenizer, [task])
+    spare = [suited(name, [task]) for name in _SPARE_LAYOUTS[bool(backbone.answer_start)]]
     return [*found, *((name, recipe, name not in likely) for name in (*likely, *spare))]
 
 

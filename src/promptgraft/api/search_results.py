@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from promptgraft.analysis.intervals import paired_differences
-from promptgraft.api.cards import privacy_warnings
+from promptgraft.analysis.intervals import Difference, paired_differences
 from promptgraft.api.training_scores import Training
 from promptgraft.data.baselines import (
     IN_CONTEXT,
@@ -19,7 +18,7 @@ from promptgraft.data.metrics import Score
 from promptgraft.prompts.prompt import Prompt
 from promptgraft.prompts.provenance import Generating, SearchPlan
 from promptgraft.reporting.wording import join
-from promptgraft.tuning.predictions import score_predictions
+from promptgraft.tuning.predictions import f1_gaps, score_predictions
 from promptgraft.tuning.search.outcome import BARE, EXAMPLES, FRESH, WINNER
 from promptgraft.tuning.search.planning import averages_folds
 from promptgraft.tuning.search.running import Found
@@ -28,9 +27,12 @@ from promptgraft.tuning.standings import START_KEPT
 _BASELINES = {BARE: NO_PROMPT, EXAMPLES: IN_CONTEXT}
 _KEPT = {
     WINNER: "the prompt",
-    EXAMPLES: "the prompt, which is the examples as they stand",
     FRESH: "the prompt, which is the fresh one",
 }
+_EXAMPLES_LEAD = (
+    " Examples in the input did clearly better. --from-examples {} starts a prompt from them, but "
+    "anyone who has that prompt can read those rows."
+)
 _PASSED_OVER = (
     "A fresh prompt scored above the bare model, but no step lowered its loss on the held-out rows "
     "as a whole. That leaves only its random start, so it was passed over."
@@ -53,7 +55,7 @@ class Search:
     untrained: list[Untrained]
     # Of "bare model", "examples in the input", "fresh prompt" and "winner", on the same rows.
     scores: dict[str, Score]
-    saved: str  # Which of those the prompt is.
+    saved: str  # Which of those the prompt is. Never the examples.
     advice: str
 
 
@@ -72,16 +74,21 @@ def search_of(found: Found) -> Search:
 
 
 def _advice(found: Found) -> str:
-    f1 = {name: np.array([one.f1 for one in own]) for name, own in found.answers.items()}
-    kept, rows = found.kept_name, len(found.rows)
+    answers, kept, rows = found.answers, found.kept_name, len(found.rows)
+
+    def lead(name: str, rival: str) -> Difference:
+        return paired_differences([f1_gaps(answers[name], answers[rival])[None]])[0]
+
+    examples_lead = EXAMPLES in answers and lead(EXAMPLES, kept).interval()[0] > 0
+    other_way = _EXAMPLES_LEAD.format(found.arena_plan.examples) * examples_lead
     if kept == BARE:
-        nothing = "nothing that can be saved" if found.passed_over else "nothing"
+        nothing = "no trained prompt" if found.passed_over or examples_lead else "nothing"
         return (
             f"Use the bare model: on these {rows} rows {nothing} clearly beat it, so the saved "
-            "prompt has no tokens and holds only the model and its layout."
+            f"prompt has no tokens and holds only the model and its layout.{other_way}"
         )
-    rival = max((n for n in _BASELINES if n in f1 and n != kept), key=lambda n: f1[n].mean())
-    (gain,) = paired_differences([(f1[kept] - f1[rival])[None]])
+    rival = min((name for name in _BASELINES if name in answers), key=lambda n: lead(kept, n).mean)
+    gain = lead(kept, rival)
     low, high = gain.interval()
     what = _KEPT[kept]
     other = f"the {rival}" if rival == BARE else rival
@@ -89,8 +96,8 @@ def _advice(found: Found) -> str:
     gap = f"{abs(gain.mean):.1f} F1 {side} {other} (95% interval {low:+.1f} to {high:+.1f})"
     if low > 0:
         return f"Use {what}: it scores {gap}."
-    doubt = f"{rows} rows are too few to be sure of a gain"
-    return f"Use {what}, but check it on new rows: it scores {gap}, and {doubt}."
+    doubt = other_way or f" {rows} rows are too few to be sure of a gain."
+    return f"Use {what}, but check it on new rows: it scores {gap}.{doubt}"
 
 
 def training_of(found: Found, warnings: Sequence[str]) -> Training:
@@ -127,7 +134,7 @@ def training_of(found: Found, warnings: Sequence[str]) -> Training:
             *[_PASSED_OVER] * bool(found.passed_over),
             *constant_answer_warnings(examples, [one.prediction for one in kept.predictions]),
             *baseline_warnings(score, trivial),
-            *privacy_warnings(prompt),
+            *record.privacy,
         ],
         layout=arena.data.encoder.template,
         scoring=decoding.scoring,

@@ -144,7 +144,7 @@ def _inputs(arenas: Sequence[Arena], with_examples: bool) -> str:
 
 def _warn_of_idle_settings(arena: Arena, wanted: Wanted) -> None:
     wishes = [Wish(), *(Wish((source,)) for source in arena.sources)]
-    specs = [*map(arena.spec, wishes), *arena.written, *arena.own_specs]
+    specs = [*map(arena.spec, wishes), *arena.own_specs]
     setup = Setup(specs, [arena.data], arena.recipe, [], False)
     warn_when_training(wanted.settings, setup, wanted.task.template)
 

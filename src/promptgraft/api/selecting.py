@@ -88,7 +88,7 @@ def select(
     """Find the best start for a task, on its training and validation rows, and train it.
 
     With no `sources`, or with `minutes`, it searches: it compares the built-in models unless
-    `model` names one, screens the built-in sources, any `sources` and written examples, and races
+    `model` names one, screens the built-in sources and any `sources`, and races
     the best. It plans for `minutes`, 15 by default, or follows the plan recorded in the prompt
     `repeat`. `built_in=False` leaves the built-in sources out. With no `sources`, all of a lone
     file's rows are used.

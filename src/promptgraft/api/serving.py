@@ -16,7 +16,6 @@ from promptgraft.api.cards import (
     card_encoder,
     check_rule,
     generation_options,
-    privacy_warnings,
     row_fields,
 )
 from promptgraft.api.models import answer_tokens, answering_recipe
@@ -31,6 +30,7 @@ from promptgraft.prompts.builtin import PREFIX
 from promptgraft.prompts.files import is_prompt
 from promptgraft.prompts.model_folder import CARD, PROMPTS, staged
 from promptgraft.prompts.prompt import Prompt
+from promptgraft.prompts.sharing import hub_id
 from promptgraft.reporting.card import CardScores, ModelCard, render_card
 from promptgraft.tuning.settings import Recipe
 from promptgraft.tuning.task_data import make_encoder
@@ -38,6 +38,9 @@ from promptgraft.tuning.task_data import make_encoder
 _WINDOWS = (
     "Its long contexts were read in windows, which a plain server does not do. Send only the "
     "passage that matters, or its scores can be far lower."
+)
+_SPELLING = (
+    "Some of its answers have characters that the model cannot spell. A plain server drops them."
 )
 _RANKS = (
     "Its answers were chosen by ranking, and a plain server generates them. They can differ, or "
@@ -49,7 +52,7 @@ _MUST_RANK = (
 )
 _THRESHOLD = (
     "It abstains below a confidence threshold, which a plain server does not apply. There, only "
-    "an empty answer means that there is none."
+    "an empty answer or the word unanswerable means that there is none."
 )
 
 
@@ -100,7 +103,7 @@ def write_model(served: Sequence[Served], backbone: Backbone, folder: Path) -> N
             entries[one.name] = _entry(one.prompt, kinds, recipe, frame, ids, backbone)
         graft.save_model(torch.cat([one.prompt.tensor for one in served]), stage)
         card = ModelCard(
-            model=identity.name if identity.revision else Path(identity.name).name,
+            model=hub_id(identity.name),
             revision=identity.revision,
             answer_start=backbone.answer_start,
             prompts=entries,
@@ -162,10 +165,11 @@ def _entry(
         "abstain_below": abstain_below,
         "warnings": [
             *[_WINDOWS] * bool(record and record.task.has_long_contexts),
+            *[_SPELLING] * bool(record and record.task.has_copied_spelling),
             *[_MUST_RANK] * (True in required),
             *[_RANKS] * (False in required),
             *[_THRESHOLD] * (abstain_below is not None),
             *beam_warnings(backbone, recipe.decoding, "a server"),
-            *privacy_warnings(prompt),
+            *(record.privacy if record else []),
         ],
     }

@@ -16,7 +16,12 @@ from promptgraft.data.splits import SPLITS, without_test_rows
 from promptgraft.errors import InputError
 from promptgraft.prompts.builtin.overlap import same_task_warnings
 from promptgraft.prompts.prompt import Prompt, tensor_digest
-from promptgraft.tuning.layout_choice import commonest_layout, default_layout, layout_warnings
+from promptgraft.tuning.layout_choice import (
+    commonest_layout,
+    default_layout,
+    layout_warnings,
+    likely_layouts,
+)
 from promptgraft.tuning.settings import Recipe
 from promptgraft.tuning.spec import RunSpec
 from promptgraft.tuning.starts import rate_warnings, source_warnings
@@ -81,7 +86,7 @@ def set_up(
             template, recipe = template or own, recipe.override(kept | dict(settings or {}))
     elif template is None:
         template = default_layout(backbone.tokenizer, tasks, recipe, lambda: backbone).template
-        warnings += _layout_caution(template, tasks[0], backbone)
+        warnings += _layout_caution(template, tasks, backbone)
     data = [encode_task(replace(t, template=template), backbone.tokenizer, recipe) for t in tasks]
     warnings += [text for source in sources for text in layout_warnings(source, data[0].encoder)]
     warnings += [text for task in tasks for text in same_task_warnings(sources, task)]
@@ -111,8 +116,8 @@ def _sources_of(wishes: Sequence[Wish]) -> list[Prompt]:
     return [*{(one.name, tensor_digest(one.tensor)): one for one in every}.values()]
 
 
-def _layout_caution(template: str | None, task: Task, backbone: Backbone) -> list[str]:
-    if task.splits["valid"] or template in (None, backbone.tokenizer.likely.layouts[0]):
+def _layout_caution(template: str | None, tasks: Sequence[Task], backbone: Backbone) -> list[str]:
+    if tasks[0].splits["valid"] or template in (None, likely_layouts(backbone.tokenizer, tasks)[0]):
         return []
     return [
         f"The layout {template} was chosen on the cross-validated rows, which flatters each score "

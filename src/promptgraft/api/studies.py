@@ -12,6 +12,7 @@ from promptgraft.api.models import Model, as_backbone
 from promptgraft.api.tasks import PathLike
 from promptgraft.errors import TrainingError
 from promptgraft.progress import announce, logger, show_progress
+from promptgraft.prompts.sharing import alias_for
 from promptgraft.reporting.files import write_study_files
 from promptgraft.studies.inputs import catalog_rows, prepare_inputs, read_inputs
 from promptgraft.studies.job_list import JobList
@@ -61,6 +62,7 @@ def run_study(
     # With workers, the model here only names itself and gives its tokenizer and embeddings.
     jobs = _job_list(wanted, store, model, "cpu" if placement.uses_ray else device, stand_ins=())
     announce(jobs.inputs.all_warnings())
+    alias_for(jobs.backbone.identity.name)  # A worker that writes a prompt notes it on its machine.
 
     with store.open(), show_progress(progress):
         scheduler = Scheduler(jobs)

@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import NamedTuple
 
-import numpy as np
-
 from promptgraft.analysis.intervals import paired_differences
 from promptgraft.api.bare_model import in_its_own_layout
 from promptgraft.api.setting_up import Setup
@@ -24,9 +22,9 @@ from promptgraft.data.scoring import ScoringRule
 from promptgraft.prompts.prompt import Prompt
 from promptgraft.prompts.provenance import Generating, Validation
 from promptgraft.reporting.notebook import html_page, score_rows
-from promptgraft.tuning.held_out import HeldOut, held_out_answers
+from promptgraft.tuning.held_out import FairThreshold, HeldOut, held_out_answers
 from promptgraft.tuning.in_context import InContext, NoRoomError
-from promptgraft.tuning.predictions import Prediction, score_predictions
+from promptgraft.tuning.predictions import Prediction, f1_gaps, groups_of, score_predictions
 from promptgraft.tuning.settings import AnswerMode, Recipe
 from promptgraft.tuning.standings import START_KEPT
 from promptgraft.tuning.starts import no_prompt
@@ -83,7 +81,10 @@ def scored(
     spec, recipe, record = trained.spec, setup.recipe, prompt.provenance
     assert record is not None
     parts = [[part] for part in trained.held_out] if spec.more_data else [trained.held_out]
-    own, warnings = spec.by_task(trained.predictions), [*record.warnings, *record.caveats]
+    own, warnings = (
+        spec.by_task(trained.predictions),
+        [*record.warnings, *record.caveats, *record.privacy],
+    )
     # The baselines may learn from the rows that this start has written out.
     found = [
         _on_task(*task, backbone, setup, rivals)
@@ -145,7 +146,8 @@ def _on_task(
     score = score_predictions(predictions)
     baselines = {name: score_predictions(own) for name, own in answers.items()}
     if setup.inherits_layout:
-        baselines |= in_its_own_layout(data, examples, examples, backbone, setup.recipe)
+        threshold = FairThreshold((), True, task.data_seed)
+        baselines |= in_its_own_layout(data, examples, threshold, backbone, setup.recipe)
     baselines |= trivial_baselines(task, examples, decoding.scorer(task.closed))
     warnings += constant_answer_warnings(examples, [one.prediction for one in predictions])
     warnings += baseline_warnings(score, baselines)
@@ -179,7 +181,8 @@ def _mean_of_tasks(own: Sequence[list[Prediction]], found: Sequence[_Scored]) ->
     def mean(tasks: Sequence[Sequence[Prediction]]) -> Score:
         usual = fmean(map(len, tasks))
         rows = [(one.em, one.f1, usual / len(task)) for task in tasks for one in task]
-        return summarize(*zip(*rows, strict=True))
+        ems, f1s, weights = zip(*rows, strict=True)
+        return summarize(ems, f1s, groups_of([one for task in tasks for one in task]), weights)
 
     names = [name for name in found[0].answers if all(name in one.answers for one in found)]
     baselines = {name: mean([one.answers[name] for one in found]) for name in names}
@@ -192,14 +195,13 @@ def _few_row_warnings(trained: Trained, answers: dict[str, list[Prediction]]) ->
     if not trained.kept.step and len(trained.history) > 1:
         warnings.append(START_KEPT)
     name = max(answers, key=lambda name: sum(one.f1 for one in answers[name]))
-    gaps = [a.f1 - b.f1 for a, b in zip(trained.predictions, answers[name], strict=True)]
-    (difference,) = paired_differences([np.array([gaps])])
+    (difference,) = paired_differences([f1_gaps(trained.predictions, answers[name])[None]])
     low, high = difference.interval()
     if low <= 0 <= high:
         warnings.append(
-            f"These {len(gaps):,} rows are too few to tell it from the baseline '{name}': the "
-            f"difference in F1 is {difference.mean:+.1f}, with a 95% interval of {low:+.1f} to "
-            f"{high:+.1f}."
+            f"These {len(answers[name]):,} rows are too few to tell it from the baseline "
+            f"'{name}': the difference in F1 is {difference.mean:+.1f}, with a 95% interval of "
+            f"{low:+.1f} to {high:+.1f}."
         )
     return warnings
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from promptgraft.backbones.chat import chat_frame
 from promptgraft.backbones.known_layouts import likely_layouts
-from promptgraft.data.tokens import ChatFrame, Tokenized, Tokens
+from promptgraft.data.tokens import LOST, ChatFrame, Tokenized, Tokens
 
 _SENTINEL = "<extra_id_0>"
 _MARKER = re.compile(r"<.+>|\[.+\]")
@@ -53,10 +53,21 @@ class EncoderText:
         )
         return list(map(Tokenized, batch["input_ids"], batch["offset_mapping"]))
 
-    def decode(self, tokens: Sequence[int], *, special: bool = False, tidy: bool = False) -> str:
-        return self._text(tokens, special, tidy).strip()
+    def decode(
+        self,
+        tokens: Sequence[int],
+        *,
+        special: bool = False,
+        tidy: bool = False,
+        unknown: bool = False,
+    ) -> str:
+        return self._text(tokens, special, tidy, unknown).strip()
 
-    def _text(self, tokens: Sequence[int], special: bool, tidy: bool) -> str:
+    def _text(self, tokens: Sequence[int], special: bool, tidy: bool, unknown: bool) -> str:
+        if unknown and (lost := self._tokenizer.unk_token_id) in tokens:
+            others = set(self._tokenizer.all_special_ids) - {lost}
+            kept = self._text([token for token in tokens if token not in others], True, tidy, False)
+            return kept.replace(self._tokenizer.unk_token, LOST)
         # Left unset, the clean-up would depend on the model's files.
         text: str = self._tokenizer.decode(
             list(tokens), skip_special_tokens=not special, clean_up_tokenization_spaces=tidy
@@ -82,8 +93,15 @@ class CausalText(EncoderText):
         cue, word, both = (part.ids for part in self.tokenize(["Answer:", "a", "Answer: a"]))
         self.answer_lead = "" if cue + word == both else " "
 
-    def decode(self, tokens: Sequence[int], *, special: bool = False, tidy: bool = False) -> str:
-        text = self._text(tokens, special, tidy)
+    def decode(
+        self,
+        tokens: Sequence[int],
+        *,
+        special: bool = False,
+        tidy: bool = False,
+        unknown: bool = False,
+    ) -> str:
+        text = self._text(tokens, special, tidy, unknown)
         return (text if special else text.partition("\n")[0]).strip()
 
     @cached_property

@@ -32,6 +32,9 @@ def command(
             help="Score the first prompt on these test rows, for the model card.",
         ),
     ] = None,
+    allow_rows: Annotated[
+        bool, Option("--allow-rows", help="Export a prompt although it holds training rows.")
+    ] = False,
     column: flags.Column = None,
     no_header: flags.NoHeader = False,
     answer_format: flags.Format = None,
@@ -70,6 +73,7 @@ def command(
         task=data,
         model=model,
         limit=limit,
+        allow_rows=allow_rows,
         device=device,
         overwrite=overwrite,
     )

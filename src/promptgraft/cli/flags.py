@@ -81,7 +81,7 @@ Template = Annotated[
     flag(
         "--template",
         "Data",
-        "A layout (paper, t5, lettered, completion, chat), or text such as "
+        "A layout (paper, t5, lettered, unanswerable, completion, chat), or text such as "
         "`'Q: {question} Text: {context}'`. `{option}` with a final `-> True/False` judges each "
         "choice separately.",
         "TEXT",

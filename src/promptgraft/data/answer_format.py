@@ -1,5 +1,6 @@
 """Infer a task's answer format, and put its answers into their final text."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,6 +10,7 @@ from promptgraft.data.drafts import Draft
 from promptgraft.data.example import AnswerFormat, Example, Task
 from promptgraft.data.metrics import holds_answer
 from promptgraft.data.options import ReadOptions
+from promptgraft.data.words import plain_form
 from promptgraft.errors import InputError
 
 _YES_NO = {
@@ -18,6 +20,9 @@ _YES_NO = {
 _ONE_ZERO = {"1": "True", "1.0": "True", "0": "False", "0.0": "False"}
 _MAX_INFERRED_LABELS = 100
 _MIN_SPAN_SHARE = 0.9
+_NUMBER = re.compile(
+    r"(?<!\w)(\d|(zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve)(?!\w))"
+)
 
 
 def settle_answers(
@@ -42,9 +47,9 @@ def settle_answers(
         return "categorical", ("True", "False")
     if stated is None:
         _refuse_stray_labels(drafts, counts)
-        if _mostly_spans(drafts):
+        if _mostly_spans([(draft.context, draft.answers) for draft in drafts]):
             return "freeform" if options.no_context else "extractive", ()
-        if not _is_closed_set(drafts, counts):
+        if not _is_closed_set(drafts):
             return "freeform", ()
 
     spellings: dict[str, str] = {}
@@ -116,17 +121,26 @@ def _refuse_stray_labels(drafts: Sequence[Draft], counts: Counter[str]) -> None:
             )
 
 
-def _mostly_spans(drafts: Sequence[Draft]) -> bool:
-    sample = drafts[:: max(1, len(drafts) // 500)]
-    spans = sum(holds_answer(draft.context, draft.answers) for draft in sample)
-    return spans >= _MIN_SPAN_SHARE * len(sample)
+def _mostly_spans(rows: Sequence[tuple[str, Sequence[str]]]) -> bool:
+    """Of texts, each with its answers."""
+    sample = rows[:: max(1, len(rows) // 500)]
+    return sum(holds_answer(*row) for row in sample) >= _MIN_SPAN_SHARE * len(sample)
 
 
-def _is_closed_set(drafts: Sequence[Draft], counts: Counter[str]) -> bool:
-    """The share of answers seen just once estimates how often the next one will be new."""
-    seen_once = sum(count == 1 for count in counts.values())
-    return (
-        counts.total() == len(drafts)
-        and 2 <= len(counts) <= _MAX_INFERRED_LABELS
-        and seen_once <= 0.05 * len(drafts)
-    )
+def _is_closed_set(drafts: Sequence[Draft]) -> bool:
+    """Whether no new answer is to be expected. A closed set could never give one."""
+    labels = {draft.answers[0].casefold() for draft in drafts}
+    if not 2 <= len(labels) <= _MAX_INFERRED_LABELS or any(len(d.answers) > 1 for d in drafts):
+        return False
+    # Counts, amounts and dates recur in a few rows, and still there is always another.
+    if 2 * sum(bool(_NUMBER.search(label)) for label in labels) > len(labels):
+        return False
+    rows = {(plain_form(f"{d.question} {d.context}"), d.answers[0].casefold()) for d in drafts}
+    # So do words that are copied from the input, as in "Leeds branch" and "York branch".
+    common = set.intersection(*(set(label.split()) for label in labels))
+    own = {label: " ".join(w for w in label.split() if w not in common) for label in labels}
+    if _mostly_spans([(text, [plain_form(own[label] or label)]) for text, label in sorted(rows)]):
+        return False
+    # The share of answers seen just once estimates how often the next one will be new.
+    seen_once = sum(count == 1 for count in Counter(label for _, label in rows).values())
+    return seen_once <= 0.05 * len(rows)

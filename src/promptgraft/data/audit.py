@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from statistics import fmean
@@ -11,15 +11,20 @@ from statistics import fmean
 from promptgraft.data.baselines import commonest_position
 from promptgraft.data.encoding import Encoded, Encoder
 from promptgraft.data.example import Example, Task
+from promptgraft.data.groups import group_rows
 from promptgraft.data.metrics import holds_answer
 from promptgraft.data.scoring import Scorer
 from promptgraft.data.suitability import suitability_warnings
 from promptgraft.data.template import shows_field
 from promptgraft.data.tokens import Tokens
 
-ALARM = "CHECK THE LABELS: "  # Starts the warnings that are shown in a red box.
+# Starts the warnings that are shown in a red box. Prompt files keep them, so they quote no data.
+ALARM = "CHECK THE LABELS: "
 
 _SIGN_OR_POINT = re.compile(r"(?<!\w)-\d|\d\.\d")
+_FEW_GROUPS = 30
+
+AnswerText = Callable[[Tokens, Example], str]
 
 
 @dataclass(frozen=True)
@@ -57,9 +62,9 @@ def audit_task(
     encoder: Encoder,
     *,
     scorer: Scorer,
-    tidy: bool,
+    as_written: AnswerText,
 ) -> Audit:
-    """`scorer` and `tidy` say how answers will be made, which decides what can be reached."""
+    """`scorer` and `as_written` say how answers are made, which decides what can be reached."""
     encoded = {name: rows for name, rows in encoded.items() if rows}
     examples = {name: [row.example for row in rows] for name, rows in encoded.items()}
     everything = [example for split in examples.values() for example in split]
@@ -67,7 +72,7 @@ def audit_task(
         name: rows for name in examples if (rows := [e for e in examples[name] if e.answers])
     }
     splits = {
-        name: _audit_split(task, rows, encoder, Scorer(scorer.rule), tidy)
+        name: _audit_split(task, rows, encoder, Scorer(scorer.rule), as_written)
         for name, rows in encoded.items()
     }
     shared = {}
@@ -81,8 +86,10 @@ def audit_task(
         *(_label_warnings(task, answered) if answered else ()),
         *_abstain_warnings(task, splits),
         *_lookalike_warnings(task, everything, scorer),
-        *_number_warnings(task, [example for example in everything if example.answers]),
+        *_number_warnings(task, [example for example in everything if example.answers], scorer),
         *_context_warnings(everything),
+        *_group_warnings(everything),
+        *alike_warnings(encoder, everything),
         *suitability_warnings(task, everything),
         *template_warnings(encoder.template, everything),
         *_token_warnings(splits, encoder, scorer.ranked),
@@ -102,18 +109,16 @@ def _inputs(row: Encoded) -> frozenset[Tokens]:
 
 
 def _audit_split(
-    task: Task, rows: Sequence[Encoded], encoder: Encoder, scorer: Scorer, tidy: bool
+    task: Task, rows: Sequence[Encoded], encoder: Encoder, scorer: Scorer, as_written: AnswerText
 ) -> SplitAudit:
     cut = [row for row in rows if row.context_shown < len(row.example.context)]
     answers = list({answer for row in rows for answer in row.example.answers})
-    spellable, reachable = set(), set()
-    for answer, tokens in zip(answers, encoder.answer_tokens(answers), strict=True):
-        if scorer(encoder.tokenizer.decode(tokens, tidy=tidy), [answer])[0]:
-            spellable.add(answer)
-            if encoder.cut_answer(tokens) == tokens:
-                reachable.add(answer)
+    tokens = dict(zip(answers, encoder.answer_tokens(answers), strict=True))
     answered = [row.example for row in rows if row.example.answers]
-    out_of_reach = sum(reachable.isdisjoint(example.answers) for example in answered)
+    spelt = [[a for a in e.answers if scorer(as_written(tokens[a], e), [a])[0]] for e in answered]
+    out_of_reach = sum(
+        all(encoder.cut_answer(tokens[answer]) != tokens[answer] for answer in own) for own in spelt
+    )
     return SplitAudit(
         rows=len(rows),
         balance=_balance(task, answered),
@@ -126,7 +131,7 @@ def _audit_split(
         ),
         overlong_inputs=sum(max(map(len, _inputs(row))) > encoder.max_input_tokens for row in rows),
         cut_answers=sum(row.target_cut for row in rows),
-        unspellable_answers=sum(spellable.isdisjoint(example.answers) for example in answered),
+        unspellable_answers=spelt.count([]),
         best_em=100 * ((len(rows) - out_of_reach) / len(rows)),
         unanswerable=len(rows) - len(answered),
         long_contexts=sum(row.in_windows for row in rows),
@@ -202,14 +207,33 @@ def _context_warnings(examples: Sequence[Example]) -> list[str]:
     ]
 
 
+def _group_warnings(examples: Sequence[Example]) -> list[str]:
+    if (groups := len(set(group_rows(examples)))) >= min(_FEW_GROUPS, len(examples) / 3):
+        return []
+    return [
+        f"These {len(examples):,} rows repeat each other or share their contexts, and form only "
+        f"{groups} group(s). Intervals count the groups, so they are wide."
+    ]
+
+
+def alike_warnings(encoder: Encoder, examples: Sequence[Example]) -> list[str]:
+    return [
+        f"In {len(pairs):,} row(s) the model's vocabulary cannot tell two options apart, such as "
+        f"{one[:60]!r} and {other[:60]!r}."
+        for pairs in [encoder.wording.alike_options(examples)]
+        for one, other in pairs[:1]
+    ]
+
+
 def _label_warnings(task: Task, splits: Mapping[str, Sequence[Example]]) -> list[str]:
     warnings = []
     counts = Counter(example.answers[0] for split in splits.values() for example in split)
     answer, count = counts.most_common(1)[0]
     if counts.total() >= 10 and count >= 0.8 * counts.total():
+        mark, named = (ALARM, "one answer") if len(counts) == 1 else ("", repr(answer[:60]))
         warnings.append(
-            f"{ALARM if len(counts) == 1 else ''}The answers are imbalanced: {answer[:60]!r} is "
-            f"right in {count / counts.total():.0%} of the rows, so always giving it scores that."
+            f"{mark}The answers are imbalanced: {named} is right in "
+            f"{count / counts.total():.0%} of the rows, so always giving it scores that."
         )
     if task.labels and counts.total() >= 20:
         trained = {example.answers[0] for example in splits.get("train", ())} or counts.keys()
@@ -235,13 +259,13 @@ def _lookalike_warnings(task: Task, examples: Sequence[Example], scorer: Scorer)
     ]
 
 
-def _number_warnings(task: Task, examples: Sequence[Example]) -> list[str]:
+def _number_warnings(task: Task, examples: Sequence[Example], scorer: Scorer) -> list[str]:
     count = sum(bool(_SIGN_OR_POINT.search(example.answers[0])) for example in examples)
-    if task.closed or count <= 0.05 * len(examples):
+    if scorer.rule == "values" or task.closed or count <= 0.05 * len(examples):
         return []
     return [
-        f"{count:,} of {len(examples):,} answers have a minus sign or a decimal point. Exact match "
-        "and F1 ignore both, so 51 scores as right for -5.1. Read the predictions."
+        f"{count:,} of {len(examples):,} answers have a minus sign or a decimal point. The rule "
+        f"{scorer.rule} ignores both, so 51 scores as right for -5.1. Set scoring=values."
     ]
 
 

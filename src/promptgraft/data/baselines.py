@@ -4,8 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 
 from promptgraft.data.example import Example, Task
+from promptgraft.data.groups import group_rows
 from promptgraft.data.metrics import ROUNDING, Score, summarize
-from promptgraft.data.scoring import Scorer, normalize
+from promptgraft.data.scoring import Scorer
+from promptgraft.data.words import plain_form
 
 NO_PROMPT = "no prompt"
 IN_CONTEXT = "in_context"
@@ -22,15 +24,18 @@ def trivial_baselines(task: Task, examples: Sequence[Example], scorer: Scorer) -
         """When one of each example's guesses is taken at random."""
         pairs = [(g, e.answers) for some, e in zip(guesses, examples, strict=True) for g in some]
         ems, f1s = zip(*(scorer(*pair) for pair in pairs), strict=True)
-        return summarize(ems, f1s, [1 / len(some) for some in guesses for _ in some])
+        if len(pairs) == len(examples):
+            return summarize(ems, f1s, groups)
+        # A guess is drawn afresh for each row, whatever its group.
+        return summarize(ems, f1s, None, [1 / len(some) for some in guesses for _ in some])
 
-    baselines = {}
+    baselines, groups = {}, group_rows(examples)
     known = task.splits.get("train") or examples
     for majority, _ in Counter(e.answers[0] for e in known if e.answers).most_common(1):
         baselines["majority answer"] = score([[majority]] * len(examples))
     if task.abstain:
         right = [float(not example.answers) for example in examples]
-        baselines["never answer"] = summarize(right, right)
+        baselines["never answer"] = summarize(right, right, groups)
     if len(task.labels) <= _MAX_LISTED_LABELS:
         for label in task.labels:
             baselines[f"always {label}"] = score([[label]] * len(examples))
@@ -65,9 +70,9 @@ def constant_answer_warnings(examples: Sequence[Example], given: Sequence[str | 
     examples = [e for e, one in zip(examples, given, strict=True) if one is not None]
     if len(predictions := [one for one in given if one is not None]) < _MIN_ROWS_TO_JUDGE:
         return []
-    commonest, count = Counter(normalize(p) or p for p in predictions).most_common(1)[0]
+    commonest, count = Counter(map(plain_form, predictions)).most_common(1)[0]
     if count >= _NEARLY_ALWAYS * len(predictions):
-        text = next(p for p in predictions if (normalize(p) or p) == commonest)
+        text = next(p for p in predictions if plain_form(p) == commonest)
         return [
             f"Gives nearly one constant answer: {text[:60]!r}, "
             f"{count / len(predictions):.0%} of the time."

@@ -187,6 +187,8 @@ class Encoder:
 
     def target(self, example: Example) -> str:
         answer, options = next(iter(example.answers), ""), self.wording.options(example)
+        if not (answer or options):
+            return self.wording.form(example).no_answer
         if answer not in options:
             return answer
         return self.wording.form(example).words(options)[options.index(answer)]

@@ -24,6 +24,8 @@ class Example:
     fingerprint: int = field(default=0, repr=False)
     # The context as its file has it, only where tidying it moved some characters.
     written_context: str = field(default="", repr=False, compare=False)
+    place: int = field(default=0, repr=False, compare=False)  # Among the rows of its file.
+    mark_with_context: int = field(default=0, repr=False, compare=False)  # If that is hidden.
 
     def span_as_written(self, start: int, end: int) -> tuple[int, int]:
         """Where `context[start:end]` stands with the leading spaces and CRLFs that were read."""
@@ -52,6 +54,7 @@ class Task:
     left_out: int  # Rows whose answer was thrown out or, unless it abstains, is blank.
     warnings: tuple[str, ...]
     abstain: bool = False  # Unanswerable rows are kept, as examples with no answers.
+    valid_is_drawn: bool = False  # From its train file, since it has only one held-out split.
 
     @property
     def closed(self) -> bool:

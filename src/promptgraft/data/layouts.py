@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from string import ascii_uppercase
 from typing import Literal
 
@@ -12,6 +12,7 @@ RankRule = Literal["total", "per_token", "per_character", "calibrated"]
 
 TRUTH = ("True", "False")  # The labels of a yes-or-no task, however its file spells them.
 
+UNANSWERABLE = "unanswerable"
 _LETTER = re.compile(r"\(([A-Z])\)|([A-Z])[.):]?$|([A-Z])[.):] ")
 
 
@@ -21,6 +22,7 @@ class Form:
     marker: str | None = None  # Before each option of {choices}. None is the tokenizer's own.
     letters: bool = False  # The options are listed by letter, and the letter is the target.
     truth: tuple[str, str] | None = None  # The targets for True and False.
+    no_answer: str = ""  # The target of a row that has no answer and no options.
 
     def words(self, options: Sequence[str]) -> tuple[str, ...]:
         """The target for each option."""
@@ -73,6 +75,21 @@ _ASKED = "[Context: {context}\n]Question: {question}[\nProposed answer: {candida
 _COMPLETION = Form(_ASKED + "[\nChoices:{choices}]\nAnswer:", marker="\n-")
 _CHAT_LIST = Form(_ASKED + "\nChoices:{choices}\nAnswer with one of the choices.", marker="\n-")
 _ENTAILS = " -> entailment/contradiction"
+_LETTERED = Layout(
+    _COMPLETION,
+    listed=Form(_ASKED + "\nOptions:{choices}\nAnswer:", letters=True),
+    labelled=Form(_ASKED + "\nOptions:{choices}\nAnswer:", marker="\n-"),
+    truth=Form(_ASKED + "\nAnswer yes or no.\nAnswer:", truth=("yes", "no")),
+    candidate=Form(_ASKED + "\nIs that right, yes or no?\nAnswer:", truth=("yes", "no")),
+    compares=True,
+)
+# As Flan-T5 met SQuAD 2.0 in its training.
+_MAY_DECLINE = Form(
+    "[{context}\n]{question}[\nProposed answer: {candidate}][\nChoices:{choices}]"
+    f' (If the question is {UNANSWERABLE}, say "{UNANSWERABLE}")',
+    marker="\n-",
+    no_answer=UNANSWERABLE,
+)
 
 LAYOUTS = {
     "paper": Layout(_PAPER),
@@ -88,14 +105,8 @@ LAYOUTS = {
         looks_again=True,
         compares=True,
     ),
-    "lettered": Layout(
-        _COMPLETION,
-        listed=Form(_ASKED + "\nOptions:{choices}\nAnswer:", letters=True),
-        labelled=Form(_ASKED + "\nOptions:{choices}\nAnswer:", marker="\n-"),
-        truth=Form(_ASKED + "\nAnswer yes or no.\nAnswer:", truth=("yes", "no")),
-        candidate=Form(_ASKED + "\nIs that right, yes or no?\nAnswer:", truth=("yes", "no")),
-        compares=True,
-    ),
+    "lettered": _LETTERED,
+    "unanswerable": replace(_LETTERED, usual=_MAY_DECLINE),
     "completion": Layout(_COMPLETION),
     "chat": Layout(
         Form(_ASKED + "[\nChoices:{choices}]\nAnswer in a few words.", marker="\n-"),

@@ -17,7 +17,7 @@ from promptgraft.data.options import ReadOptions
 from promptgraft.data.readers import read_records, warn_of_idle_options
 from promptgraft.data.readers.frames import read_rows
 from promptgraft.data.readers.nesting import flatten
-from promptgraft.data.seen_rows import input_fingerprint
+from promptgraft.data.seen_rows import input_fingerprint, row_mark
 from promptgraft.data.sheets import Sheet, read_sheet
 from promptgraft.data.split_files import SplitFiles, folder_files
 from promptgraft.data.splits import apply_split_rule, split_lone_file, splits_named_in
@@ -74,7 +74,7 @@ def read_task(data: object, options: ReadOptions, data_seed: int, name: str | No
         splits, split_warnings = split_lone_file(unsplit, data_seed)
         warnings += split_warnings
     else:
-        splits = apply_split_rule(given)
+        splits = apply_split_rule(given, data_seed)
     if options.no_context:  # After splitting, so both forms of a task have the same test rows.
         unsplit = _without_context(unsplit)
         splits = {split: _without_context(rows) for split, rows in splits.items()}
@@ -94,6 +94,7 @@ def read_task(data: object, options: ReadOptions, data_seed: int, name: str | No
         left_out=len(left_out),
         warnings=tuple(warnings),
         abstain=abstain,
+        valid_is_drawn="train" in given and len(given) == 2,
     )
 
 
@@ -122,11 +123,14 @@ def _example(draft: Draft, number: int) -> Example:
         tuple(filter(None, draft.choices)),
         draft.candidate,
     )
-    return make(input_fingerprint(make()), draft.written_context)
+    return make(input_fingerprint(make()), draft.written_context, number)
 
 
 def _without_context(examples: tuple[Example, ...]) -> tuple[Example, ...]:
-    return tuple(replace(example, context="", written_context="") for example in examples)
+    return tuple(
+        replace(example, context="", written_context="", mark_with_context=row_mark(example))
+        for example in examples
+    )
 
 
 def _labelled(

@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from promptgraft.data.groups import Groups, group_sums
 from promptgraft.data.spans import find_span
 from promptgraft.errors import InputError
 
@@ -51,26 +52,33 @@ def holds_answer(context: str, answers: Sequence[str]) -> bool:
 
 
 def summarize(
-    em_values: Sequence[float], f1_values: Sequence[float], weights: Sequence[float] | None = None
+    em_values: Sequence[float],
+    f1_values: Sequence[float],
+    groups: Groups,
+    weights: Sequence[float] | None = None,
 ) -> Score:
     """From scores that run from 0 to 1. A weight is the share of an example that a score holds."""
     return Score(
         em=100 * float(np.average(em_values, weights=weights)),
         f1=100 * float(np.average(f1_values, weights=weights)),
-        em_interval=bootstrap_interval(em_values, weights),
-        f1_interval=bootstrap_interval(f1_values, weights),
+        em_interval=bootstrap_interval(em_values, groups, weights),
+        f1_interval=bootstrap_interval(f1_values, groups, weights),
     )
 
 
 def bootstrap_interval(
-    values: Sequence[float], weights: Sequence[float] | None = None
+    values: Sequence[float], groups: Groups = None, weights: Sequence[float] | None = None
 ) -> tuple[float, float]:
-    """A Bayesian bootstrap, with one unseen example that scores 0 for the lower end and 1 for the
-    upper. For scores of 0 and 1 this is Clopper and Pearson's interval. A plain bootstrap is far
-    too narrow on a few rows, and is a point when they all score alike."""
-    distinct, places = np.unique(values, return_inverse=True)
-    counts = np.bincount(places, weights)
+    """A Bayesian bootstrap over the groups, with one unseen group that scores 0 for the lower end
+    and 1 for the upper. For lone rows that score 0 or 1 this is Clopper and Pearson's interval. A
+    plain bootstrap is far too narrow on a few rows, and is a point when they all score alike."""
+    ones = np.ones(len(values))
+    totals, sizes, mass = group_sums(np.array([values, ones, weights or ones]), groups)
+    # Groups that are alike are drawn as one, which keeps a large test set quick.
+    (totals, rows), places = np.unique([totals, sizes], axis=1, return_inverse=True)
+    counts = np.bincount(places.ravel(), mass / sizes)
     shares = np.random.default_rng(0).dirichlet([*counts, 1], size=_RESAMPLES)
-    seen, unseen = shares[:, :-1] @ distinct, shares[:, -1]
-    low, high = np.quantile(seen, _TAIL), np.quantile(seen + unseen, 1 - _TAIL)
+    seen, unseen = shares[:, :-1] @ totals, shares[:, -1] * sizes.mean()
+    every = shares[:, :-1] @ rows + unseen
+    low, high = np.quantile(seen / every, _TAIL), np.quantile((seen + unseen) / every, 1 - _TAIL)
     return 100 * float(low), round(100 * float(high), 9)  # The shares may not sum to exactly 1.

@@ -1,21 +1,20 @@
-"""One answer's exact match and F1, under SQuAD's rule or one that suits any script."""
+"""One answer's exact match and F1, under each of the rules that docs/answers.md describes."""
 
 import re
 import string
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from itertools import chain
 from typing import Literal, NamedTuple
 
-ScoringRule = Literal["unicode", "squad"]
+from promptgraft.data.words import UNSPACED, Word, words
+
+ScoringRule = Literal["values", "unicode", "squad"]
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLE = re.compile(r"\b(?:a|an|the)\b")
-# Thai, Lao, Tibetan, Myanmar, Khmer, kana and Han: scripts with no spaces between words.
-UNSPACED = re.compile(
-    "[\u0e00-\u109f\u1780-\u17ff\u3005\u3007\u3040-\u30ff\u31f0-\u31ff\u3400-\u4dbf\u4e00-\u9fff"
-    "\uf900-\ufaff\U00020000-\U000323af]"
-)
+_ARTICLES = {("a",), ("an",), ("the",)}
 
 
 class Scorer(NamedTuple):
@@ -32,20 +31,38 @@ class Scorer(NamedTuple):
             return (float(prediction is None and not answers),) * 2
         if self.by_identity:
             return (float(prediction in answers),) * 2
-        pairs = [self.words(prediction, answer) for answer in answers]
-        return float(any(a == b for a, b in pairs)), max(_overlap(*pair) for pair in pairs)
-
-    def words(self, prediction: str, answer: str) -> tuple[list[str], list[str]]:
-        if self.rule == "squad":
-            return normalize(prediction).split(), normalize(answer).split()
-        # The most that can be dropped from both while the right answer keeps a word.
-        levels = list(zip(_ever_more_kept(prediction), _ever_more_kept(answer), strict=True))
-        return next((pair for pair in levels if pair[1]), levels[-1])
+        ems, f1s = zip(*(_RULES[self.rule](prediction, answer) for answer in answers), strict=True)
+        return max(ems), max(f1s)
 
 
 def normalize(text: str) -> str:
     """SQuAD's."""
     return " ".join(_ARTICLE.sub(" ", text.lower().translate(_NO_PUNCTUATION)).split())
+
+
+def _by_squad(prediction: str, answer: str) -> tuple[float, float]:
+    return _compared(normalize(prediction).split(), normalize(answer).split())
+
+
+def _by_values(prediction: str, answer: str) -> tuple[float, float]:
+    predicted, expected = words(prediction), words(answer)
+    if not expected:  # The answer is punctuation.
+        return _compared(prediction.split(), answer.split())
+    if not _ARTICLES.issuperset(expected):
+        predicted, expected = _without_articles(predicted), _without_articles(expected)
+    same = [*chain(*predicted)] == [*chain(*expected)]  # However it is spaced: 5mg is 5 mg.
+    return (1.0, 1.0) if same else _compared(predicted, expected)
+
+
+def _without_articles(every: list[Word]) -> list[Word]:
+    """An article stands before another word. The A of "vitamin A" is none."""
+    return [word for word in every[:-1] if word not in _ARTICLES] + every[-1:]
+
+
+def _by_unicode(prediction: str, answer: str) -> tuple[float, float]:
+    """It drops the most that can be dropped from both while the right answer keeps a word."""
+    levels = list(zip(_ever_more_kept(prediction), _ever_more_kept(answer), strict=True))
+    return _compared(*next((pair for pair in levels if pair[1]), levels[-1]))
 
 
 def _ever_more_kept(text: str) -> list[list[str]]:
@@ -58,6 +75,9 @@ def _ever_more_kept(text: str) -> list[list[str]]:
     return [_ARTICLE.sub(" ", bare).split(), bare.split(), whole.split()]
 
 
-def _overlap(predicted: list[str], expected: list[str]) -> float:
-    words = len(predicted) + len(expected)
-    return 2 * (Counter(predicted) & Counter(expected)).total() / words if words else 1.0
+def _compared(predicted: Sequence[Hashable], expected: Sequence[Hashable]) -> tuple[float, float]:
+    count, shared = len(predicted) + len(expected), Counter(predicted) & Counter(expected)
+    return float(predicted == expected), 2 * shared.total() / count if count else 1.0
+
+
+_RULES = {"values": _by_values, "unicode": _by_unicode, "squad": _by_squad}

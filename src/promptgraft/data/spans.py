@@ -2,7 +2,7 @@
 
 import re
 
-from promptgraft.data.scoring import UNSPACED
+from promptgraft.data.words import UNSPACED
 
 Span = tuple[int, int]
 

@@ -9,6 +9,8 @@ from dataclasses import replace
 from typing import TypeVar
 
 from promptgraft.data.example import Example, Task
+from promptgraft.data.seen_rows import row_mark
+from promptgraft.data.words import plain_form
 from promptgraft.errors import InputError
 
 SPLITS = ("train", "valid", "test")
@@ -31,24 +33,51 @@ def splits_named_in(name: str) -> set[str]:
     return {_SPLIT_WORDS[word.lower()] for word in words if word.lower() in _SPLIT_WORDS}
 
 
-def apply_split_rule(given: Splits) -> Splits:
-    """The paper's rule: a single held-out split is the test set, and train's last 10% validates."""
+def apply_split_rule(given: Splits, data_seed: int) -> Splits:
+    """A single held-out split is the test set, and a tenth of train then validates."""
     held_out = [name for name in ("valid", "test") if name in given]
     if len(held_out) == 2:
         return {name: given[name] for name in SPLITS if name in given}
     test = given[held_out[0]]
     if "train" not in given:
         return {"test": test}
-    return with_validation_rows(given["train"]) | {"test": test}
+    return with_validation_rows(given["train"], data_seed) | {"test": test}
 
 
-def with_validation_rows(rows: Sequence[_Row]) -> dict[str, tuple[_Row, ...]]:
+def with_validation_rows(examples: Sequence[Example], data_seed: int) -> Splits:
+    quota = len(examples) - int(VALID_FROM * len(examples))
+    return _drawn_apart(examples, {"valid": quota}, data_seed)[0]
+
+
+def with_last_rows_validating(rows: Sequence[_Row]) -> dict[str, tuple[_Row, ...]]:
     cut = int(VALID_FROM * len(rows))
     return {"train": tuple(rows[:cut]), "valid": tuple(rows[cut:])}
 
 
+def split_as_in_paper(task: Task) -> Task:
+    """The last tenth of a train file validates, in place of the rows that were drawn from it."""
+    if not task.valid_is_drawn:
+        return task
+    rows = in_file_order(task, task.splits["train"] + task.splits["valid"])
+    return replace(task, splits={**task.splits, **with_last_rows_validating(rows)})
+
+
+def in_file_order(task: Task, rows: tuple[Example, ...]) -> tuple[Example, ...]:
+    """For training and validation rows together."""
+    return tuple(sorted(rows, key=lambda row: row.place)) if task.valid_is_drawn else rows
+
+
 def split_lone_file(examples: Sequence[Example], data_seed: int) -> tuple[Splits, list[str]]:
-    """About 80/10/10, with a context's questions on one side. Also returns any warning."""
+    """About 80/10/10. Also returns any warning."""
+    quota = max(1, round(len(examples) / 10))
+    splits, warnings = _drawn_apart(examples, {"test": quota, "valid": quota}, data_seed)
+    return {name: splits[name] for name in SPLITS}, warnings
+
+
+def _drawn_apart(
+    examples: Sequence[Example], quotas: Mapping[str, int], data_seed: int
+) -> tuple[Splits, list[str]]:
+    """A context's questions stay on one side. Their text picks the side, never their place."""
     groups = _group(examples, lambda example: example.context or example.question)
     warnings = []
     if len(groups) < len(SPLITS):
@@ -58,27 +87,36 @@ def split_lone_file(examples: Sequence[Example], data_seed: int) -> tuple[Splits
                 f"With only {contexts} different context(s), the rows are split by question, "
                 "so the splits share their contexts."
             )
-    quota = max(1, round(len(examples) / 10))
+        else:
+            groups = _group_repeats(examples)
 
     def place(key: str) -> tuple[int, bytes]:
         # A group that would swamp a held-out split goes to the back, and so to training.
-        oversize = len(groups[key]) if len(groups[key]) > 2 * quota else 0
+        oversize = len(groups[key]) if len(groups[key]) > 2 * quotas["valid"] else 0
         return oversize, hashlib.sha256(f"{data_seed}:{key}".encode()).digest()
 
     waiting = sorted(groups, key=place, reverse=True)
-    rows: dict[str, list[int]] = {name: [] for name in SPLITS}
-    for name, groups_to_spare in (("test", 2), ("valid", 1)):
-        while len(rows[name]) < quota and len(waiting) > groups_to_spare:
+    rows: dict[str, list[int]] = {name: [] for name in ("train", *quotas)}
+    for number, (name, quota) in enumerate(quotas.items()):
+        while len(rows[name]) < quota and len(waiting) > len(quotas) - number:
             rows[name] += groups[waiting.pop()]
     rows["train"] = [row for key in waiting for row in groups[key]]
-    return {name: tuple(examples[row] for row in sorted(rows[name])) for name in SPLITS}, warnings
+    return {name: tuple(examples[row] for row in sorted(rows[name])) for name in rows}, warnings
 
 
 def _group(examples: Sequence[Example], key: Callable[[Example], str]) -> dict[str, list[int]]:
+    """Each group is named by the first of its spellings in the alphabet."""
     groups: dict[str, list[int]] = {}
     for row, example in enumerate(examples):
-        groups.setdefault(" ".join(key(example).casefold().split()), []).append(row)
-    return groups
+        groups.setdefault(plain_form(key(example)), []).append(row)
+    return {
+        min(" ".join(text.casefold().split()) for text in {key(examples[r]) for r in rows}): rows
+        for rows in groups.values()
+    }
+
+
+def _group_repeats(examples: Sequence[Example]) -> dict[str, list[int]]:
+    return _group(examples, lambda example: str(row_mark(example)))
 
 
 def deal_folds(examples: Sequence[Example], count: int, data_seed: int) -> list[list[int]]:
@@ -87,7 +125,7 @@ def deal_folds(examples: Sequence[Example], count: int, data_seed: int) -> list[
     groups = _group(examples, lambda example: example.context or example.question)
     # A context that would fill more than a fold leaves too little to learn from, or to judge on.
     if len(groups) < count or max(map(len, groups.values())) > math.ceil(len(examples) / count):
-        groups = _group(examples, lambda example: str(example.fingerprint))
+        groups = _group_repeats(examples)
     dealt = in_random_order([*groups.values()], f"folds {data_seed}")
     folds: list[list[int]] = [[] for _ in range(min(count, len(groups)))]
     for group in sorted(dealt, key=lambda rows: (-len(rows), examples[rows[0]].answers[:1])):

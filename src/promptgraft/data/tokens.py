@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 Tokens = tuple[int, ...]
+LOST = "\N{REPLACEMENT CHARACTER}"  # Stands for characters that the vocabulary lacks.
 
 
 class Tokenized(NamedTuple):
@@ -44,8 +45,16 @@ class Tokenizer(Protocol):
     def tokenize(self, texts: Sequence[str]) -> list[Tokenized]:
         """Without special tokens."""
 
-    def decode(self, tokens: Sequence[int], *, special: bool = False, tidy: bool = False) -> str:
-        """`special` keeps special tokens. `tidy` removes spaces before punctuation."""
+    def decode(
+        self,
+        tokens: Sequence[int],
+        *,
+        special: bool = False,
+        tidy: bool = False,
+        unknown: bool = False,
+    ) -> str:
+        """`special` keeps special tokens. `tidy` removes spaces before punctuation. `unknown`
+        writes LOST for the unknown token."""
 
 
 def common_length(one: Tokens, other: Tokens) -> int:

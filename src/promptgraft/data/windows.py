@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from promptgraft.data.scoring import UNSPACED
 from promptgraft.data.tokens import Tokenizer
+from promptgraft.data.words import UNSPACED
 
 _OVERLAP = 0.25  # Of a window. An answer that is shorter stands whole in one of them.
 _STEM = 5  # Letters of a word that count. A crude stemmer, but one for any language.

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 from promptgraft.data.example import Example
 from promptgraft.data.layouts import Form, Layout, layout_of
+from promptgraft.data.spelling import MOST_UNSPELLABLE, Spelling
 from promptgraft.data.template import fill_template, judges_options, split_verdicts
-from promptgraft.data.tokens import ChatFrame, Tokenizer
+from promptgraft.data.tokens import ChatFrame, Tokenizer, Tokens
 from promptgraft.errors import InputError
 
 
@@ -30,6 +31,32 @@ class Wording:
         if isinstance(frame := self.tokenizer.chat, str):
             raise InputError(f"This model cannot take the chat layout: {frame}. Name another.")
         return frame
+
+    @cached_property
+    def spelling(self) -> Spelling:
+        return Spelling(self.tokenizer)
+
+    def answer_text(self, tokens: Tokens, example: Example, *, tidy: bool, copies: bool) -> str:
+        """`copies` takes the characters that the model cannot spell from the row."""
+        text = self.tokenizer.decode(tokens, tidy=tidy, unknown=copies)
+        parts = (example.context, example.question, example.candidate, *self.options(example))
+        return self.spelling.restore(text, " ".join(parts)) if copies else text
+
+    def require_distinct_options(self, examples: Sequence[Example]) -> None:
+        """A stray row is left to the audit's warning."""
+        pairs = self.alike_options(examples)
+        if len(pairs) > MOST_UNSPELLABLE * len(examples):
+            one, other = pairs[0]
+            raise InputError(
+                f"The model's vocabulary cannot tell {one[:60]!r} from {other[:60]!r}. "
+                "Write such options in plain letters, or use a model that spells any text, such as "
+                "HuggingFaceTB/SmolLM2-135M-Instruct."
+            )
+
+    def alike_options(self, examples: Sequence[Example]) -> list[tuple[str, str]]:
+        """A pair for each row that has one."""
+        alike = cache(self.spelling.alike)
+        return [pair for example in examples if (pair := alike(self.options(example)))]
 
     def options(self, example: Example) -> tuple[str, ...]:
         return example.choices or self.labels

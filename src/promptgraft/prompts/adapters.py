@@ -6,11 +6,11 @@ from dataclasses import replace
 import safetensors.torch
 import torch
 
-from promptgraft.data.audit import ALARM
 from promptgraft.prompts.files import ADAPTER_RECORD, prompt_bytes
 from promptgraft.prompts.foreign import ADAPTER_CONFIG, ADAPTER_KEY, ADAPTER_WEIGHTS
 from promptgraft.prompts.prompt import Prompt
 from promptgraft.prompts.provenance import ModelIdentity
+from promptgraft.prompts.sharing import hub_id
 
 
 def adapter_files(
@@ -22,7 +22,7 @@ def adapter_files(
     config = {
         "peft_type": "PROMPT_TUNING",
         "task_type": "SEQ_2_SEQ_LM" if encoder_decoder else "CAUSAL_LM",
-        "base_model_name_or_path": model.name,
+        "base_model_name_or_path": hub_id(model.name),
         "revision": model.revision,
         "num_virtual_tokens": len(tokens),
         "token_dim": prompt.tensor.shape[1],
@@ -31,12 +31,8 @@ def adapter_files(
         "inference_mode": True,
     }
     weights = {ADAPTER_KEY: tokens}
-    # An adapter gets published, and the audit's warnings can quote an answer or a path.
-    record = prompt.provenance and prompt.provenance.model_copy(
-        update={"warnings": tuple(w for w in prompt.provenance.warnings if w.startswith(ALARM))}
-    )
     return {
         ADAPTER_CONFIG: json.dumps(config, indent=2).encode(),
         ADAPTER_WEIGHTS: safetensors.torch.save(weights, {"format": "pt"}),
-        ADAPTER_RECORD: prompt_bytes(replace(prompt, provenance=record, optimizer=None)),
+        ADAPTER_RECORD: prompt_bytes(replace(prompt, optimizer=None)),
     }

@@ -22,10 +22,11 @@ from promptgraft.prompts.foreign import (
     read_array,
     read_checkpoint,
 )
+from promptgraft.prompts.migration import read_record
 from promptgraft.prompts.prompt import AdamState, Prompt, check_shape
-from promptgraft.prompts.provenance import Provenance
+from promptgraft.prompts.sharing import alias_for, folder_behind, for_sharing, with_model_names
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SUFFIX = ".safetensors"
 ADAPTER_RECORD = "promptgraft.safetensors"
 
@@ -49,9 +50,9 @@ def prompt_bytes(prompt: Prompt) -> bytes:
         tensors["optimizer.exp_avg_sq"] = prompt.optimizer.exp_avg_sq
     metadata = {"format": "promptgraft", "format_version": str(FORMAT_VERSION)}
     if prompt.provenance is not None:
-        metadata["provenance"] = prompt.provenance.model_dump_json()
+        metadata["provenance"] = for_sharing(prompt.provenance).model_dump_json()
     elif prompt.model_name:
-        metadata["model_name"] = prompt.model_name
+        metadata["model_name"] = alias_for(prompt.model_name)
         if prompt.model_revision:
             metadata["model_revision"] = prompt.model_revision
     metadata["digest"] = _digest(tensors, metadata)
@@ -135,11 +136,13 @@ def _read_own(path: Path) -> Prompt:
         saved = metadata.pop("digest")
         if saved != _digest(tensors, metadata) or whole != tensors.keys() & _WHOLE_NUMBERS:
             raise ValueError("its numbers or its record are not those that were saved")
-        provenance = metadata.get("provenance")
+        text, version = metadata.get("provenance"), int(metadata["format_version"])
         return Prompt(
             name=str(path),
             tensor=tensors["prompt"].float(),
-            provenance=Provenance.model_validate_json(provenance) if provenance else None,
+            provenance=with_model_names(read_record(text, version), folder_behind)
+            if text
+            else None,
             start=tensors.get("start"),
             optimizer=AdamState(
                 int(tensors["optimizer.step"]),
@@ -149,7 +152,7 @@ def _read_own(path: Path) -> Prompt:
             if "optimizer.step" in tensors
             else None,
             seen_rows=frozenset(tensors["seen_rows"].tolist()),
-            model_name=metadata.get("model_name"),
+            model_name=folder_behind(metadata.get("model_name", "")) or None,
             model_revision=metadata.get("model_revision"),
         )
     except (

@@ -4,12 +4,12 @@ import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import torch
 
 from promptgraft.errors import InputError
 from promptgraft.prompts.provenance import MAX_PROMPT_LENGTH, ModelIdentity, Provenance
+from promptgraft.prompts.sharing import hub_id
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +33,10 @@ class Prompt:
     # All that an adapter says of its backbone.
     model_name: str | None = field(default=None, repr=False)
     model_revision: str | None = field(default=None, repr=False)
+
+    @property
+    def holds_rows(self) -> bool:
+        return bool(self.provenance and self.provenance.holds_rows)
 
     @property
     def backbone_name(self) -> str | None:
@@ -127,7 +131,7 @@ def _check_name(prompt: str, named: str, loaded: str) -> list[str]:
     """Old hub ids lack their owner, as in `t5-base`. A folder's name says nothing of its model."""
     if named == loaded or loaded.partition("/")[2] == named:
         return []
-    if Path(named).is_absolute() or Path(loaded).is_absolute() or named.startswith("."):
+    if not (hub_id(named) and hub_id(loaded)):
         return [f"{prompt} names {named} as its backbone. It works only if {loaded} is that model."]
     raise InputError(
         f"{prompt} was trained for {named}, not {loaded}. Use the model {named}, or train a "

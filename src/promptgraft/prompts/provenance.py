@@ -8,10 +8,14 @@ from promptgraft.data.example import AnswerFormat, Evidence
 from promptgraft.data.metrics import Score
 
 MAX_PROMPT_LENGTH = 2048
+HOLDS_ROWS = (
+    "The prompt holds training rows, which were written into its start or into an ancestor's. "
+    "Anyone who has its vectors can read them."
+)
 
 
 class ModelIdentity(BaseModel, frozen=True):
-    name: str  # A hub id, or a folder's absolute path.
+    name: str  # A hub id, or a folder's absolute path. A prompt's file has an alias for that.
     revision: str | None  # The hub's commit.
     weights: str  # A digest of the weights, which is the same under any name.
     width: int
@@ -31,6 +35,7 @@ class TaskRecord(BaseModel, frozen=True):
     valid_rows: int
     answer_tokens: int  # The answer length that fitted the data.
     has_long_contexts: bool = False  # Some validation rows were read in windows.
+    has_copied_spelling: bool = False  # Some answers need characters that the model cannot write.
 
 
 class Ancestor(BaseModel, frozen=True):
@@ -46,7 +51,7 @@ class WrittenRecord(BaseModel, frozen=True):
     """The text that the prompt's last `tokens` began as."""
 
     instruction: str | None
-    examples: tuple[str, ...]  # The rows' ids.
+    examples: int  # Training rows.
     tokens: int
 
 
@@ -83,13 +88,13 @@ class ArenaPlan(BaseModel, frozen=True):
 
     model: str
     layout: str
-    examples: int  # Training rows that a written start holds.
+    examples: int  # Training rows that the baseline of examples in the input holds.
     screened_rows: int  # Held-out rows on which every untrained start is tried.
     judged_rows: int  # Held-out rows that judge the race, and give its scores.
     finalists: int  # Starts that race the fresh one.
     folds: int | None  # None on a validation split.
     steps: int
-    written_steps: int  # Where a finalist is written, and so slower. With 0, none may be.
+    written_steps: int  # Where the user's written start is a finalist. 0 if there is none.
 
 
 class SearchPlan(BaseModel, frozen=True):
@@ -112,7 +117,7 @@ class Provenance(BaseModel, frozen=True):
     lineage: tuple[Ancestor, ...]  # The first prompt of the line comes first, the source last.
     history: tuple[Validation, ...]
     kept_step: int
-    warnings: tuple[str, ...]
+    warnings: tuple[str, ...]  # A file keeps only the alarms.
     diverged_at: int | None = None  # The step by which the loss was no longer finite.
     generating: Generating | None = None  # A study does not measure it.
     abstain_below: float | None = None  # The confidence under which there is no answer.
@@ -123,10 +128,15 @@ class Provenance(BaseModel, frozen=True):
     folds: int | None = None  # With a number, its history and its scores are cross-validated.
     seconds: float | None = None  # Spent on all training steps, those of the folds included.
     search: SearchPlan | None = None  # Of the search that chose it.
+    holds_rows: bool = False  # It, or a prompt that it descends from, began as training rows.
 
     @property
     def task_records(self) -> list[TaskRecord]:
         return [own.task for own in self.tasks] or [self.task]
+
+    @property
+    def privacy(self) -> list[str]:
+        return [HOLDS_ROWS] * self.holds_rows
 
     @property
     def caveats(self) -> list[str]:

@@ -19,6 +19,7 @@ class CardScores:
 
     where: str  # The rows, in words.
     task: str
+    scoring: str  # The rule.
     score: Score
     baselines: Mapping[str, Score]
     warnings: Sequence[str]
@@ -26,7 +27,7 @@ class CardScores:
 
 @dataclass(frozen=True)
 class Card:
-    model: str
+    model: str | None  # A hub id. A local folder is not named.
     revision: str | None  # The hub's commit. A folder has none.
     encoder_decoder: bool
     length: int
@@ -47,7 +48,7 @@ class Card:
 
 @dataclass(frozen=True)
 class ModelCard:
-    model: str
+    model: str | None
     revision: str | None
     answer_start: Tokens  # Empty for a decoder-only model.
     prompts: Mapping[str, Mapping[str, Any]]  # As in prompts.json.

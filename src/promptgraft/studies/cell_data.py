@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from promptgraft.data.splits import in_random_order, with_validation_rows
+from promptgraft.data.splits import in_random_order, with_last_rows_validating, with_validation_rows
 from promptgraft.errors import InputError
 from promptgraft.tuning.settings import Recipe
 from promptgraft.tuning.spec import RunSpec
@@ -29,12 +29,7 @@ class Part:
     def spec(self, wish: Wish, data_of: DataOf) -> RunSpec:
         tasks = [self.data(data_of), *map(data_of, self.tasks[1:])]
         if len(tasks) > 1:  # Several tasks are never cross-validated.
-            tasks = [
-                own.with_rows(**with_validation_rows(own.rows["train"]))
-                if own.cross_validated
-                else own
-                for own in tasks
-            ]
+            tasks = [_with_one_split(own) if own.cross_validated else own for own in tasks]
         return wish.spec(*tasks, recipe=self.recipe, seed=self.seed)
 
 
@@ -49,4 +44,10 @@ def drawn(whole: TaskData, size: int, seed: int, recipe: Recipe) -> TaskData:
     rows = in_random_order(whole.rows["train"], f"{whole.task.data_seed} draw {seed}")[:size]
     if can_cross_validate([row.example for row in rows], recipe):
         return whole.with_rows(train=rows, valid=())
-    return whole.with_rows(**with_validation_rows(rows))
+    return whole.with_rows(**with_last_rows_validating(rows))  # Their order is random.
+
+
+def _with_one_split(data: TaskData) -> TaskData:
+    encoded = {row.example: row for row in data.rows["train"]}
+    splits = with_validation_rows(data.task.splits["train"], data.task.data_seed)
+    return data.with_rows(**{name: [*map(encoded.__getitem__, splits[name])] for name in splits})

@@ -14,6 +14,7 @@ from promptgraft.data.audit import about
 from promptgraft.data.baselines import trivial_baselines
 from promptgraft.data.catalog import catalog_task
 from promptgraft.data.example import Task
+from promptgraft.data.groups import group_rows
 from promptgraft.data.loading import in_catalog, read_task
 from promptgraft.data.seen_rows import row_marks, was_seen
 from promptgraft.data.splits import split_rows
@@ -78,6 +79,7 @@ class StudyInputs:
         task, recipe = self.tasks[name].task, self.recipes[name]
         test, named = task.splits["test"], named_recipe(recipe.name).flat()
         rows = json.dumps([[row.fingerprint, row.answers] for row in test])
+        groups = group_rows(test)
         return TaskSummary(
             answer_format=task.answer_format,
             evidence=task.evidence,
@@ -90,6 +92,7 @@ class StudyInputs:
             else {},
             scoring=recipe.decoding.scoring,
             layout=self.tasks[name].encoder.template,
+            test_groups=" ".join(map(str, groups)) if len(set(groups)) < len(groups) else "",
         )
 
 

@@ -9,6 +9,7 @@ import safetensors
 import safetensors.numpy
 from pydantic import TypeAdapter
 
+from promptgraft.prompts.migration import read_record
 from promptgraft.prompts.provenance import Provenance
 from promptgraft.prompts.similarity import Signature
 from promptgraft.tuning.predictions import Prediction
@@ -25,7 +26,8 @@ _STANDING_LIST = TypeAdapter(list[Standing])
 
 
 def of_scoring(predictions: Sequence[Prediction]) -> dict[str, bytes]:
-    return {_PREDICTIONS: b"".join(_PREDICTION.dump_json(one) + b"\n" for one in predictions)}
+    lines = (_PREDICTION.dump_json(one, exclude={"origin"}) + b"\n" for one in predictions)
+    return {_PREDICTIONS: b"".join(lines)}
 
 
 def of_signature(signature: Signature) -> dict[str, bytes]:
@@ -69,4 +71,5 @@ def read_standings(folder: Path) -> list[Standing]:
 
 def read_provenance(folder: Path) -> Provenance:
     with safetensors.safe_open(folder / PROMPT, framework="numpy") as file:
-        return Provenance.model_validate_json(file.metadata()["provenance"])
+        metadata = file.metadata()
+    return read_record(metadata["provenance"], int(metadata["format_version"]))

@@ -1,6 +1,7 @@
 """Turn a study's needs into jobs, and look them up in its folder. This only reads."""
 
 from collections import Counter
+from dataclasses import fields
 from functools import lru_cache, partial
 
 from promptgraft.backbones.protocol import Backbone
@@ -12,7 +13,8 @@ from promptgraft.studies.inputs import StudyInputs
 from promptgraft.studies.job_files import PROMPT
 from promptgraft.studies.jobs import Job, Scored
 from promptgraft.studies.keys import CORRECTIONS, JobKeys, key_of
-from promptgraft.studies.manifest import Cell
+from promptgraft.studies.manifest import FORMAT_VERSION, Cell
+from promptgraft.studies.migration import earlier_names
 from promptgraft.studies.needs import Need, source_cells, study_needs
 from promptgraft.studies.store import Store
 from promptgraft.tuning.starts import no_prompt, random_baseline
@@ -27,12 +29,7 @@ class JobList:
         self.done: dict[Need, str] = {}  # The stored job that meets each.
         self._keys = JobKeys(backbone)
         self._read_prompt = lru_cache(maxsize=32)(read_prompt)
-        # Format version 1 had micro_batch_size in its keys. Its jobs keep their folders' names.
-        self._earlier_names = {
-            key_of(name.partition("-")[0], own).name: name
-            for name, own in store.job_inputs()
-            if own.get("settings", {}).pop("micro_batch_size", 0) != 0
-        }
+        self._earlier_names = earlier_names(store)
 
     def look_up(self) -> list[str]:
         """Fill `done`, and return what to say of stored jobs that a correction has outdated.
@@ -49,29 +46,22 @@ class JobList:
                     outdated[need] = job.inputs["correction"]
             elif cause := next(filter(None, map(outdated.get, waits_for)), None):
                 outdated[need] = cause
-        return self._reread_tasks() + [
-            _redo_notice([need for need in outdated if outdated[need] == cause], cause)
+        return self._changed_since_release(len(outdated)) + [
+            _redo_notice([need for need in outdated if outdated[need] == cause], CORRECTIONS[cause])
             for cause in dict.fromkeys(outdated.values())
         ]
 
-    def _reread_tasks(self) -> list[str]:
-        """Later readers mend some files that the first release misread."""
-        earlier, notices = self.store.find_manifest(), []
-        for name, then in earlier.tasks.items() if earlier and earlier.format_version == 1 else ():
-            if (
-                name in self.inputs.tasks
-                and self.inputs.summary(name).test_digest != then.test_digest
-            ):
-                left = [
-                    n
-                    for n in self.needs
-                    if n not in self.done and name in (n.cell.source, n.cell.target)
-                ]
-                notices.append(
-                    f"{name} has other rows than in the last run, so {len(left):,} job(s) will be "
-                    "redone. Its data or limits changed, or this release reads its file better."
-                )
-        return notices
+    def _changed_since_release(self, explained: int) -> list[str]:
+        """`explained` jobs have a notice of their own."""
+        earlier = self.store.find_manifest()
+        if not earlier or earlier.format_version == FORMAT_VERSION:
+            return []
+        finished = {_coordinates(cell) for cell in earlier.cells if cell.scoring}
+        left = [need for need in self.needs if need not in self.done]
+        redone = [need for need in left if _coordinates(need.cell) in finished]
+        if len(redone) <= explained:
+            return []
+        return [_redo_notice(redone, "their inputs or this release would give other results")]
 
     def stored(self, key: str) -> str | None:
         return next(filter(self.store.has, [key, self._earlier_names.get(key, key)]), None)
@@ -131,11 +121,20 @@ class JobList:
         )
 
 
-def _redo_notice(needs: list[Need], correction: str) -> str:
+def _coordinates(cell: Cell) -> tuple[object, ...]:
+    return tuple(getattr(cell, axis.name) for axis in fields(Cell))
+
+
+def _redo_notice(needs: list[Need], reason: str) -> str:
     counts = Counter(need.verb for need in needs)
-    names = {"train": "training(s)", "score": "scoring(s)", "race": "race(s)"}
+    names = {
+        "train": "training(s)",
+        "score": "scoring(s)",
+        "race": "race(s)",
+        "signature": "signature(s)",
+    }
     return (
         f"{len(needs):,} job(s) of an earlier release will be redone "
         f"({', '.join(f'{count:,} {names[verb]}' for verb, count in counts.items())}), because "
-        f"{CORRECTIONS[correction]}. The others are reused, and no stored job is deleted."
+        f"{reason}. The others are reused, and no stored job is deleted."
     )

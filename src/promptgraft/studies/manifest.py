@@ -6,12 +6,13 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field
 
 from promptgraft.data.example import AnswerFormat, Evidence
+from promptgraft.data.groups import Groups
 from promptgraft.data.metrics import Score
 from promptgraft.data.scoring import ScoringRule
 from promptgraft.prompts.provenance import ModelIdentity
 from promptgraft.tuning.settings import AnswerMode
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 JobKey = Annotated[str, Field(pattern="^[a-z]+-[0-9a-f]+$")]  # It names a folder.
 Rival = Literal["in_context", "lora"]
@@ -54,6 +55,12 @@ class TaskSummary(BaseModel, frozen=True):
     baselines: dict[str, Score]  # The trivial ones, on the test rows. Empty for a mere source.
     scoring: ScoringRule = "squad"
     layout: str | None = None  # Format version 1 does not say.
+    # Each test row's group, parted by spaces. Empty if all stand alone, or before format version 3.
+    test_groups: str = ""
+
+    @property
+    def groups(self) -> Groups:
+        return [*map(int, self.test_groups.split())] or None
 
 
 class StudyLayout(BaseModel, frozen=True):

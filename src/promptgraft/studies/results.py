@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from promptgraft.data.groups import Groups
 from promptgraft.data.metrics import Score
 from promptgraft.errors import InputError
 from promptgraft.prompts.provenance import Validation
@@ -35,6 +36,7 @@ class CellScore(Cell, Score):
     warnings: list[str]
     cost: Cost
     history: tuple[Validation, ...] = field(repr=False)  # Of its training on this target.
+    history_rule: str | None = field(repr=False)  # The scoring rule of that history.
     # Each test row's "em" and "f1", from 0 to 1.
     row_scores: dict[str, np.ndarray] = field(repr=False, compare=False)
     _folder: Path = field(repr=False, compare=False)
@@ -65,8 +67,9 @@ def read_study(folder: str | os.PathLike[str]) -> Study:
         raise InputError(f"folder is {folder!r:.80}. Give a path.")
     store = Store(Path(folder).expanduser())
     manifest = store.read_manifest()
+    groups = {name: task.groups for name, task in manifest.tasks.items()}
     scores = [
-        _read_cell(store, cell, store.job_folder(cell.scoring))
+        _read_cell(store, cell, store.job_folder(cell.scoring), groups[cell.target])
         for cell in manifest.cells
         if cell.scoring
         and store.has(cell.scoring)
@@ -86,7 +89,7 @@ def read_study(folder: str | os.PathLike[str]) -> Study:
     return Study(store.folder, manifest, scores, warnings)
 
 
-def _read_cell(store: Store, cell: StoredCell, folder: Path) -> CellScore:
+def _read_cell(store: Store, cell: StoredCell, folder: Path, groups: Groups) -> CellScore:
     predictions = job_files.read_predictions(folder)
     trained = store.job_folder(cell.training) if cell.training else None
     record = job_files.read_provenance(trained) if trained and cell.kind != "zero_shot" else None
@@ -101,19 +104,20 @@ def _read_cell(store: Store, cell: StoredCell, folder: Path) -> CellScore:
             cost,
             parameters=math.prod(job_files.read_shape(trained)),
             seconds=record.history[-1].seconds if record.seconds is None else record.seconds,
-            examples=len(record.written.examples) or None if record.written else None,
+            examples=record.written.examples or None if record.written else None,
             steps=record.kept_step,
             folds=record.folds,
         )
     if cost.steps == 0:
         warnings.append(START_KEPT)
     return CellScore(
-        **asdict(score_predictions(predictions)),
+        **asdict(score_predictions(predictions, groups)),
         **{axis.name: getattr(cell, axis.name) for axis in fields(Cell)},
         prompt=trained / job_files.PROMPT if trained else None,
         warnings=warnings,
         cost=cost,
         history=record.history if record else (),
+        history_rule=record.settings.get("scoring", "squad") if record else None,
         row_scores={
             "em": np.array([prediction.em for prediction in predictions]),
             "f1": np.array([prediction.f1 for prediction in predictions]),

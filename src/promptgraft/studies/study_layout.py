@@ -14,6 +14,7 @@ from promptgraft.tuning.layout_choice import (
     fits,
     layout_warnings,
     mismatch_warnings,
+    suited,
 )
 from promptgraft.tuning.settings import Recipe
 from promptgraft.tuning.task_data import TaskData
@@ -50,6 +51,8 @@ def in_layout(
     given = study.settings | study.tasks[name].settings
     recipe = recipe.override({k: value for k, value in layout.settings.items() if k not in given})
     template = layout.template if fits(layout.template, task.splits["train"]) else None
+    if template and not layout.settings:  # The model's own, and not that of given prompts.
+        template = suited(template, [task])
     return replace(task, template=template), recipe
 
 
@@ -57,7 +60,7 @@ def source_layout_warnings(
     study: StudyFile, target: str, data: Mapping[str, TaskData], prompts: Mapping[str, Prompt]
 ) -> list[str]:
     encoder, warnings = data[target].encoder, []
-    usual = encoder.tokenizer.likely.layouts
+    usual = [suited(name, [data[target].task]) for name in encoder.tokenizer.likely.layouts]
     if prompts and _is_open(study, target) and encoder.template not in usual:
         warnings.append(
             f"It has the given prompts' layout, {encoder.template!r}. In the model's own, "

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from promptgraft.data.example import AnswerFormat, Evidence
+from promptgraft.data.groups import Groups, by_group
 from promptgraft.data.metrics import METRICS, Metric
 from promptgraft.data.scoring import ScoringRule
 from promptgraft.errors import InputError
@@ -48,6 +49,7 @@ class TaskFacts:
     scoring: ScoringRule = "squad"  # Also of a scores file that does not say.
     layout: str | None = None
     test_digest: str | None = None
+    groups: Groups = None  # Of the test rows.
     # For each metric, the name and the score of the best baseline that needs no model.
     trivial: Mapping[str, tuple[str, float]] = field(default_factory=dict)
     changed_settings: Mapping[str, Any] = field(default_factory=dict)
@@ -108,6 +110,10 @@ class Results:
             return None
         return [np.array([(cell[s].rows or {})[self.metric] for s in seeds]) for cell in cells]
 
+    def grouped(self, values: np.ndarray, target: str) -> np.ndarray:
+        """[seeds, rows] to [seeds, groups of rows], which an interval may treat as independent."""
+        return by_group(values, self.facts(target).groups)
+
     def facts(self, name: str) -> TaskFacts:
         return self.tasks.get(name) or TaskFacts()
 
@@ -135,7 +141,10 @@ def _at_size(study: Study, metric: Metric, size: int | None) -> Results:
             scores={"em": cell.em, "f1": cell.f1},
             warnings=cell.warnings,
             rows=cell.row_scores,
-            history=cell.history,
+            # A training that was reused from an earlier release was validated under its rule.
+            history=cell.history
+            if cell.history_rule == manifest.tasks[cell.target].scoring
+            else (),
             predictions=partial(attrgetter("predictions"), cell),
             cost=cell.cost,
         )
@@ -206,6 +215,7 @@ def task_facts(task: TaskSummary) -> TaskFacts:
         scoring=task.scoring,
         layout=task.layout,
         test_digest=task.test_digest,
+        groups=task.groups,
         trivial={metric: best(metric) for metric in METRICS} if task.baselines else {},
         changed_settings=task.changed_settings,
     )

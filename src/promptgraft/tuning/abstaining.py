@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from promptgraft.data.layouts import UNANSWERABLE
 from promptgraft.tuning.predictions import Prediction
 
 NEVER_ANSWER = 2.0  # Above any confidence.
-_NO_ANSWER = "unanswerable"
 
 
 def declines(text: str, context: str) -> bool:
     """Flan-T5 was taught this word for no answer. In a context it may be the answer itself."""
-    return text.casefold().strip(" .") == _NO_ANSWER and _NO_ANSWER not in context.casefold()
+    return text.casefold().strip(" .") == UNANSWERABLE and UNANSWERABLE not in context.casefold()
 
 
 def abstained(predictions: Sequence[Prediction], threshold: float | None) -> list[Prediction]:
@@ -23,10 +23,13 @@ def abstained(predictions: Sequence[Prediction], threshold: float | None) -> lis
         right = float(not one.answers)
         return replace(one, prediction=None, span=None, em=right, f1=right)
 
-    return [
-        silent(one) if threshold and (one.confidence or 0) < threshold else one
-        for one in predictions
-    ]
+    def is_withheld(one: Prediction, below: float) -> bool:
+        """A model that says "unanswerable" has no confidence, and needs no threshold."""
+        return not one.confidence or one.confidence < below
+
+    if threshold is None:
+        return list(predictions)
+    return [silent(one) if is_withheld(one, threshold) else one for one in predictions]
 
 
 def best_threshold(predictions: Sequence[Prediction]) -> float:

@@ -11,6 +11,7 @@ import torch
 from promptgraft.backbones.protocol import Backbone, Decoding, Written, before_end, require_finite
 from promptgraft.data.encoding import Contest, Encoded, Encoder
 from promptgraft.data.example import Example
+from promptgraft.data.groups import origin_of
 from promptgraft.data.scoring import Scorer
 from promptgraft.data.spans import find_span
 from promptgraft.data.tokens import Tokens
@@ -89,7 +90,8 @@ def _prediction(answerer: Answerer, example: Example, best: Reading) -> Predicti
     span = None if text in wording.labels else find_span(text, example.context, *best.window[:2])
     confidence = min(1.0, math.exp(best.log_confidence))
     span = span and example.span_as_written(*span)
-    return Prediction(example.id, example.question, text, example.answers, em, f1, confidence, span)
+    scored = (example.answers, em, f1, confidence, span, origin_of(example))
+    return Prediction(example.id, example.question, text, *scored)
 
 
 def _generate(
@@ -114,8 +116,9 @@ def _generate(
     answers = recalled(backbone, answerer.prompt, (encoder.place, decoding), inputs, write)
     found = []
     for row, (tokens, log_probability) in zip(rows, answers, strict=True):
-        text = backbone.tokenizer.decode(
-            before_end(tokens, encoder.end_token), tidy=own.tidy_spaces
+        tokens = before_end(tokens, encoder.end_token)
+        text = wording.answer_text(
+            tokens, row.example, tidy=own.tidy_spaces, copies=own.copy_spelling
         )
         text = wording.form(row.example).option_in(text, wording.options(row.example))
         declined = decoding.must_write and declines(text, row.example.context)

@@ -217,7 +217,7 @@ class CrossValidation:
                     source=self._specs[choice.entrant].name,
                     steps=self._rule.steps[verdict.reached[choice.entrant] - 1],
                     loss=loss if math.isfinite(loss := self._cost(choice)) else None,
-                    winner_ahead=None if choice == winner else chance_above_zero(gaps),
+                    winner_ahead=None if choice == winner else chance_above_zero(gaps, self._rows),
                 )
             )
         return found

@@ -8,11 +8,15 @@ import torch
 
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.encoding import Encoded
+from promptgraft.data.example import Example
+from promptgraft.data.splits import deal_folds
 from promptgraft.tuning.abstaining import abstained, best_threshold
-from promptgraft.tuning.answering import answer
+from promptgraft.tuning.answering import Answerer, answer
 from promptgraft.tuning.predictions import Prediction
 from promptgraft.tuning.settings import DecodeSettings
 from promptgraft.tuning.task_data import TaskData
+
+_THRESHOLD_FOLDS = 10
 
 
 class HeldOut(NamedTuple):
@@ -45,6 +49,31 @@ def with_thresholds(
         others = [one for other in parts if other is not part for one in other]
         found += abstained(part, best_threshold(others or part))
     return found, best_threshold(every)
+
+
+class FairThreshold(NamedTuple):
+    """How to choose a threshold for an answerer that has none, without a row's own answer."""
+
+    apart: Sequence[Example]  # Labelled rows that are not scored.
+    across_folds: bool  # Each fold of the scored rows also learns from the other folds.
+    data_seed: int
+
+    def answers(
+        self, answerer: Answerer, examples: Sequence[Example], backbone: Backbone
+    ) -> tuple[list[Prediction], float | None]:
+        """The answers, and the threshold for new rows."""
+        found = answer(answerer, examples, backbone)
+        if answerer.abstain_below is None:
+            return found, None
+        known = answer(answerer, self.apart, backbone)
+        if not self.across_folds:
+            return abstained(found, threshold := best_threshold(known)), threshold
+        withheld: dict[int, Prediction] = {}
+        for fold in map(set, deal_folds(examples, _THRESHOLD_FOLDS, self.data_seed)):
+            others = [one for row, one in enumerate(found) if row not in fold]
+            own = abstained([found[row] for row in fold], best_threshold(known + others))
+            withheld.update(zip(fold, own, strict=True))
+        return [withheld[row] for row in range(len(found))], best_threshold(known + found)
 
 
 def held_out_answers(

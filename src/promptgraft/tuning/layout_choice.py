@@ -92,6 +92,22 @@ def mismatch_warnings(name: str, own: str | None, encoder: Encoder) -> list[str]
     return [f"{name} was trained in the layout {own!r}, and is used here in {used!r}."]
 
 
+def suited(name: str, tasks: Sequence[Task]) -> str:
+    """Flan-T5 has a word for no answer, which only tasks that may have none should offer it."""
+    if name not in ("lettered", "unanswerable"):
+        return name
+    declines = tasks and all(task.abstain for task in tasks) and not all(t.closed for t in tasks)
+    return "unanswerable" if declines else "lettered"
+
+
+def likely_layouts(tokenizer: Tokenizer, tasks: Sequence[Task]) -> list[str]:
+    """The likeliest first."""
+    names = tokenizer.likely.layouts
+    if any(task.answer_format == "multi-choice" for task in tasks):
+        names += tokenizer.likely.for_choices
+    return [suited(name, tasks) for name in names]
+
+
 def default_layout(
     tokenizer: Tokenizer,
     tasks: Sequence[Task],
@@ -101,9 +117,7 @@ def default_layout(
     """`model` is called only where facts leave the choice open. Without it they alone decide."""
     if not recipe.limits.choose_layout:
         return Choice(None, "the recipe's")
-    names = tokenizer.likely.layouts
-    if any(task.answer_format == "multi-choice" for task in tasks):
-        names += tokenizer.likely.for_choices
+    names = likely_layouts(tokenizer, tasks)
     if len(names) == 1:
         return Choice(names[0], "the model's own")
     trainable = [task for task in tasks if task.splits.get("train")]

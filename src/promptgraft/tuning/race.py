@@ -8,6 +8,8 @@ import numpy as np
 from scipy import stats
 
 from promptgraft.backbones.protocol import Backbone
+from promptgraft.data.encoding import Encoded
+from promptgraft.data.groups import by_group, group_rows
 from promptgraft.errors import InputError, TrainingError
 from promptgraft.progress import logger, progress_bar
 from promptgraft.tuning.checkpoints import Checkpoints
@@ -150,14 +152,15 @@ class Race:
             source=self._names[entrant],
             steps=self.rounds[len(ran) - 1].steps,
             loss=loss if math.isfinite(loss) else None,
-            winner_ahead=None if entrant == winner else chance_above_zero(gaps),
+            winner_ahead=None if entrant == winner else chance_above_zero(gaps, self._valid),
         )
 
 
-def chance_above_zero(gaps: np.ndarray) -> float:
+def chance_above_zero(gaps: np.ndarray, rows: Sequence[Encoded]) -> float:
     """For the mean of all such rows, by Student's t. Resampling would find one row certain."""
     if not np.isfinite(gaps).all():  # The other start diverged.
         return 1.0
+    gaps = by_group(gaps, group_rows(row.example for row in rows))
     if len(gaps) < 2 or not gaps.any():
         return 0.5
     with np.errstate(divide="ignore"):

@@ -9,6 +9,7 @@ from statistics import fmean
 import torch
 
 from promptgraft.backbones.protocol import Backbone
+from promptgraft.data.groups import Origin
 from promptgraft.progress import logger, progress_bar
 from promptgraft.prompts.prompt import AdamState
 from promptgraft.prompts.provenance import Validation
@@ -45,7 +46,7 @@ class Progress:
 
 
 class Run:
-    saved_classes = (Progress, Snapshot, AdamState, Prediction, Validation)
+    saved_classes = (Progress, Snapshot, AdamState, Prediction, Origin, Validation)
 
     def __init__(
         self,

@@ -122,6 +122,8 @@ class InputSettings(_Described):
     """The most windows read for a question."""
     max_answer_tokens: TokenLimit | None = None
     """The answer's limit, with its end token. With none, it fits the data, from 32 to 256."""
+    validation_rows: Literal["drawn", "last"] = "drawn"
+    """Which tenth of a train file validates: one `drawn` by the data seed, or the `last`."""
 
 
 class DecodeSettings(_Described):
@@ -137,8 +139,10 @@ class DecodeSettings(_Described):
     """Forbid repeated n-grams of this size."""
     tidy_spaces: bool = False
     """Remove spaces before punctuation and contractions."""
-    scoring: ScoringRule = "unicode"
-    """The rule for EM and F1: `unicode` (any script) or `squad`."""
+    copy_spelling: bool = True
+    """Take the characters that the model cannot spell from its input."""
+    scoring: ScoringRule = "values"
+    """The [rule](answers.md#scores) for EM and F1: `values`, `squad` or `unicode`."""
 
     def mode(self, closed: bool) -> AnswerMode:
         return "rank" if closed and self.rank_closed_sets else "generate"
@@ -232,6 +236,8 @@ VERSION_1: dict[str, Any] = {
     "scoring": "squad",
     "few_rows": None,
     "batch_by_context": False,
+    "validation_rows": "last",
+    "copy_spelling": False,
 }
 
 _PAPER = AllSettings(

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 
@@ -11,7 +11,14 @@ from promptgraft.data.audit import Audit, audit_task
 from promptgraft.data.encoding import Encoded, Encoder
 from promptgraft.data.example import Example, Task
 from promptgraft.data.layouts import usual_rule
-from promptgraft.data.splits import limit_task, require_training_rows
+from promptgraft.data.seen_rows import row_mark
+from promptgraft.data.spelling import MOST_UNSPELLABLE
+from promptgraft.data.splits import (
+    in_file_order,
+    limit_task,
+    require_training_rows,
+    split_as_in_paper,
+)
 from promptgraft.data.template import judges_options
 from promptgraft.data.tokens import Tokenizer
 from promptgraft.data.wording import Wording
@@ -86,8 +93,19 @@ class TaskData:
         return replace(own, abstain_below=best_threshold(answer(own, valid, backbone)))
 
     def audit(self, decoding: DecodeSettings) -> Audit:
-        scorer, tidy = decoding.scorer(self.task.closed), decoding.tidy_spaces
-        return audit_task(self.task, self.rows, self.encoder, scorer=scorer, tidy=tidy)
+        scorer, text = decoding.scorer(self.task.closed), self.encoder.wording.answer_text
+        written = partial(text, tidy=decoding.tidy_spaces, copies=decoding.copy_spelling)
+        return audit_task(self.task, self.rows, self.encoder, scorer=scorer, as_written=written)
+
+    def can_be_written(self, decoding: DecodeSettings) -> bool:
+        """Whether the model can give nearly every answer. It can rank what it cannot spell."""
+        splits = self.audit(decoding).splits.values()
+        lost, rows = sum(s.unspellable_answers for s in splits), sum(s.rows for s in splits)
+        return self.encoder.wording.ranks or lost <= MOST_UNSPELLABLE * rows
+
+
+def split_for(task: Task, recipe: Recipe) -> Task:
+    return split_as_in_paper(task) if recipe.limits.validation_rows == "last" else task
 
 
 def training_limits(limits: Mapping[str, int | None], recipe: Recipe) -> dict[str, int | None]:
@@ -99,9 +117,9 @@ def training_limits(limits: Mapping[str, int | None], recipe: Recipe) -> dict[st
 def limit_for_training(task: Task, limits: Mapping[str, int | None], recipe: Recipe) -> Task:
     """Few rows all become training rows, to be cross-validated. A limit still bounds those, and
     a limit of its own on the validation rows asks for that split."""
-    require_training_rows(task)
+    require_training_rows(task := split_for(task, recipe))
     task = limit_task(task, training_limits(limits, recipe))
-    rows = (task.splits["train"] + task.splits["valid"])[: limits["train"]]
+    rows = in_file_order(task, (task.splits["train"] + task.splits["valid"])[: limits["train"]])
     if limits["valid"] in (None, limits["train"]) and can_cross_validate(rows, recipe):
         return replace(task, splits={**task.splits, "train": rows, "valid": ()})
     return task
@@ -110,7 +128,7 @@ def limit_for_training(task: Task, limits: Mapping[str, int | None], recipe: Rec
 def can_cross_validate(rows: Sequence[Example], recipe: Recipe) -> bool:
     if not recipe.cross_validates(len(rows)):
         return False
-    return recipe.cross_validates(len({row.fingerprint for row in rows}))
+    return recipe.cross_validates(len({*map(row_mark, rows)}))
 
 
 def make_encoder(
@@ -140,4 +158,5 @@ def encode_task(task: Task, tokenizer: Tokenizer, recipe: Recipe) -> TaskData:
             f"A template with {{option}} is for multi-choice tasks, and {task.name} is "
             f"{task.answer_format}. Give it choices, or another --template."
         )
+    encoder.wording.require_distinct_options([row for own in task.splits.values() for row in own])
     return TaskData(task, encoder, {name: encoder.encode(own) for name, own in task.splits.items()})

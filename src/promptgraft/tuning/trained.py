@@ -9,6 +9,7 @@ import torch
 
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.seen_rows import row_marks
+from promptgraft.data.tokens import LOST
 from promptgraft.prompts.builtin import is_built_in
 from promptgraft.prompts.prompt import Prompt, tensor_digest
 from promptgraft.prompts.provenance import (
@@ -23,7 +24,7 @@ from promptgraft.prompts.provenance import (
 from promptgraft.tuning.held_out import HeldOut
 from promptgraft.tuning.optimizer import Snapshot
 from promptgraft.tuning.predictions import Prediction, score_predictions
-from promptgraft.tuning.settings import Recipe
+from promptgraft.tuning.settings import DecodeSettings, Recipe
 from promptgraft.tuning.spec import RunSpec
 from promptgraft.tuning.starts import rate_share
 from promptgraft.tuning.task_data import TaskData
@@ -49,9 +50,12 @@ class Trained:
         return None if step is None else f"{name}: the loss is not finite by step {step}."
 
     def as_prompt(self, backbone: Backbone, recipe: Recipe, warnings: Sequence[str]) -> Prompt:
-        """`warnings` are the audit's. They stay with the prompt for whoever uses it later."""
+        """`warnings` are the audit's. Its alarms stay with the prompt for whoever uses it later."""
         spec, sources, writing = self.spec, self.spec.start.sources, self.spec.start.writing
-        examples, records = writing.examples if writing else (), [*map(_task_record, spec.tasks)]
+        examples, records = (
+            writing.examples if writing else (),
+            [_task_record(data, spec.decoding) for data in spec.tasks],
+        )
         weights = spec.start.weights(self.kept.tensors)
         weight = spec.training.known_weight if sources else None
         resolved: dict[str, Any] = {"prompt_length": len(self.start), "known_weight": weight}
@@ -82,7 +86,7 @@ class Trained:
             ),
             written=WrittenRecord(
                 instruction=writing.instruction,
-                examples=tuple(example.id for example in examples),
+                examples=len(examples),
                 tokens=len(writing.tokens),
             )
             if writing
@@ -94,6 +98,7 @@ class Trained:
             ),
             folds=len(self.held_out) if spec.data.cross_validated else None,
             seconds=self.seconds,
+            holds_rows=bool(examples) or any(source.holds_rows for source in sources),
         )
         rows = (r for d in spec.tasks for split in ("train", "valid") for r in d.task.splits[split])
         seen = row_marks((*rows, *examples))
@@ -126,7 +131,10 @@ def _summed_up(records: Sequence[TaskRecord]) -> TaskRecord:
         return [getattr(record, name) for record in records]
 
     unlike = {"answer_format": "freeform", "evidence": None, "labels": ()}
-    shown = ("has_contexts", "has_choices", "has_candidates", "has_long_contexts", "answer_tokens")
+    shown = [
+        *(name for name in TaskRecord.model_fields if name.startswith("has_")),
+        "answer_tokens",
+    ]
     return records[0].model_copy(
         update={name: value for name, value in unlike.items() if len(set(every(name))) > 1}
         | {name: max(every(name)) for name in shown}
@@ -135,8 +143,13 @@ def _summed_up(records: Sequence[TaskRecord]) -> TaskRecord:
     )
 
 
-def _task_record(data: TaskData) -> TaskRecord:
+def _task_record(data: TaskData, decoding: DecodeSettings) -> TaskRecord:
     task, train, valid = data.task, data.rows["train"], data.rows["valid"]
+    answers, wording = (
+        {a for row in valid or train for a in row.example.answers},
+        data.encoder.wording,
+    )
+    copies = decoding.copy_spelling and not wording.ranks
     return TaskRecord(
         name=task.name,
         answer_format=task.answer_format,
@@ -150,5 +163,6 @@ def _task_record(data: TaskData) -> TaskRecord:
         train_rows=len(train),
         valid_rows=len(valid),
         has_long_contexts=any(row.in_windows for row in valid or train),
+        has_copied_spelling=copies and any(LOST in wording.spelling.as_read(a) for a in answers),
         answer_tokens=data.encoder.answer_length([*train, *valid]),
     )

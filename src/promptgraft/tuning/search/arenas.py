@@ -47,7 +47,7 @@ class Arena:
 
     @cached_property
     def written(self) -> list[RunSpec]:
-        """The starts of 1 example, 2 and so on, as far as the rows and the model's length allow."""
+        """For the baseline: 1 example, 2 and so on, as the rows and the model's length allow."""
         rows, found = len(self.data.rows["train"]), []
         with suppress(InputError):
             for count in range(1, min(MOST_EXAMPLES, max(1, rows // _ROWS_FOR_AN_EXAMPLE)) + 1):

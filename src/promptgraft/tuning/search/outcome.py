@@ -3,12 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from promptgraft.tuning.held_out import HeldOut, plain_answers, with_thresholds
 from promptgraft.tuning.layout_choice import clearly_above_0
 from promptgraft.tuning.optimizer import Snapshot
-from promptgraft.tuning.predictions import Prediction
+from promptgraft.tuning.predictions import Prediction, f1_gaps
 from promptgraft.tuning.search.arenas import Arena
 from promptgraft.tuning.spec import RunSpec
 from promptgraft.tuning.trained import Trained
@@ -52,8 +50,7 @@ def is_random(result: Trained) -> bool:
 def to_keep(answers: Mapping[str, Sequence[Prediction]]) -> str:
     """The race went by loss, which can fall while the answers get worse. So F1 has the last word:
     a prompt must beat the bare model, and it yields to a rival only if that is clearly better."""
-    f1 = {name: np.array([one.f1 for one in own]) for name, own in answers.items()}
-    ahead = [name for name in (WINNER, EXAMPLES) if name in f1 and f1[name].sum() > f1[BARE].sum()]
-    kept = ahead[0] if ahead else BARE
-    better = [name for name in f1 if clearly_above_0(f1[name] - f1[kept])]
-    return max(better, key=lambda name: f1[name].sum(), default=kept)
+    f1 = {name: sum(one.f1 for one in own) for name, own in answers.items()}
+    kept = WINNER if f1.get(WINNER, 0) > f1[BARE] else BARE
+    better = [name for name in f1 if clearly_above_0(f1_gaps(answers[name], answers[kept]))]
+    return max(better, key=f1.__getitem__, default=kept)

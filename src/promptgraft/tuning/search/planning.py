@@ -29,8 +29,7 @@ _COMPARED_ROWS = (32, 16)
 _COMPARING_SHARE = 0.3  # Of the time, at most.
 _SPARE_SHARE = 0.1  # Further layouts are compared only while all comparing takes less.
 _STEPS_FOR_A_POINT, _MOST_POINTS = 8, 3
-# A written finalist must leave the race one step in so many, or else this many steps.
-_WRITTEN_SHARE, _ENOUGH_STEPS = 2, 8
+_WRITTEN_SHARE = 2  # A written finalist must leave the race one step in so many.
 
 
 def scheduled(training: TrainSettings, arena: Arena, plan: ArenaPlan, steps: int) -> TrainSettings:
@@ -57,11 +56,9 @@ class _Planner:
         self._written = [0, *(len(s.first_prompt(arena.backbone)) for s in arena.written)]
         self._own = sum(len(s.first_prompt(arena.backbone)) for s in arena.own_specs)
         self._given_written = any(spec.start.writing for spec in arena.own_specs)
-        # A model that reads its prompt again for every row pays far more for a written one.
-        self._expects_written = pace.shares_prefix or self._given_written
         held = len(arena.held_out_rows(self._rows + len(arena.data.rows["valid"]), MOST_EXAMPLES))
-        sources = len(arena.sources)  # They are also mixed, and joined with the examples.
-        starts = sources + min(sources, 2) + bool(arena.written) + len(arena.own_specs)
+        sources = len(arena.sources)  # The best two are also mixed.
+        starts = sources + (sources > 1) + len(arena.own_specs)
         self._most = {
             **{"examples": len(arena.written), "screened_rows": held, "judged_rows": held},
             **{"finalists": starts, "folds": self._training.folds},
@@ -92,27 +89,21 @@ class _Planner:
 
         # Time that was kept for a written finalist goes to more steps if none is written.
         steps = max(plan.steps, most_steps(written=False))
-        written = min(steps, most_steps(written=True))
-        if written < min(steps / _WRITTEN_SHARE, _ENOUGH_STEPS) and not self._given_written:
-            written = 0  # All racers get the same steps, so it would starve the others.
-        finalists = plan.finalists * bool(written or self._arena.sources or self._arena.own_specs)
-        final = {"steps": steps, "written_steps": written, "finalists": finalists}
-        return plan.model_copy(update=final)
+        written = min(steps, most_steps(written=True)) if self._given_written else 0
+        return plan.model_copy(update={"steps": steps, "written_steps": written})
 
     def seconds(self, plan: ArenaPlan) -> float:
         plain = self._seconds(plan, plan.steps, written=False)
-        if not self._expects_written:
+        if not self._given_written:
             return plain
         return max(plain, self._seconds(plan, math.ceil(plan.steps / _WRITTEN_SHARE), written=True))
 
     def _seconds(self, plan: ArenaPlan, steps: int, written: bool) -> float:
         pace, sources, examples = self._pace, len(self._arena.sources), self._written[plan.examples]
         starts = [self._source] * (sources + (sources > 1)) + [self._own] * bool(self._own)
-        if written or self._expects_written:
-            starts += [examples] + [self._source + examples] * bool(sources)
         screening = sum(pace.reading(plan.screened_rows, length) for length in starts)
         fresh = self._training.prompt_length
-        finalist = max(self._source + examples, self._own) if written else self._source
+        finalist = max(self._source, self._own) if written else self._source
         lengths = [fresh, *[finalist] * min(plan.finalists, len(starts) * bool(finalist))]
         racing = sum(self._run_seconds(plan, steps, length) for length in lengths)
         table = sum(pace.answering(plan.judged_rows, length) for length in (0, examples))

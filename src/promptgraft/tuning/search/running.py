@@ -82,7 +82,7 @@ class SearchRun:
             place, compared = compare(arenas, plan.compared_rows)
             arena, own = arenas[place], plan.arenas[place]
             rows = arena.held_out_rows(own.judged_rows, own.examples)
-            screened = screen(arena, own, rows[: own.screened_rows])
+            screened = screen(arena, rows[: own.screened_rows])
             specs = _entrants(arena, own, screened, rows)
             race, winner = self._raced(arena, specs, rows, checkpoints)
             results = {BARE: untrained(arena, bare_spec(arena), winner), WINNER: winner}
@@ -92,7 +92,8 @@ class SearchRun:
             answers[FRESH], _ = held_out_answers(
                 arena.data, arena.recipe.decoding, arena.backbone, race.first_alone(checkpoints)
             )
-            field = dict(answers)
+            # The examples are a baseline. Saved as a prompt, they would show the rows to anyone.
+            field = {name: answers[name] for name in (BARE, WINNER, FRESH)}
             while True:
                 name = to_keep(field)
                 kept = race.finish_first(checkpoints) if name == FRESH else results[name]
@@ -105,7 +106,7 @@ class SearchRun:
             rows=[row for part in winner.held_out for row in part.rows],
             kept_name=name,
             kept=kept,
-            passed_over=[name for name in answers if name not in field],
+            passed_over=[name for name in (WINNER, FRESH) if name not in field],
         )
 
     def _raced(

@@ -1,13 +1,10 @@
 """Try every start untrained, on a few rows, to find those that are worth training."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from promptgraft.data.encoding import Encoded
-from promptgraft.errors import InputError
 from promptgraft.progress import logger
-from promptgraft.prompts.provenance import ArenaPlan
 from promptgraft.tuning.judges import mean_cost
 from promptgraft.tuning.objective import row_costs
 from promptgraft.tuning.search.arenas import Arena
@@ -20,8 +17,8 @@ class Screened(NamedTuple):
     loss: float
 
 
-def screen(arena: Arena, plan: ArenaPlan, rows: Sequence[Encoded]) -> list[Screened]:
-    """The best first. The sources go first, since only the best of them are mixed or joined."""
+def screen(arena: Arena, rows: Sequence[Encoded]) -> list[Screened]:
+    """The best first. The sources go first, since only the best of them are mixed."""
 
     def tried(specs: Sequence[RunSpec]) -> list[Screened]:
         found = []
@@ -34,10 +31,6 @@ def screen(arena: Arena, plan: ArenaPlan, rows: Sequence[Encoded]) -> list[Scree
     plain = tried([arena.spec(Wish((source,))) for source in arena.sources if len(source.tensor)])
     best = tuple(one.spec.start.sources[0] for one in plain[:2])
     further = [arena.spec(Wish(best))] if len(best) > 1 else []
-    if plan.written_steps and plan.examples:
-        further.append(arena.written[plan.examples - 1])
-        with suppress(InputError):  # The examples alone may fill the model's length.
-            further += [arena.spec(Wish(best[:1], examples=plan.examples))] if best else []
     known = {spec.name for spec in further} | {one.spec.name for one in plain}
     further += [spec for spec in arena.own_specs if spec.name not in known]
     return sorted([*plain, *tried(further)], key=lambda one: one.loss)

@@ -1,0 +1,31 @@
+"""Bring the record of an earlier format version to today's, as it is read."""
+
+import json
+import re
+from typing import Any
+
+from promptgraft.prompts.builtin import built_in_sources
+from promptgraft.prompts.provenance import Provenance
+
+_QUOTED_ANSWER = re.compile(r"(?<=The answers are imbalanced: ).*(?= is right in )", re.DOTALL)
+_FRESH_LENGTHS = {"default": 20, "paper": 100}
+_SHORTEST_ROW = 8  # In tokens, with its layout's words and its answer.
+
+
+def read_record(text: str, version: int) -> Provenance:
+    record = json.loads(text)
+    if version < 3:
+        if written := record.get("written"):
+            written["examples"] = len(written["examples"])  # They were the rows' ids.
+        record["holds_rows"] = bool(written and written["examples"]) or _may_inherit_rows(record)
+        record["warnings"] = [_QUOTED_ANSWER.sub("one answer", own) for own in record["warnings"]]
+    return Provenance.model_validate(record)
+
+
+def _may_inherit_rows(record: dict[str, Any]) -> bool:
+    """Version 2 does not say whether a source held rows. One that did is as long as their text,
+    and so is every prompt that was trained from it."""
+    length = record["settings"]["prompt_length"]
+    parents = {parent["digest"] for parent in record.get("parents", ())}
+    own_sources = parents - {source.digest for source in built_in_sources().values()}
+    return bool(own_sources) and _SHORTEST_ROW <= length != _FRESH_LENGTHS.get(record["recipe"])

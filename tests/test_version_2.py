@@ -1,0 +1,90 @@
+"""Prompts and studies that commit 6743da7 wrote keep their answers. Never write them again."""
+
+import csv
+import json
+import shutil
+from collections import Counter
+
+import pytest
+from version_1 import VERSION_1, results_of, stored_model
+
+import promptgraft
+from promptgraft.studies.table import study_results
+
+VERSION_2 = VERSION_1.with_name("version-2")
+RECORDED = json.loads((VERSION_2 / "recorded.json").read_text(encoding="utf-8"))
+
+
+def prompt_file(name):
+    return VERSION_2 / f"prompts/{name}.safetensors"
+
+
+@pytest.mark.parametrize("name", RECORDED["prompts"])
+def test_a_prompt_gives_its_recorded_answers(name):
+    rows = VERSION_1 / "data/colours/test.jsonl"
+    answers = promptgraft.ask_all(rows, prompt_file(name), model=stored_model("t5"))
+    assert "|".join(one.answer for one in answers) == RECORDED["prompts"][name]
+
+
+def test_a_prompt_knows_its_rows_and_is_scored_by_todays_rule():
+    lines = (VERSION_1 / "data/colours/train.jsonl").read_text().splitlines()
+    rows = [*map(json.loads, lines), {"question": "New?", "context": "New.", "answer": "New"}]
+    found = promptgraft.evaluate(rows, prompt_file("fresh"), model=stored_model("t5"))
+    assert (found.n, found.seen_rows_left_out, found.scoring) == (1, 24, "values")
+    record = promptgraft.load_prompt(prompt_file("fresh")).provenance
+    assert record.settings["scoring"] == "unicode"
+
+
+def test_prompts_that_hold_rows_are_known():
+    holding = [n for n in RECORDED["prompts"] if promptgraft.load_prompt(prompt_file(n)).holds_rows]
+    assert holding == ["written", "descendant"]
+    built_in = [promptgraft.load_prompt(one.name) for one in promptgraft.list_sources()]
+    assert not any(prompt.holds_rows for prompt in built_in)
+
+
+@pytest.mark.parametrize(
+    ("name", "private"), [("written", b"zebu"), ("alarm", b"quokka"), ("search", b"okapi")]
+)
+def test_a_copy_loses_the_ids_quotes_and_paths(name, private, tmp_path):
+    copy = promptgraft.convert(prompt_file(name), tmp_path / "copy.safetensors")
+    assert private in prompt_file(name).read_bytes()
+    assert private not in copy.read_bytes()
+    old, new = map(promptgraft.load_prompt, (prompt_file(name), copy))
+    assert old.tensor.equal(new.tensor)
+    assert dict(old.provenance) | {"warnings": ()} == dict(new.provenance) | {"warnings": ()}
+    assert len(new.provenance.warnings) == (name == "alarm")
+
+
+@pytest.fixture(params=RECORDED["studies"])
+def name(request):
+    return request.param
+
+
+@pytest.fixture
+def folder(name, tmp_path):
+    return shutil.copytree(VERSION_2 / "studies" / name, tmp_path / name)
+
+
+def test_a_study_opens_whole_under_its_own_rule(name, folder):
+    study = promptgraft.read_study(folder)
+    assert (study.missing, study.warnings) == (0, study.manifest.warnings)
+    assert results_of(study) == RECORDED["studies"][name]
+    with (folder / "scores.csv").open(encoding="utf-8") as file:
+        stored = [float(row["em_low"]) for row in csv.DictReader(file)]
+    assert [score.em_interval[0] for score in study.scores] == pytest.approx(stored, abs=0.006)
+    results = study_results(study)
+    assert results.facts("colours").scoring == {"default": "unicode", "paper": "squad"}[name]
+    assert results.at("vanilla", None, "colours")[0].history
+
+
+def test_a_rerun_scores_again_and_trains_nothing(name, folder, caplog):
+    jobs = set((folder / "jobs").iterdir())
+    file = VERSION_2 / "studies" / name / "study.toml"
+    study = promptgraft.run_study(file, folder, model=stored_model("t5"), progress=False)
+    added = Counter(job.name.partition("-")[0] for job in set((folder / "jobs").iterdir()) - jobs)
+    assert added == {"default": {"score": 12}, "paper": {}}[name]
+    assert ("12 job(s) of an earlier release will be redone" in caplog.text) == bool(added)
+    assert results_of(study) == RECORDED["studies"][name]
+    results = study_results(study)
+    assert results.facts("colours").scoring == {"default": "values", "paper": "squad"}[name]
+    assert bool(results.at("vanilla", None, "colours")[0].history) == (name == "paper")
