@@ -387,8 +387,30 @@ def test_a_full_disk_says_so_and_loses_nothing(run, cli, tiny_folder, tmp_path, 
     assert result.code == 1
     assert "Error: Cannot write" in result.err
     assert "No space left on device. Free some space" in result.err
+    assert result.err.count("The work saved so far is kept.") == 1
     assert not [*tmp_path.rglob("*.partial")]
     assert run().jobs_run == 14 - 6
+
+
+@pytest.mark.parametrize(
+    ("command", "writes", "kept"), [("train", 0, False), ("train", 1, True), ("study", 0, False)]
+)
+def test_a_full_disk_says_that_work_is_kept_only_if_it_is(
+    run, colours, tiny, tmp_path, monkeypatch, command, writes, kept
+):
+    left = [True] * writes
+
+    def fsync(_):
+        if not left:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        left.pop()
+
+    out, options = tmp_path / "p.safetensors", {"model": tiny, "settings": FAST}
+    work = {"study": run, "train": lambda: train(colours, out, checkpoint_seconds=0, **options)}
+    monkeypatch.setattr(os, "fsync", fsync)
+    with pytest.raises(OSError, match="Free some space") as failure:
+        work[command]()
+    assert ("kept" in failure.value.strerror) == any(tmp_path.glob(".*.checkpoint")) == kept
 
 
 def test_a_tasks_name_cannot_write_outside_the_folder(run, tmp_path):

@@ -22,9 +22,13 @@ class TrainingError(RuntimeError):
     """Training or scoring began and could not go on."""
 
 
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0][:300]
+
+
 def memory_advice(error: BaseException) -> str | None:
     """What to tell the user, if the error is a lack of memory."""
-    cause = str(error).strip().partition("\n")[0][:300]
+    cause = first_line(error)
     if (
         isinstance(error, MemoryError)
         or type(error).__name__ == "OutOfMemoryError"  # torch's, which this layer cannot import.

@@ -7,7 +7,7 @@ import io
 import os
 import re
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from filelock import FileLock, Timeout
 from promptgraft.errors import InputError
 
 _FULL_DISK = (errno.ENOSPC, errno.EDQUOT)
+_KEPT = " The work saved so far is kept."
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
 
 
@@ -76,12 +77,23 @@ def write_atomically(path: Path, content: bytes) -> None:
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
-        full = error.errno in _FULL_DISK
-        fix = " Free some space, and run the same command: finished work is kept." * full
+        fix = " Free some space, and run the same command." * (error.errno in _FULL_DISK)
         raise OSError(error.errno, f"Cannot write {path}: {error.strerror}.{fix}") from None
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+@contextmanager
+def noting_kept_work(is_kept: Callable[[], bool]) -> Iterator[None]:
+    """After a full disk, say so if the same command will find work to go on from."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _FULL_DISK or not is_kept():
+            raise
+        cause = str(error.strerror).removesuffix(_KEPT).removesuffix(".")  # These may be nested.
+        raise OSError(error.errno, f"{cause}.{_KEPT}") from None
 
 
 def looks_like_formula(text: str) -> bool:

@@ -16,6 +16,7 @@ import numpy as np
 
 from promptgraft.api.idle_arguments import warn_of_idle_arguments
 from promptgraft.errors import InputError
+from promptgraft.inputs import naming_bad_paths
 from promptgraft.outputs import claim
 
 _Arguments = ParamSpec("_Arguments")
@@ -53,7 +54,7 @@ def public(
                 warn_of_idle_arguments(call.arguments, file)
             outside = _outermost.set(call.arguments if outer is None else outer)
             try:
-                with claim(path, is_folder=not file), _plain_torch():
+                with naming_bad_paths(), claim(path, is_folder=not file), _plain_torch():
                     return function(*call.args, **call.kwargs)
             finally:
                 _outermost.reset(outside)

@@ -27,6 +27,7 @@ from promptgraft.cli import (
 from promptgraft.cli.output import MessageHandler, print_error, say
 from promptgraft.cli.parsing import Command, Group
 from promptgraft.errors import InputError, TrainingError, memory_advice
+from promptgraft.inputs import naming_bad_paths
 from promptgraft.progress import logger
 
 app = typer.Typer(
@@ -78,7 +79,8 @@ def main(arguments: list[str] | None = None) -> None:
     # A scheduler's SIGTERM then cleans up as Ctrl-C does.
     on_term = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        app(arguments, prog_name="promptgraft")
+        with naming_bad_paths():
+            app(arguments, prog_name="promptgraft")
     except InputError as error:
         print_error(error)
         sys.exit(2)

@@ -22,6 +22,7 @@ from promptgraft.data.sheets import Sheet, read_sheet
 from promptgraft.data.split_files import SplitFiles, folder_files
 from promptgraft.data.splits import apply_split_rule, split_lone_file, splits_named_in
 from promptgraft.errors import InputError
+from promptgraft.inputs import check_readable
 from promptgraft.progress import announce
 
 HUB_PREFIX = "hf://"
@@ -209,6 +210,7 @@ def _find_files(data: str | os.PathLike[str] | CatalogTask) -> tuple[SplitFiles,
         close = get_close_matches(path.name.lower(), CATALOG, n=1, cutoff=0.75)
         hint = f" Or did you mean the catalog's task {close[0]!r}?" if close else ""
         raise InputError(f"{path}: no such file or folder. Check the path.{hint}")
+    check_readable(path)
     files, warnings = folder_files(path) if path.is_dir() else ({"train": [path]}, [])
     if data in CATALOG:
         warnings.append(f"Read the local folder {data}, and not the catalog's task of that name.")

@@ -10,6 +10,7 @@ from promptgraft.data.readers.frames import read_rows
 from promptgraft.data.readers.nesting import flatten
 from promptgraft.data.sheets import read_sheet
 from promptgraft.errors import InputError
+from promptgraft.inputs import check_file
 from promptgraft.validation import validate
 
 
@@ -18,8 +19,7 @@ def read_questions(data: object, options: ReadOptions) -> tuple[list[Example], l
     options = options.model_copy(update={"columns": {**options.columns, "answer": ""}})
     if isinstance(data, str | os.PathLike):
         path = Path(data).expanduser()
-        if not path.is_file():
-            raise InputError(f"{path}: no such file. Check the path.")
+        check_file(path)
         name, records = str(path), read_in_place(path, options)
         warn_of_idle_options(name, [path], options)
     else:
@@ -51,8 +51,7 @@ def read_questions(data: object, options: ReadOptions) -> tuple[list[Example], l
 
 def read_document(path: Path, encoding: str) -> str:
     """With its line endings as they are, so that a span counts the file's own characters."""
-    if not path.exists() or path.is_dir():
-        raise InputError(f"{path}: no such file. Check the path.")
+    check_file(path)
     content = path.read_bytes()
     if content.startswith((b"%PDF", b"PK\x03\x04")):
         raise InputError(f"{path} is not plain text. Save its text as a .txt file.")

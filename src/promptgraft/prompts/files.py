@@ -13,6 +13,7 @@ import torch
 
 from promptgraft.data.snapshots import download_files
 from promptgraft.errors import InputError
+from promptgraft.inputs import check_readable
 from promptgraft.outputs import check_writable, write_atomically
 from promptgraft.prompts.builtin import built_in_file, is_built_in
 from promptgraft.prompts.foreign import (
@@ -101,6 +102,7 @@ def read_prompt(path: Path) -> Prompt:
         raise InputError(f"{path}: no such prompt file. Check the path.")
     if path.name in ADAPTER_FILES:
         path = path.parent
+    check_readable(path, *ADAPTER_FILES, ADAPTER_RECORD)
     if not is_prompt(path):
         raise InputError(
             f"{path} is not a prompt file. Give a {', '.join(_READERS)} file, or a PEFT adapter's "

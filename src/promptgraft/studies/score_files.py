@@ -20,6 +20,7 @@ from promptgraft.data.records import as_text
 from promptgraft.data.scoring import ScoringRule
 from promptgraft.data.splits import SPLITS
 from promptgraft.errors import InputError
+from promptgraft.inputs import check_file
 from promptgraft.studies.manifest import Kind
 from promptgraft.studies.results import Cost
 from promptgraft.studies.table import Place, Results, SeedResult, TaskFacts, by_size
@@ -197,8 +198,7 @@ def _facts(row: _ScoreRow) -> TaskFacts:
 
 
 def _rows(path: Path, schema: type[_Row], first_column: str) -> Iterator[tuple[str, _Row]]:
-    if not path.is_file():
-        raise InputError(f"{path}: no such file or study folder. Check the path.")
+    check_file(path, "file or study folder")
     fields = {column_key(name): name for name in schema.model_fields}
     # The readers find a header by its question column, so this table's own first one stands in.
     try:

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from promptgraft.errors import MEMORY_FIX, InputError
-from promptgraft.outputs import check_writable, claim, write_atomically
+from promptgraft.inputs import check_readable
+from promptgraft.outputs import check_writable, claim, noting_kept_work, write_atomically
 from promptgraft.progress import logger
 from promptgraft.studies.job_files import RECORD
 from promptgraft.studies.manifest import FORMAT_VERSION, Manifest
@@ -45,7 +46,7 @@ class Store:
     @contextmanager
     def open(self) -> Iterator[None]:
         """Hold the folder for writing."""
-        with claim(self.folder, is_folder=True):
+        with claim(self.folder, is_folder=True), noting_kept_work(self._holds_work):
             for leftover in (self.folder / _JOBS).glob(".*.partial"):
                 shutil.rmtree(leftover)
             for place in (self.folder, self.folder / _CHECKPOINTS):
@@ -63,6 +64,9 @@ class Store:
             finally:
                 running.unlink(missing_ok=True)
 
+    def _holds_work(self) -> bool:
+        return any(self.job_inputs()) or any(self.folder.glob(f"{_CHECKPOINTS}/*-*"))
+
     def note_running(self, jobs: Iterable[str]) -> None:
         with suppress(OSError):  # A full disk shows when a result is stored, with its own advice.
             (self.folder / _RUNNING).write_text("; ".join(jobs), "utf-8")
@@ -75,6 +79,8 @@ class Store:
     def read_manifest(self) -> Manifest:
         if manifest := self.find_manifest():
             return manifest
+        if self.folder.exists():
+            check_readable(self.folder, MANIFEST)
         raise InputError(
             f"{self.folder / MANIFEST} is missing, damaged or not promptgraft's. Name a study's "
             "folder. If this is one, run its study again: finished jobs are kept."

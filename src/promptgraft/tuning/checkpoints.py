@@ -10,7 +10,7 @@ from typing import Any, Protocol, Self
 import torch
 
 from promptgraft.errors import InputError
-from promptgraft.outputs import write_atomically
+from promptgraft.outputs import noting_kept_work, write_atomically
 from promptgraft.progress import logger
 
 DEFAULT_SECONDS = 30.0
@@ -74,7 +74,12 @@ def file_checkpoints(path: Path | None, seconds: float) -> Checkpoints:
     earlier = path.read_bytes() if path.is_file() else None
     if earlier is not None:
         logger.info("Going on from a checkpoint.")
-    return Checkpoints(earlier, lambda content: write_atomically(path, content), seconds)
+
+    def save(content: bytes) -> None:
+        with noting_kept_work(path.is_file):
+            write_atomically(path, content)
+
+    return Checkpoints(earlier, save, seconds)
 
 
 def _checksum(content: bytes) -> bytes:
