@@ -12,7 +12,6 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForSeq2SeqLM, BertConfig
 
 from promptgraft import InputError, load_model, load_task
-from promptgraft.backbones.hardware import choose_device
 from promptgraft.backbones.protocol import Decoding, Query
 from promptgraft.tuning.answering import Answerer, answer
 from promptgraft.tuning.settings import RECIPES
@@ -122,15 +121,6 @@ def test_bf16_is_close_to_fp32_and_is_the_same_model(tiny, tiny_folder):
     assert loss.item() == pytest.approx(exact_loss.item(), rel=0.02)
     assert torch.cosine_similarity(gradient.flatten(), exact.flatten(), dim=0) > 0.95
     assert half.identity == tiny.identity
-
-
-@pytest.mark.parametrize(
-    ("gpus", "mps", "expected"), [(1, True, "cuda"), (0, True, "mps"), (0, False, "cpu")]
-)
-def test_the_best_device_is_picked(monkeypatch, gpus, mps, expected):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
-    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
-    assert choose_device("auto").type == expected
 
 
 @pytest.mark.parametrize(

@@ -69,3 +69,7 @@ def test_a_gpu_repeats_a_search_of_the_cpu(models, sources, rows, tmp_path):
     assert (remote.winner, remote.training.kept_step) == (plain.winner, plain.training.kept_step)
     saved = [load_prompt(path).tensor for path in (again, first)]
     torch.testing.assert_close(*saved, rtol=0, atol=1e-2)
+
+
+def test_a_sound_gpu_passes_its_trial(tiny_folder):
+    assert load_model(tiny_folder).device.type == "cuda"

@@ -240,6 +240,25 @@ def test_a_job_that_is_running_when_a_gpu_joins_goes_on_there_from_its_checkpoin
     assert set(sent[1:]) == {("cuda", True)}
 
 
+@pytest.mark.parametrize("device", ["auto", "cuda"])
+def test_a_gpu_that_fails_its_trial_gets_no_job(run, monkeypatch, caplog, device):
+    def note(call):  # Here the worker is left its own device.
+        given = call.given
+        ray.note(call)
+        call.given = given
+
+    monkeypatch.setattr(actor, "device_fault", lambda _: "its gradient differs")
+    ray = Autoscaled(1, [WITH_GPU])
+    ray.fault = note
+    if device == "cuda":
+        with pytest.raises(InputError, match=r"No worker could load.*its gradient differs"):
+            run(ray, device=device)
+    else:
+        assert run(ray, device=device).missing == 0
+        assert (ray.jobs, ray.waiting) == ([ON_CPU] * JOBS, [])
+        assert "its gradient differs" in caplog.text
+
+
 @pytest.mark.skipif(not torch.cpu.get_capabilities().get("avx2"), reason="needs AVX2")
 def test_int8_stays_on_cpus_beside_a_gpu(run, tiny_folder):
     ray = Autoscaled(0, [WITH_GPU])

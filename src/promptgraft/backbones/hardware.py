@@ -1,18 +1,22 @@
 """Choose where, and in what number format, the model runs."""
 
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
 import torch
 
-from promptgraft.errors import InputError, suggest
+from promptgraft.backbones.device_trial import device_fault
+from promptgraft.errors import InputError, first_line, suggest
+from promptgraft.progress import announce
 
 PRECISIONS = ("fp32", "bf16", "int8")
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")  # It holds "max" where there is none.
 
 
 def choose_device(name: str) -> torch.device:
+    """`auto` is the first that passes a trial. One that is named need only start."""
     present = {
         "cuda": torch.cuda.device_count(),
         "mps": int(torch.backends.mps.is_available()),
@@ -20,13 +24,29 @@ def choose_device(name: str) -> torch.device:
     }
     usable = [kind for kind, count in present.items() if count]
     if name == "auto":
-        return torch.device(usable[0])
+        return next(device for device in map(torch.device, usable) if _passes(device))
     kind, colon, index = name.partition(":")
     if kind not in usable or (colon and index not in map(str, range(present[kind]))):
         raise InputError(
             f"There is no device {name!r} here. Choose from: auto, {', '.join(usable)}."
         )
-    return torch.device(name)
+    device = torch.device(name)
+    if kind != "cpu" and (fault := device_fault(device)):
+        try:
+            torch.zeros(1, device=device)
+        except (RuntimeError, AssertionError) as error:
+            raise InputError(
+                f"{name} cannot start ({first_line(error)}). Check its driver, or use --device cpu."
+            ) from None
+        announce([f"Results on {name} may be wrong: {fault}. Upgrade torch, or use --device cpu."])
+    return device
+
+
+@cache  # So that it is said once.
+def _passes(device: torch.device) -> bool:
+    if fault := device.type != "cpu" and device_fault(device):
+        announce([f"Not using {device}: {fault}. Check its driver, or upgrade torch."])
+    return not fault
 
 
 def memory_bytes(device: torch.device) -> int:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
+from promptgraft.backbones.hardware import choose_device
 from promptgraft.errors import InputError
 from promptgraft.studies.cluster.connection import check_ray
 from promptgraft.tuning.checkpoints import check_interval
@@ -32,8 +33,9 @@ class Placement:
         if self.device not in ("auto", "cpu", "cuda"):
             raise InputError("With --ray or --workers, the device is auto, cpu or cuda.")
         gpus = torch.cuda.device_count()
-        on_gpus = self.device == "cuda" or (self.device == "auto" and gpus)
-        if self.address is None and on_gpus and (self.workers or 0) > gpus:
+        if self.address is not None or self.device == "cpu" or (self.workers or 0) <= gpus:
+            return
+        if self.device == "cuda" or (gpus and choose_device("auto").type == "cuda"):
             raise InputError(
                 f"There are {gpus} GPU(s) for {self.workers} workers. Give fewer, or --device cpu."
             )

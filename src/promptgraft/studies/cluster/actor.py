@@ -13,6 +13,7 @@ from typing import Any
 import ray
 import torch
 
+from promptgraft.backbones.device_trial import device_fault
 from promptgraft.backbones.loading import load_backbone
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.errors import InputError
@@ -51,6 +52,8 @@ class Worker:
                 "Install the same release everywhere."
             )
         torch.set_num_threads(threads)
+        if setup.device != "cpu" and (fault := device_fault(torch.device(setup.device))):
+            return Failure(f"Its GPU is not used: {fault}. Check its driver, or upgrade torch.")
         try:
             with _model_place(setup) as place:
                 backbone = load_backbone(

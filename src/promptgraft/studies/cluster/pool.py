@@ -170,6 +170,9 @@ class RayPool:
         if self._load_deaths >= _MAX_DEATHS:
             wanted = 0
         if places and not active and wanted <= 0:
+            if self._gpus and self._placement.device == "auto":
+                self._move_to_cpus()
+                return
             raise InputError(f"No worker could load the model. {self._load_trouble}")
         for _ in range(wanted - active):
             actor: Any = ray.remote(num_cpus=self._threads, num_gpus=self._gpus)(Worker).remote()
@@ -192,6 +195,14 @@ class RayPool:
         self._dismiss()
         (self._threads, self._gpus), self._places = shape, None
         self._setup = replace(self._setup, device="cuda")
+
+    def _move_to_cpus(self) -> None:
+        """For good, or the same GPUs would be tried again and again."""
+        logger.warning("No worker could start on a GPU, so the jobs run on CPUs.")
+        self._dismiss()
+        self._placement = replace(self._placement, device="cpu")
+        self._threads, self._gpus, self._places = self._placement.threads or 0, 0, None
+        self._setup = replace(self._setup, device="cpu")
 
     def _ask_for_nodes(self, places: int, troubled: bool) -> None:
         """While no worker is idle, jobs may be waiting. More nodes would not mend a bad setup."""
