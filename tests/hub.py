@@ -31,6 +31,7 @@ class Hub(ThreadingHTTPServer):
         self.commits = {}  # (repository, commit) to {path: content}
         self.branches = {"main": MAIN, "refs/convert/parquet": MAIN}
         self.downloads = []
+        self.gated = set()  # Anyone may see these repositories, but not their files.
         self.cut_short = set()  # The connection closes halfway through these files.
 
     def stop(self):
@@ -73,6 +74,8 @@ class _Handler(BaseHTTPRequestHandler):
                 for name, content in files.items()
             ]
             return self._send(200, json.dumps(tree).encode())
+        if repository in self.server.gated:
+            return self._send(401, b"", {"X-Error-Code": "GatedRepo"})
         if (content := files.get(unquote(name))) is None:
             return self._send(404, b"", {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit})
         if self.command == "GET":

@@ -33,6 +33,7 @@ def card_code(folder):
     [
         *[("tiny", "default"), ("tiny", "paper"), ("t5_small", "default"), ("bart", "default")],
         *[("llama", "default"), ("distilbert/distilgpt2", "default")],
+        *[("gemma3", "default"), ("mistral3", "default")],
         ("HuggingFaceTB/SmolLM2-135M-Instruct", "default"),
     ],
 )

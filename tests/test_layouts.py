@@ -156,13 +156,13 @@ def test_more_options_than_letters_are_listed_by_their_text(t5_small):
 
 def test_the_default_follows_facts_and_not_a_part_of_the_name():
     original, flan = map(AutoConfig.from_pretrained, ("google-t5/t5-small", "google/flan-t5-small"))
-    llama, chat = AutoConfig.for_model("llama", eos_token_id=[1, 7]), ChatFrame("", "", "", 7, "")
-    assert likely_layouts("google/flan-t5-small", flan, "", 1).layouts == ("lettered",)
-    assert likely_layouts("me/flan-t5-small", original, "", 1).layouts == ("t5",)
-    assert likely_layouts(None, flan, "", 1).layouts == ("paper", "lettered", "t5")
-    assert likely_layouts("me/instruct", llama, "none", 1).layouts == ("completion",)
-    assert likely_layouts("me/base", llama, chat, 1).layouts == ("chat",)
-    assert likely_layouts(None, llama, chat._replace(end_token=9), 1).layouts == (
+    llama, chat = AutoConfig.for_model("llama"), ChatFrame("", "", "", 7, "")
+    assert likely_layouts("google/flan-t5-small", flan, "", (1,)).layouts == ("lettered",)
+    assert likely_layouts("me/flan-t5-small", original, "", (1,)).layouts == ("t5",)
+    assert likely_layouts(None, flan, "", (1,)).layouts == ("paper", "lettered", "t5")
+    assert likely_layouts("me/instruct", llama, "none", (1, 7)).layouts == ("completion",)
+    assert likely_layouts("me/base", llama, chat, (1, 7)).layouts == ("chat",)
+    assert likely_layouts(None, llama, chat._replace(end_token=9), (1, 7)).layouts == (
         "completion",
         "chat",
     )

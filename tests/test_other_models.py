@@ -1,20 +1,40 @@
 """Decoder-only models, and encoder-decoder models other than T5."""
 
 import json
+import shutil
 
 import peft
 import pytest
 import torch
+import transformers
 from middle import accumulate_gradient, generated, token_losses
 from tiny import FAST, choice_rows, colour_rows, write_rows
-from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, BertConfig, WhisperConfig
+from transformers import (
+    AutoModelForCausalLM,
+    AutoModelForSeq2SeqLM,
+    BertConfig,
+    GPT2LMHeadModel,
+    WhisperConfig,
+)
 
-from promptgraft import InputError, ask, check, load_model, load_task, run_study, train
+from promptgraft import (
+    InputError,
+    Prompt,
+    ask,
+    check,
+    convert,
+    load_model,
+    load_task,
+    run_study,
+    train,
+)
+from promptgraft.backbones.fitness import class_name
 from promptgraft.backbones.protocol import Decoding, Query
 from promptgraft.tuning.settings import RECIPES
 from promptgraft.tuning.task_data import make_encoder
 
 CAUSAL = ["gpt2", "llama", "gemma2", "bloom"]
+NEWER = ["gemma3", "gemma4", "gemma4_text", "mistral3", "gpt_oss"]
 REAL = {"distilbert/distilgpt2": 6, "HuggingFaceTB/SmolLM2-135M-Instruct": 30}  # Their layers.
 
 
@@ -76,7 +96,7 @@ def test_mt5_runs_on_the_fast_engine(other_model):
     )
 
 
-@pytest.mark.parametrize("kind", [*CAUSAL, "bart", *REAL])
+@pytest.mark.parametrize("kind", [*CAUSAL, *NEWER, "bart", *REAL])
 def test_no_result_depends_on_padding_or_neighbours(other_model, kind):
     backbone = other_model(kind)
     rows, table = uneven_rows(backbone), backbone.token_embeddings()
@@ -90,8 +110,11 @@ def test_no_result_depends_on_padding_or_neighbours(other_model, kind):
     for decoding in (Decoding(5), Decoding(5, beams=3, no_repeat_ngram=3)):
         expected = [generated(backbone, [query], decoding)[0] for query in queries]
         assert generated(backbone, queries, decoding) == expected
-        assert len(set(expected)) > 1 or kind == "gemma2"  # Untrained, it repeats the cue's end.
+        assert len(set(expected)) > 1 or "gemma" in kind  # Untrained, it repeats the cue's end.
     activations = backbone.decoder_activations(queries)
+    if kind in ("gemma4", "gemma4_text", "gpt_oss"):  # A layer has no one block of neurons.
+        assert activations.shape == (4, 0, 0)
+        return
     assert activations.shape[:2] == (4, REAL.get(kind, 2))
     assert not torch.allclose(activations[0], activations[1])
 
@@ -135,6 +158,93 @@ def test_a_whole_study(other_model, kind, colours, tmp_path):
     assert (study.missing, len(summary["similarity"])) == (0, 5)
     history = next(score.history for score in study.scores if score.kind == "vanilla")
     assert history[-1].loss < history[0].loss
+
+
+@pytest.mark.parametrize("kind", NEWER)
+def test_a_prompt_acts_as_a_token_with_its_vector_does(other_model, kind):
+    """The padding token, whose row in any other table the prompt's vectors get too."""
+    backbone, (row, *_) = other_model(kind), uneven_rows(other_model(kind))
+    peer = getattr(transformers, class_name(backbone)).from_pretrained(backbone.identity.name)
+    peer.get_output_embeddings().weight = torch.nn.Parameter(peer.lm_head.weight.clone())
+    table = peer.get_input_embeddings()
+    table.weight.data[0] = table.weight.data[40:45].sum(0)
+    prompt = table(torch.tensor([0, 0])).detach().requires_grad_()
+    query, ids = Query(prompt, row.input, 1), (row.input[0], 0, 0, *row.input[1:])
+    seen = []
+    with table.register_forward_hook(lambda *call: seen.append(call[2])):
+        expected = peer(torch.tensor([ids + row.target[:-1]])).logits[0, len(ids) - 1 :]
+    found = backbone.answer_logits([query], [[row.target]])
+    torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)
+    (ours,), (theirs,) = map(
+        torch.autograd.grad, (found[:, 7].sum(), expected[:, 7].sum()), (prompt, seen[0])
+    )
+    torch.testing.assert_close(ours, theirs[0, 1:3], atol=1e-4, rtol=1e-3)
+    for beams in (1, 3):
+        written = peer.generate(
+            torch.tensor([ids]),
+            attention_mask=torch.ones(1, len(ids), dtype=torch.long),
+            **{"max_new_tokens": 4, "num_beams": beams},
+            eos_token_id=backbone.tokenizer.stop_tokens,
+        )
+        (own,) = backbone.write([query], Decoding(4, beams))
+        assert own.tokens == tuple(written[0, len(ids) :].tolist())
+
+
+@pytest.mark.parametrize("kind", NEWER)
+def test_newer_models_train(other_model, kind):
+    history = train(colour_rows(20), model=other_model(kind), settings=FAST).history
+    assert history[-1].step == FAST["steps"]
+    assert history[-1].loss != history[0].loss
+
+
+def test_the_lora_rival_on_a_model_that_also_reads_images(other_model, colours, tmp_path):
+    (tmp_path / "study.toml").write_text('tasks = ["colours.jsonl"]\nbaselines = ["lora"]')
+    study = run_study(
+        tmp_path / "study.toml", tmp_path / "out", model=other_model("gemma3"), settings=FAST
+    )
+    assert (study.missing, "lora" in {score.kind for score in study.scores}) == (0, True)
+
+
+def test_positions_are_those_of_the_text_model(other_model, tmp_path):
+    folder = shutil.copytree(other_model("mistral3").identity.name, tmp_path / "model")
+    config = json.loads((folder / "config.json").read_text())
+    config["text_config"]["max_position_embeddings"] = 256
+    (folder / "config.json").write_text(json.dumps(config))
+    with pytest.raises(InputError, match="has 256 positions"):
+        train(colour_rows(20), model=folder, settings=FAST | {"prompt_length": 250})
+
+
+def test_no_adapter_is_exported_that_peft_cannot_run(other_model, tmp_path):
+    model = other_model("gemma4")
+    with pytest.raises(InputError, match=r"does not accept embeddings.*--to model"):
+        convert(Prompt("faq", torch.ones(2, 32)), tmp_path / "out", to="peft", model=model)
+    assert not (tmp_path / "out").exists()
+
+
+def _fails_in_training(model, *given, real=GPT2LMHeadModel.forward, **named):
+    assert not model.training, "It needs token types"
+    return real(model, *given, **named)
+
+
+def _reads_its_table(model, input_ids, real=GPT2LMHeadModel.forward, **named):
+    return real(model, inputs_embeds=model.transformer.wte.weight[input_ids], **named)
+
+
+@pytest.mark.parametrize(
+    ("method", "flaw", "reason"),
+    [
+        ("forward", _fails_in_training, r"fails to learn \(AssertionError: It needs token types"),
+        ("forward", _reads_its_table, "fails to learn"),
+        ("generate", lambda *_, **__: 1 / 0, r"fails to write \(ZeroDivisionError"),
+    ],
+)
+def test_what_would_crash_a_training_is_refused_at_load(
+    other_model, monkeypatch, method, flaw, reason
+):
+    folder = other_model("gpt2").identity.name
+    monkeypatch.setattr(GPT2LMHeadModel, method, flaw)
+    with pytest.raises(InputError, match=f"gpt2 model, which cannot take.*{reason}"):
+        load_model(folder)
 
 
 def test_models_that_cannot_take_a_prompt_are_refused_by_name(other_model, tmp_path):

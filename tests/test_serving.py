@@ -83,7 +83,11 @@ def faq(tiny):
 
 
 @pytest.mark.parametrize(
-    "kind", ["t5", "untied t5", "mt5", "bart", "llama", "gemma2", "gpt2", "bloom"]
+    "kind",
+    [
+        *("t5", "untied t5", "mt5", "bart", "llama", "gemma2", "gpt2", "bloom"),
+        *("gemma3", "gemma4", "gemma4_text", "mistral3"),
+    ],
 )
 def test_the_folder_reads_its_prompts_and_is_otherwise_the_original(
     kind, tiny, other_model, tmp_path

@@ -1,5 +1,6 @@
 """Tiny random models and made-up rows. None of it needs a download."""
 
+import copy
 import itertools
 import json
 import random
@@ -10,6 +11,7 @@ from tokenizers import ByteLevelBPETokenizer, processors
 from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
+    AutoModelForImageTextToText,
     AutoModelForSeq2SeqLM,
     PreTrainedTokenizerFast,
     T5Config,
@@ -58,6 +60,10 @@ _BART = {"d_model": 32} | {
     for side in ("encoder", "decoder")
     for key, n in {"layers": 2, "attention_heads": 4, "ffn_dim": 48}.items()
 }
+_EYES = {**_LAYERS, "intermediate_size": 48, "image_size": 8, "patch_size": 4}
+_GEMMA = {**_LLAMA, "sliding_window": 16, "layer_types": ["sliding_attention", "full_attention"]}
+# Each layer also looks its tokens up in a table of its own.
+_PER_LAYER = {**_GEMMA, "vocab_size_per_layer_input": 330, "hidden_size_per_layer_input": 8}
 # Each model type's shape, and what its tokenizer puts around a text.
 OTHER_MODELS = {
     "gpt2": ({**_LAYERS, "n_inner": 48, "n_positions": 256}, "$A"),
@@ -68,6 +74,12 @@ OTHER_MODELS = {
     "bart": ({**_BART, "scale_embedding": True, "init_std": 0.3}, "<s> $A </s>"),
     "mt5": ({"d_model": 32, "d_kv": 8, "d_ff": 48, "num_layers": 2, "num_heads": 3}, "$A </s>"),
     "pegasus": ({**_BART, "scale_embedding": True}, "$A </s>"),  # Only for tokens, though.
+    "gemma4_text": (_PER_LAYER, "<s> $A"),
+    "gpt_oss": ({**_GEMMA, "num_local_experts": 4, "num_experts_per_tok": 2}, "$A"),
+    # These read images too.
+    "gemma3": ({"text_config": _GEMMA, "vision_config": _EYES}, "<s> $A"),
+    "gemma4": ({"text_config": _PER_LAYER}, "<s> $A"),
+    "mistral3": ({"text_config": _LLAMA, "vision_config": _EYES | {"head_dim": 8}}, "<s> $A"),
 }
 
 
@@ -85,11 +97,14 @@ def save_other_model(folder, kind):
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=pieces._tokenizer, **special)
     tokenizer.save_pretrained(folder)
     ids = {"pad_token_id": 0, "eos_token_id": 1, "bos_token_id": 2, "decoder_start_token_id": 0}
-    config = AutoConfig.for_model(
-        kind, vocab_size=len(tokenizer), initializer_range=0.3, **ids, **shape
-    )
+    own = {"vocab_size": len(tokenizer), "initializer_range": 0.3, **ids}
+    if "text_config" in shape:
+        own = {"text_config": shape["text_config"] | own, "initializer_range": 0.3}
+        own |= {f"{medium}_token_id": 329 for medium in ("image", "video", "audio")}
+    config = AutoConfig.for_model(kind, **copy.deepcopy(shape | own))
     torch.manual_seed(0)
     auto = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
+    auto = AutoModelForImageTextToText if "text_config" in shape else auto
     auto.from_config(config).save_pretrained(folder)
     return folder
 

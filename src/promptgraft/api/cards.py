@@ -5,6 +5,7 @@ from typing import Any
 
 from promptgraft.api.evaluating import evaluate
 from promptgraft.api.models import answer_tokens, answering_recipe, laid_out_for
+from promptgraft.backbones.fitness import class_name
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.audit import ALARM
 from promptgraft.data.baselines import baseline_warnings
@@ -127,6 +128,7 @@ def adapter_card(
         model=backbone.identity.name,
         revision=backbone.identity.revision,
         encoder_decoder=bool(backbone.answer_start),
+        model_class=class_name(backbone),
         length=len(prompt.tensor),
         record=prompt.provenance,
         input_text=wording.texts(sample)[0][0],
@@ -177,9 +179,10 @@ def generation_options(
 ) -> dict[str, Any]:
     """Whole, because a model's own file may ask for sampling or a minimum length."""
     end, lead = backbone.tokenizer.end_token, backbone.answer_start
+    ends = [*dict.fromkeys((end, encoder.end_token, *backbone.tokenizer.other_ends))]
     options: dict[str, Any] = {
         "max_new_tokens": length - 1 + len(lead[1:]),
-        "eos_token_id": end if end == encoder.end_token else [end, encoder.end_token],
+        "eos_token_id": ends if ends[1:] else end,
         "pad_token_id": end,
     }
     options |= dict(zip(("decoder_start_token_id", "forced_bos_token_id"), lead, strict=False))

@@ -13,6 +13,7 @@ from promptgraft.api.models import Model, as_backbone, as_prompt, several
 from promptgraft.api.scored_rows import with_own_labels
 from promptgraft.api.serving import Served, prompt_names, write_model
 from promptgraft.api.tasks import Data, PathLike, as_task
+from promptgraft.backbones.fitness import check_peft_can_run
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.example import Task
 from promptgraft.errors import InputError
@@ -70,6 +71,7 @@ def convert(
             for name in (ADAPTER_CONFIG, ADAPTER_WEIGHTS, ADAPTER_RECORD, CARD):
                 check_writable(path / name, overwrite)
             loaded, backbone = _for_model(as_prompt(prompt), model, device)
+            check_peft_can_run(backbone)
             scored = _scored_task(task, loaded)
             scores = _scores(loaded, backbone, scored, limit, progress)
             for name, content in _adapter(loaded, backbone, scored, scores).items():

@@ -20,6 +20,7 @@ from promptgraft.api.cards import (
     row_fields,
 )
 from promptgraft.api.models import answer_tokens, answering_recipe
+from promptgraft.backbones.fitness import class_name
 from promptgraft.backbones.grafting import TOKEN_START, Graft
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.example import Task
@@ -102,6 +103,7 @@ def write_model(served: Sequence[Served], backbone: Backbone, folder: Path) -> N
         card = ModelCard(
             model=identity.name if identity.revision else Path(identity.name).name,
             revision=identity.revision,
+            model_class=class_name(backbone),
             answer_start=backbone.answer_start,
             prompts=entries,
             scores={one.name: one.scores for one in served if one.scores},

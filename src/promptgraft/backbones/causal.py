@@ -1,12 +1,12 @@
 """A decoder-only model run by `transformers`. It is the Llama engine's plain twin."""
 
-import warnings
 from collections.abc import Sequence
 
 import torch
-from transformers import GenerationConfig
+from transformers import GenerationConfig, NoRepeatNGramLogitsProcessor
 
 from promptgraft.backbones.plain import PlainModel, decoding_options, through_end
+from promptgraft.backbones.prompted import prompted
 from promptgraft.backbones.protocol import Decoding, Query
 from promptgraft.backbones.tokenizer import CausalText
 from promptgraft.data.tokens import Tokens
@@ -28,8 +28,8 @@ class CausalBackbone(PlainModel):
         dropout: torch.Generator | None = None,
     ) -> torch.Tensor:
         pairs = [(q, answer) for q, group in zip(queries, answers, strict=True) for answer in group]
-        # Padding comes last, where no model's positions or attention can depend on it.
-        embeddings, mask = self._embed([q._replace(tokens=q.tokens + a[:-1]) for q, a in pairs])
+        taught = [q._replace(tokens=q.tokens + a[:-1]) for q, a in pairs]
+        self._check_length(_longest(taught))
         rows, places = zip(
             *(
                 (row, len(query.prompt) + len(query.tokens) - 1 + offset)
@@ -42,29 +42,35 @@ class CausalBackbone(PlainModel):
         head = self.model.get_output_embeddings()
         with (
             self._running(dropout),
+            # Padding comes last, where no model's positions or attention can depend on it.
+            prompted(self.model, taught) as inputs,
             head.register_forward_pre_hook(lambda _, given: given[0][rows, places][None]),
         ):
-            output = self.model(inputs_embeds=embeddings, attention_mask=mask, use_cache=False)
+            output = self.model(**inputs, use_cache=False)
         logits: torch.Tensor = output.logits[0]
         return logits.float()
 
     @torch.no_grad()
     def generate(self, queries: Sequence[Query], decoding: Decoding) -> list[Tokens]:
         end, stops = self.tokenizer.end_token, [*self.tokenizer.stop_tokens, *decoding.stop_tokens]
-        embeddings, mask = self._embed(queries, side="left")
-        self._check_length(mask.shape[1] + decoding.max_new_tokens - 1)
-        # Given no input ids, it returns the new tokens alone, and bans repeats only among them.
-        with self._running(), warnings.catch_warnings():
+        start = _longest(queries)
+        self._check_length(start + decoding.max_new_tokens - 1)
+        options = decoding_options(decoding)
+        if size := options.pop("no_repeat_ngram_size"):  # Left there, it counts the input too.
+            ban = NoRepeatNGramLogitsProcessor(size)
+            options["logits_processor"].insert(0, lambda ids, scores: ban(ids[:, start:], scores))
+        with self._running(), prompted(self.model, queries, "left") as inputs:
             # In place of the model's own file, which may ask for sampling.
             self.model.generation_config = GenerationConfig(eos_token_id=stops, pad_token_id=end)
-            warnings.filterwarnings("ignore", "Passing `no_repeat_ngram_size`")
-            sequences = self.model.generate(
-                inputs_embeds=embeddings, attention_mask=mask, **decoding_options(decoding)
-            )
-        return [through_end(row, {*stops}) for row in sequences.tolist()]
+            sequences = self.model.generate(**inputs, **options)
+        return [through_end(row[start:], {*stops}) for row in sequences.tolist()]
 
     def decoder_activations(self, queries: Sequence[Query]) -> torch.Tensor:
         answer = [[(self.tokenizer.end_token,)]]
         return self._pre_activations(
             self.model, queries, lambda query: self.answer_logits([query], answer)
         )
+
+
+def _longest(queries: Sequence[Query]) -> int:
+    return max(len(query.prompt) + len(query.tokens) for query in queries)

@@ -13,6 +13,8 @@ from sentencepiece import SentencePieceProcessor
 
 from promptgraft.backbones.fitness import model_class
 from promptgraft.backbones.loading import load_original, quietly
+from promptgraft.backbones.prompted import prompted, stand_in_token
+from promptgraft.backbones.protocol import Query
 from promptgraft.data.tokens import Tokens
 from promptgraft.errors import InputError
 from promptgraft.prompts.model_folder import ADDED_TOKENS, CONFIG, GENERATION, SENTENCEPIECE
@@ -62,10 +64,7 @@ class Graft:
         model, size = self._model, self.first_id + len(vectors)
         del self._model
         probe = torch.tensor([*_PROBE, *range(self.first_id, size)[-len(_PROBE) :]])
-        given = torch.cat(
-            [model.get_input_embeddings()(probe[: len(_PROBE)]), vectors[-len(_PROBE) :]]
-        )
-        expected = _logits(model, inputs_embeds=given[None])
+        expected = _prompted_logits(model, vectors[-len(_PROBE) :])
         with quietly():
             _grow(model, size)
             _set_vectors(model.get_input_embeddings(), self.first_id, vectors)
@@ -111,6 +110,12 @@ def _grow(model: Any, size: int) -> None:
             if new > old:
                 mean = tensor.narrow(axis, 0, old).mean(axis, keepdim=True)
                 tensor.narrow(axis, old, new - old).copy_(mean)
+    # In a further table of tokens, such as Gemma 4's, a prompt's vectors had their stand-in's row.
+    for name, table in model.named_modules():
+        if isinstance(table, torch.nn.Embedding) and not model.config.is_encoder_decoder:
+            old = shapes[f"{name}.weight"][0]
+            if old < len(table.weight) and table is not model.get_input_embeddings():
+                table.weight[old:] = table.weight[stand_in_token(model)]
 
 
 def _set_vectors(embeddings: Any, first: int, vectors: torch.Tensor) -> None:
@@ -134,6 +139,15 @@ def _untie(model: Any) -> None:
             if module.weight.data_ptr() in seen:
                 model.set_submodule(name, copy.deepcopy(module))
             seen.add(module.weight.data_ptr())
+
+
+def _prompted_logits(model: Any, vectors: torch.Tensor) -> torch.Tensor:
+    """Of the probe and then the vectors, given as the model's backbone gives them."""
+    if model.config.is_encoder_decoder:
+        text = model.get_input_embeddings()(torch.tensor(_PROBE))
+        return _logits(model, inputs_embeds=torch.cat([text, vectors])[None])
+    with prompted(model, [Query(vectors, tuple(_PROBE), len(_PROBE))]) as inputs:
+        return _logits(model, **inputs)
 
 
 def _logits(model: Any, **inputs: torch.Tensor) -> torch.Tensor:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from promptgraft.data.tokens import ChatFrame, Likely
+from promptgraft.data.tokens import ChatFrame, Likely, Tokens
 
 _T5_SIZES = ("small", "base", "large", "3b", "11b")
 _KNOWN = {
@@ -12,9 +12,7 @@ _KNOWN = {
 }
 
 
-def likely_layouts(
-    hub_id: str | None, config: Any, chat: ChatFrame | str, end_token: int
-) -> Likely:
+def likely_layouts(hub_id: str | None, config: Any, chat: ChatFrame | str, ends: Tokens) -> Likely:
     if (known := _KNOWN.get((hub_id or "").casefold())) and not (
         known == "chat" and isinstance(chat, str)
     ):
@@ -28,7 +26,6 @@ def likely_layouts(
     if isinstance(chat, str):
         return Likely(("completion",), ("lettered",))
     # Base models often ship a chat template too, but do not stop at the end of its turns.
-    stops = getattr(config, "eos_token_id", None)
-    if chat.end_token in (end_token, *(stops if isinstance(stops, list) else [stops or end_token])):
+    if chat.end_token in ends:
         return Likely(("chat",), ("lettered",))
     return Likely(("completion", "chat"), ("lettered",))

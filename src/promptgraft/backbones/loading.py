@@ -10,11 +10,13 @@ from typing import Any
 
 import torch
 import transformers
+from huggingface_hub import constants
+from huggingface_hub.errors import GatedRepoError
 from transformers.utils import logging as transformers_logging
 from transformers.utils.hub import cached_file
 
 from promptgraft.backbones.causal import CausalBackbone
-from promptgraft.backbones.fitness import check_takes_embeddings, model_class, refusal
+from promptgraft.backbones.fitness import check_fit, model_class, refusal
 from promptgraft.backbones.hardware import check_precision, choose_device
 from promptgraft.backbones.llama import weights as llama_weights
 from promptgraft.backbones.llama.engine import LlamaEngine
@@ -25,8 +27,11 @@ from promptgraft.backbones.t5 import weights as t5_weights
 from promptgraft.backbones.t5.engine import T5Engine
 from promptgraft.backbones.tokenizer import CausalText, EncoderText
 from promptgraft.backbones.wholeness import check_own_head, check_whole
-from promptgraft.errors import InputError, suggest
+from promptgraft.data.tokens import Tokens
+from promptgraft.errors import InputError, first_line, suggest
+from promptgraft.inputs import check_readable
 from promptgraft.progress import announce
+from promptgraft.prompts.foreign import ADAPTER_CONFIG
 from promptgraft.prompts.prompt import tensor_digest
 from promptgraft.prompts.provenance import ModelIdentity
 
@@ -49,16 +54,65 @@ def load_tokenizer(name: str) -> EncoderText:
     if not tokenizer.is_fast or tokenizer.eos_token_id is None:
         raise refusal(name, config, "its tokenizer has no end token, or gives no offsets")
     hub_id = None if Path(name).is_dir() else split_revision(name)[0]
-    return (EncoderText if config.is_encoder_decoder else CausalText)(tokenizer, config, hub_id)
+    if config.is_encoder_decoder:
+        return EncoderText(tokenizer, config, hub_id)
+    if not tokenizer.chat_template and config.get_text_config() is not config:
+        # A model that also reads images may keep its template with its image processor.
+        tokenizer.chat_template = _stored(name, "chat_template.json").get("chat_template")
+    return CausalText(tokenizer, config, hub_id, _end_tokens(name, config, tokenizer))
+
+
+def _end_tokens(name: str, config: Any, tokenizer: Any) -> Tokens:
+    """Phi-3.5's end of a turn is only in its generation config."""
+    text, markers = config.get_text_config(), tokenizer.get_added_vocab().values()
+    stated = [token for part in (config, text) for token in _listed_ends(part.to_dict())]
+    # A config that names none gets its class's default, which may be an ordinary word here.
+    ends = [token for token in stated if token in markers]
+    ends += _listed_ends(_stored(name, "generation_config.json"))
+    return tuple(token for token in ends if 0 <= token < getattr(text, "vocab_size", 0))
+
+
+def _listed_ends(settings: dict[str, Any]) -> list[int]:
+    given = settings.get("eos_token_id")
+    return [one for one in (given if isinstance(given, list) else [given]) if isinstance(one, int)]
 
 
 def _load_config(name: str) -> Any:
+    if Path(name).is_file():
+        raise InputError(f"{name} is a file. Give the folder that holds the model, or a hub id.")
+    if Path(name).is_dir():
+        check_readable(Path(name), "*.json", "*.safetensors", "*.model")
+    # `transformers` attaches an adapter unasked, but only if PEFT is installed. Merging it here
+    # would round differently on each machine, and so give each another digest of the weights.
+    if adapter := _stored(name, ADAPTER_CONFIG):
+        fix = (
+            "If it is your prompt, give it as one. To use the model, take the adapter's files out."
+            if adapter.get("num_virtual_tokens")
+            else "Merge it with PEFT's merge_and_unload(), save the result and its tokenizer in a "
+            "new folder, and give that."
+        )
+        raise InputError(f"{name} holds a PEFT adapter ({ADAPTER_CONFIG}). {fix}")
     with _fetching(name) as (place, revision):
         config = transformers.AutoConfig.from_pretrained(
             place, revision=revision, trust_remote_code=False
         )
     model_class(name, config)
     return config
+
+
+def _stored(name: str, file: str) -> dict[str, Any]:
+    """One of the JSON files that a model may have. Offline, one that is not cached is absent."""
+    with _fetching(name) as (place, revision):
+        config_file = cached_file(place, "config.json", revision=revision)
+        found = cached_file(
+            place,
+            file,
+            # Of a commit the cache knows which files it lacks, so nothing waits for the network.
+            revision=Path(config_file).parent.name if config_file else revision,
+            _raise_exceptions_for_missing_entries=False,
+            _raise_exceptions_for_connection_errors=False,
+        )
+        return dict(json.loads(Path(found).read_bytes())) if found else {}
 
 
 def load_backbone(
@@ -84,8 +138,6 @@ def load_backbone(
         raise InputError(f"Only the fast engine has int8{reason}. Use fp32 or bf16.")
     tokenizer, auto = load_tokenizer(name), model_class(name, config)
     model, config_file = _load_whole(name, auto)
-    if not fast:
-        check_takes_embeddings(name, model)
     local = Path(name).is_dir()
     identity = ModelIdentity(
         name=str(Path(name).resolve()) if local else split_revision(name)[0],
@@ -93,16 +145,20 @@ def load_backbone(
         weights=_weights_digest(model),
         width=model.get_input_embeddings().weight.shape[1],
     )
-    configuration = hashlib.sha256(config_file.read_bytes()).hexdigest()
+    ends = json.dumps(tokenizer.other_ends).encode() if tokenizer.other_ends else b""
+    configuration = hashlib.sha256(config_file.read_bytes() + ends).hexdigest()
     facts = (tokenizer, identity, configuration, place, precision)
     if fast and config.is_encoder_decoder:
         return T5Engine(t5_weights.convert(model, place, precision), *facts)
     if fast:
         assert isinstance(tokenizer, CausalText)
         return LlamaEngine(llama_weights.convert(model, place, precision), tokenizer, *facts[1:])
+    plain = ReferenceBackbone if config.is_encoder_decoder else CausalBackbone
+    with quietly():
+        check_fit(name, plain(model, *facts[:3], torch.device("cpu"), "fp32"))
     if engine == "auto":
         announce([f"{name} runs on transformers, and not on the fast engine: {unknown}."])
-    return (ReferenceBackbone if config.is_encoder_decoder else CausalBackbone)(model, *facts)
+    return plain(model, *facts)
 
 
 def _load_whole(name: str, auto: Any) -> tuple[Any, Path]:
@@ -157,10 +213,14 @@ def _fetching(name: str) -> Iterator[tuple[str, str]]:
         with quietly():
             yield place, revision or "main"
     except Exception as error:  # The hub, HTTP and weight-file libraries share no base class.
-        cause = str(error).strip().partition("\n")[0]
+        if isinstance(error, GatedRepoError) or isinstance(error.__cause__, GatedRepoError):
+            raise InputError(
+                f"{place} is a gated model. Ask for access at {constants.ENDPOINT}/{place}, then "
+                "log in with `hf auth login`, or set HF_TOKEN to a token that may read it."
+            ) from error
         raise FetchError(
             f"Cannot load the model {name!r}. Check its spelling and your connection, or give a "
-            f"folder that holds the model. ({type(error).__name__}: {cause})"
+            f"folder that holds the model. ({type(error).__name__}: {first_line(error)})"
         ) from error
 
 

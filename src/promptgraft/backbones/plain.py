@@ -4,10 +4,9 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import ExitStack, contextmanager, nullcontext
-from typing import Any, Literal
+from typing import Any
 
 import torch
-from torch.nn.utils.rnn import pad_sequence
 
 from promptgraft.backbones.own_draws import OwnDraws
 from promptgraft.backbones.protocol import (
@@ -17,6 +16,7 @@ from promptgraft.backbones.protocol import (
     require_finite,
     require_positions,
 )
+from promptgraft.backbones.tokenizer import stated_positions
 from promptgraft.data.tokens import Tokenizer, Tokens
 from promptgraft.prompts.provenance import ModelIdentity
 
@@ -98,28 +98,8 @@ class PlainModel(ABC):
         rows: torch.Tensor = self.model.get_input_embeddings()(ids)
         return rows
 
-    def _embed(
-        self, queries: Sequence[Query], side: Literal["left", "right"] = "right"
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        """[batch, longest, width] and its mask. Padding never comes between prompt and text."""
-        rows = []
-        for query in queries:
-            text = self._embeddings_of(query.tokens)
-            rows.append(
-                torch.cat([text[: query.place], query.prompt.to(text), text[query.place :]])
-            )
-        self._check_length(max(map(len, rows)))
-        return self._pad(rows, side)
-
-    def _pad(
-        self, rows: list[torch.Tensor], side: Literal["left", "right"] = "right"
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        real = [torch.ones(len(row), dtype=torch.long) for row in rows]
-        padded, mask = (pad_sequence(part, True, padding_side=side) for part in (rows, real))
-        return padded.to(self.device), mask.to(self.device)
-
     def _check_length(self, tokens: int) -> None:
-        limit = getattr(self.model.config, "max_position_embeddings", None)
+        limit = stated_positions(self.model.config)
         require_positions(self.identity.name, limit, tokens)
 
     @torch.no_grad()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.nn.utils.rnn import pad_sequence
 from transformers import GenerationConfig
 
 from promptgraft.backbones.plain import PlainModel, decoding_options, through_end
@@ -72,3 +73,19 @@ class ReferenceBackbone(PlainModel):
         return self._pre_activations(
             self.model.get_decoder(), queries, lambda query: self.answer_logits([query], answer)
         )
+
+    def _embed(self, queries: Sequence[Query]) -> tuple[torch.Tensor, torch.Tensor]:
+        """[batch, longest, width] and its mask. Padding never comes between prompt and text."""
+        rows = []
+        for query in queries:
+            text = self._embeddings_of(query.tokens)
+            rows.append(
+                torch.cat([text[: query.place], query.prompt.to(text), text[query.place :]])
+            )
+        self._check_length(max(map(len, rows)))
+        return self._pad(rows)
+
+    def _pad(self, rows: list[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
+        real = [torch.ones(len(row), dtype=torch.long) for row in rows]
+        padded, mask = (pad_sequence(part, True) for part in (rows, real))
+        return padded.to(self.device), mask.to(self.device)

@@ -13,6 +13,12 @@ _SENTINEL = "<extra_id_0>"
 _MARKER = re.compile(r"<.+>|\[.+\]")
 
 
+def stated_positions(config: Any) -> int:
+    """0 or less where there is no limit. A model that also reads images has it one level down."""
+    text = config if config.is_encoder_decoder else config.get_text_config()
+    return getattr(text, "max_position_embeddings", None) or 0
+
+
 class EncoderText:
     """For an encoder-decoder model."""
 
@@ -20,7 +26,8 @@ class EncoderText:
     answer_lead = ""
     longest_input = 4096  # T5's position bias alone is heads x tokens x tokens.
 
-    def __init__(self, tokenizer: Any, config: Any, hub_id: str | None) -> None:
+    def __init__(self, tokenizer: Any, config: Any, hub_id: str | None, ends: Tokens = ()) -> None:
+        """`ends` are the tokens at which the model's own files stop an answer."""
         self._tokenizer = tokenizer
         # A chat's markers and the likes of <think> are often not listed as special.
         markers = [token for token in tokenizer.get_added_vocab() if _MARKER.fullmatch(token)]
@@ -28,12 +35,13 @@ class EncoderText:
             *dict.fromkeys(tokenizer.all_special_tokens + markers)
         ]
         self.end_token: int = tokenizer.eos_token_id
-        stated = getattr(config, "max_position_embeddings", None) or 0
+        self.other_ends = tuple(sorted({*ends} - {self.end_token}))
+        stated = stated_positions(config)
         self.positions = min(stated, self.longest_input) if stated > 0 else self.longest_input
         self.chat: ChatFrame | str = (
             "it is an encoder-decoder model" if config.is_encoder_decoder else chat_frame(tokenizer)
         )
-        self.likely = likely_layouts(hub_id, config, self.chat, self.end_token)
+        self.likely = likely_layouts(hub_id, config, self.chat, (self.end_token, *ends))
         self.choice_marker = _SENTINEL if _SENTINEL in self.special_tokens else "|"
         # What the tokenizer itself puts around a text, such as BART's <s> and </s>.
         framed = tokenizer("a", return_special_tokens_mask=True)
@@ -74,8 +82,8 @@ class CausalText(EncoderText):
     fixed_layout = "completion"
     longest_input = 16_384
 
-    def __init__(self, tokenizer: Any, config: Any, hub_id: str | None) -> None:
-        super().__init__(tokenizer, config, hub_id)
+    def __init__(self, tokenizer: Any, config: Any, hub_id: str | None, ends: Tokens = ()) -> None:
+        super().__init__(tokenizer, config, hub_id, ends)
         self.choice_marker, self.input_end = "\n-", ()
         # An answer must have the tokens that it would have after the cue. Some tokenizers add
         # the space between them by themselves.
@@ -89,4 +97,5 @@ class CausalText(EncoderText):
     @cached_property
     def stop_tokens(self) -> list[int]:
         texts = self._tokenizer.batch_decode([[token] for token in range(len(self._tokenizer))])
-        return [self.end_token, *(token for token, text in enumerate(texts) if "\n" in text)]
+        lines = [token for token, text in enumerate(texts) if "\n" in text]
+        return [self.end_token, *self.other_ends, *lines]

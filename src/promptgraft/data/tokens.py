@@ -35,6 +35,7 @@ class Tokenizer(Protocol):
     choice_marker: str
     special_tokens: Sequence[str]
     end_token: int  # Ends an answer.
+    other_ends: Tokens  # The model's own files end one at these too.
     input_start: Tokens  # The special tokens before an input, and those after it.
     input_end: Tokens
     answer_lead: str  # The text between the input and the answer.

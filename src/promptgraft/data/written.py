@@ -45,9 +45,12 @@ def write_out(
     if chat := wording.chat:
         head = chat.opening.rstrip(" ") if encoder.place else ""
         turns = [text.removeprefix(chat.opening + chat.before) + chat.between for text in solved]
-        if (
-            chat.before
-        ):  # It closes the system turn, and then closes the last answer in the same way.
+        if not chat.between.endswith(chat.before):
+            # What closes the system turn cannot close an answer, so the rows stay in that turn.
+            bare = [one.removeprefix(chat.opening + chat.before) for one in solved]
+            rows = ["\n".join(one.rsplit(chat.closing, 1)) for one in bare]
+            text = "".join([*(f"\n{line}" for line in said), *(_GAP + row for row in rows)])
+        elif chat.before:  # It closes the system turn, and then the last answer in the same way.
             earlier = (chat.before + "".join(turns)).removesuffix(chat.before)
             text = "".join(f"\n{line}" for line in said) + earlier
         else:

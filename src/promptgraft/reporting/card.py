@@ -29,6 +29,7 @@ class Card:
     model: str
     revision: str | None  # The hub's commit. A folder has none.
     encoder_decoder: bool
+    model_class: str  # In `transformers`.
     length: int
     record: Provenance | None
     input_text: str  # With a placeholder for each field.
@@ -49,6 +50,7 @@ class Card:
 class ModelCard:
     model: str
     revision: str | None
+    model_class: str
     answer_start: Tokens  # Empty for a decoder-only model.
     prompts: Mapping[str, Mapping[str, Any]]  # As in prompts.json.
     scores: Mapping[str, CardScores]

@@ -115,7 +115,8 @@ def _generate(
     found = []
     for row, (tokens, log_probability) in zip(rows, answers, strict=True):
         text = backbone.tokenizer.decode(
-            before_end(tokens, encoder.end_token), tidy=own.tidy_spaces
+            before_end(tokens, encoder.end_token, *encoder.tokenizer.other_ends),
+            tidy=own.tidy_spaces,
         )
         text = wording.form(row.example).option_in(text, wording.options(row.example))
         declined = decoding.must_write and declines(text, row.example.context)
