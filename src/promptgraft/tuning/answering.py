@@ -116,7 +116,7 @@ def _generate(
     answers = recalled(backbone, answerer.prompt, (encoder.place, decoding), inputs, write)
     found = []
     for row, (tokens, log_probability) in zip(rows, answers, strict=True):
-        tokens = before_end(tokens, encoder.end_token)
+        tokens = before_end(tokens, encoder.end_token, *encoder.tokenizer.other_ends)
         text = wording.answer_text(
             tokens, row.example, tidy=own.tidy_spaces, copies=own.copy_spelling
         )
