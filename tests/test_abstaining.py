@@ -178,7 +178,8 @@ def test_thresholds_come_from_validation_rows_alone(tiny, tmp_path):
     for name, part in splits.items():
         write_rows(tmp_path / f"data/{name}.jsonl", part)
     task = load_task(tmp_path / "data", abstain=True)
-    assert {p.prediction for p in evaluate(task, model=tiny).results[0].predictions} == {None}
+    on_split = evaluate(task, model=tiny, settings={"few_rows": None}).results[0]
+    assert {p.prediction for p in on_split.predictions} == {None}
     (tmp_path / "s.toml").write_text('tasks.a = {data = "data", abstain = true}')
     study = run_study(tmp_path / "s.toml", tmp_path / "out", model=tiny, settings=FAST)
     for one in study.scores:  # Nine in ten validation rows have no answer, and half of these.
@@ -224,9 +225,8 @@ def test_flan_t5_is_offered_and_taught_its_own_word_for_no_answer(other_model):
     flan, rows = other_model("google/flan-t5-small"), half_unanswerable(colour_rows(12))
     found = check(load_task(rows, abstain=True), model=flan)
     assert (found.layout, check(rows, model=flan).layout) == ("unanswerable", "lettered")
-    assert found.preview[1].text == (
-        f'Nobody knows.\n{rows[1]["question"]} (If the question is unanswerable, say "unanswerable")'
-    )
+    offer = '(If the question is unanswerable, say "unanswerable")'
+    assert found.preview[1].text == f"Nobody knows.\n{rows[1]['question']} {offer}"
     assert [one.target for one in found.preview[:2]] == [
         f"{rows[0]['answer']}</s>",
         "unanswerable</s>",

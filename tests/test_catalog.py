@@ -11,6 +11,7 @@ from tiny import FAST, colour_rows, write_rows
 
 from promptgraft import InputError, list_tasks, load_task, run_study
 from promptgraft.data.catalog import CATALOG
+from promptgraft.data.splits import split_as_in_paper
 
 CONTEXT = "Anna has a red door."
 LISTED = {"answers": ["red", "crimson"]}
@@ -130,7 +131,8 @@ def test_every_task_loads_from_its_hub_schema(hub, small_catalog, name):
     assert [len(rows) for rows in task.splits.values()] == (
         [19, 19, 19] if name == "duorc" else [18, 2, 20]
     )
-    assert task.splits["train"][-1].question == ("train 19?" if name == "duorc" else "train 17?")
+    last = split_as_in_paper(task).splits["train"][-1]
+    assert last.question == ("train 19?" if name == "duorc" else "train 17?")
     entry = CATALOG[name]
     assert (task.name, task.answer_format, task.evidence) == (
         *(name, entry.answer_format, entry.evidence),

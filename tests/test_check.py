@@ -129,8 +129,10 @@ def test_whole_inputs_count_as_shared_and_questions_alone_do_not(tiny):
 )
 def test_label_warnings(tiny, answers, message):
     rows = [{"question": f"q{i}?", "answer": answer} for i, answer in enumerate(answers)]
-    warnings = check(rows, model=tiny, settings={"rank_closed_sets": False}).warnings
-    assert any(message in warning for warning in warnings)
+    for rule in ("squad", "values"):
+        found = check(rows, model=tiny, settings={"rank_closed_sets": False, "scoring": rule})
+        warned = any(message in warning for warning in found.warnings)
+        assert warned == (rule == "squad" or "90%" in message)
 
 
 def test_templates_are_checked(tiny):

@@ -30,8 +30,8 @@ def prompt_file(tiny, tmp_path_factory):
         (b"[3,32]", b"[32,3]"),
         (b'"I64"', b'"U64"'),
         (b'"digest"', b'"digesu"'),
-        (b'"format_version":"2"', b'"format_version":"1"'),
-        (b'"format_version":"2"', b'"format_version":"0"'),
+        (b'"format_version":"3"', b'"format_version":"1"'),
+        (b'"format_version":"3"', b'"format_version":"0"'),
     ],
 )
 def test_a_prompts_digest_covers_its_header(prompt_file, tmp_path, before, after):
@@ -45,7 +45,7 @@ def test_a_prompts_digest_covers_its_header(prompt_file, tmp_path, before, after
 def test_a_version_1_prompt_is_converted_whole(tmp_path):
     old = load_prompt(VERSION_1 / "prompt.safetensors")
     path = convert(old, tmp_path / "new.safetensors")
-    assert b'"format_version":"2"' in path.read_bytes()
+    assert b'"format_version":"3"' in path.read_bytes()
     new = load_prompt(path)
     assert (new.provenance, new.seen_rows) == (old.provenance, old.seen_rows)
     assert new.tensor.equal(old.tensor)
@@ -65,8 +65,8 @@ def study(tiny, tmp_path_factory):
         (b'"kind": "vanilla"', b'"kind": "random"'),
         (b'"seed": 0', b'"seed": 1'),
         (b'"digest"', b'"digesu"'),
-        (b'"format_version": 2', b'"format_version": 1'),
-        (b'"format_version": 2', b'"format_version": 0'),
+        (b'"format_version": 3', b'"format_version": 1'),
+        (b'"format_version": 3', b'"format_version": 0'),
     ],
 )
 def test_a_damaged_manifest_is_not_read_and_a_rerun_mends_it(study, tiny, tmp_path, before, after):
@@ -94,5 +94,5 @@ def test_a_field_that_a_later_release_adds_breaks_no_digest(study, prompt_file, 
         added: int = 7
 
     monkeypatch.setattr("promptgraft.studies.store.Manifest", LaterManifest)
-    monkeypatch.setattr("promptgraft.prompts.files.Provenance", LaterProvenance)
+    monkeypatch.setattr("promptgraft.prompts.migration.Provenance", LaterProvenance)
     assert read_study(study.folder).manifest.added == load_prompt(prompt_file).provenance.added == 7

@@ -22,6 +22,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(Position ids|position ids|gen
 def card_code(folder):
     """The names that the model card's own code defines."""
     (code,) = re.findall(r"^```python\n(.*?)^```", (folder / "README.md").read_text(), re.S | re.M)
+    if 'BACKBONE = "backbone"' in code:  # The card leaves a local folder's path to its reader.
+        code = code.replace('"backbone"', repr(load_prompt(folder).backbone_name))
     names = {}
     with chdir(folder):
         exec(code, names)
@@ -206,12 +208,14 @@ def test_a_card_says_what_a_few_row_prompt_came_from(tiny, tmp_path):
     settings = {"steps": 0, "max_answer_tokens": 4}
     found = train(colour_rows(20), source=sources, from_examples=1, settings=settings, **options)
     adapter, model = (
-        (convert(found.prompt, tmp_path / to, to=to, model=tiny) / "README.md").read_text()
+        (
+            convert(found.prompt, tmp_path / to, to=to, model=tiny, allow_rows=True) / "README.md"
+        ).read_text()
         for to in ("peft", "model")
     )
     assert "weights: s10 0.50, s12 0.50." in adapter
-    assert "1 training row(s) that can be read" in adapter
+    assert "with 1 training row(s)" in adapter
     assert "no training step kept" in adapter
-    assert "anyone who has its vectors can read" in model
     for card in (adapter, model):
+        assert "Anyone who has its vectors can read" in card
         assert ("the 17 cross-validated rows" in card, "flatter" in card) == (True, False)

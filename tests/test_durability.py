@@ -357,9 +357,9 @@ def test_a_damaged_manifest_is_written_again_and_a_newer_one_is_refused(run, tmp
     with pytest.raises(InputError, match="run its study again"):
         read_study(tmp_path / "out")
     assert run().jobs_run == 0
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 3}))
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 4}))
     for use in (run, lambda: report(tmp_path / "out", tmp_path / "report")):
-        with pytest.raises(InputError, match="format version 3, newer than this release"):
+        with pytest.raises(InputError, match="format version 4, newer than this release"):
             use()
 
 

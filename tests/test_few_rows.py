@@ -47,7 +47,7 @@ def test_the_command_says_what_it_did_and_leaves_the_test_rows_to_eval(cli, tiny
     chosen = cli(
         "select", file, "--out", out, "--overwrite", "--json", "--no-baselines", *flags
     ).json
-    assert {one["source"] for one in chosen["ranking"]} == {None, "4 written example(s)"}
+    assert [one["source"] for one in chosen["ranking"]] == [None]
     assert all(was_seen(row, load_prompt(out).seen_rows) for row in load_task(file).unsplit)
     assert "in_context" not in chosen["training"]["baselines"]
 

@@ -1,12 +1,12 @@
 """Each layout's text, the choice among them, and the prompt's place."""
 
-import re
 import shutil
 from collections import Counter
 from dataclasses import replace
 
 import pytest
 import torch
+from test_convert import card_code
 from tiny import FAST, choice_rows, colour_rows, write_rows, yes_no_rows
 from transformers import AutoConfig, AutoTokenizer
 from version_1 import VERSION_1, stored_model
@@ -298,14 +298,10 @@ def test_plain_text_can_take_the_prompts_place(chatty, layout):
 
 @pytest.mark.parametrize("layout", ["completion", "lettered", "chat"])
 @pytest.mark.parametrize("rows", [colour_rows, choice_rows])
-def test_an_export_answers_in_peft_as_it_does_here(chatty, tmp_path, monkeypatch, layout, rows):
+def test_an_export_answers_in_peft_as_it_does_here(chatty, tmp_path, layout, rows):
     model, task = chatty(), load_task(rows(30), template=layout)
     prompt = train(task, model=model, settings=FAST).prompt
-    monkeypatch.chdir(convert(prompt, tmp_path / "adapter", to="peft", model=model))
-    card = {}
-    exec(
-        re.search("```python\n(.*)```", (tmp_path / "adapter/README.md").read_text(), re.S)[1], card
-    )
+    card = card_code(convert(prompt, tmp_path / "adapter", to="peft", model=model))
     ranks = "choose" in card
     assert ranks == (layout == "chat" and rows is choice_rows)
     settings, test = {"rank_closed_sets": ranks}, task.splits["train"][:8]

@@ -35,7 +35,7 @@ def warn_when_answering(
 ) -> None:
     """`closed` questions have options. The command may also write examples into the input
     (`teaches`), or choose a threshold on validation rows (`validates`)."""
-    read = (_TEACHING if teaches else set()) | ({"max_valid_rows"} if validates else set())
+    read = _TEACHING if teaches or validates else set()
     mode = recipe.decoding.mode(closed=True)
     rules: list[IdleRule] = [
         (True, _TRAINING - read, "nothing is trained here"),

@@ -20,7 +20,10 @@ from promptgraft.tuning.task_data import TaskData
 # Raise this when a change to the code gives other results for the same inputs in every job.
 RESULTS_VERSION = 1
 # Where only some jobs change, only their keys name the correction. Each has its reason, for users.
-CORRECTIONS = {"twin rate": "a transfer now trains at the rate of its vanilla twin"}
+CORRECTIONS = {
+    "twin rate": "a transfer now trains at the rate of its vanilla twin",
+    "example turns": "this model's examples are now written as its chat template allows",
+}
 # Settings that enter a key only where they count, by a start or by the rows.
 _ELSEWHERE = {
     *("random_baseline", "few_rows", "folds", "written_rate", "max_task_rows"),
@@ -75,6 +78,8 @@ class JobKeys:
     def in_context(self, data: TaskData, decoding: DecodeSettings, folds: int) -> Key:
         own = {split: self._rows(data, split, decoding) for split in ("train", "valid")}
         how = {"rival": "in_context", "data_seed": data.task.data_seed, "folds": folds}
+        if (chat := data.encoder.wording.chat) and not chat.between.endswith(chat.before):
+            how["correction"] = "example turns"
         return key_of("score", self._model | self._test(data, decoding) | own | how)
 
     def lora(self, spec: RunSpec) -> Key:
