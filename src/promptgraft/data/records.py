@@ -93,24 +93,28 @@ def plain(value: Any) -> Any:
 def is_blank(value: object) -> bool:
     value = plain(value)
     if isinstance(value, str):
-        return not value.strip()
+        return not value or value.isspace()
     return value is None or (isinstance(value, list | dict) and not value)
 
 
 def as_text(value: object, where: str, role: str) -> str:
     if type(value) is not str:
         value = _scalar_text(plain(value), where, role)
+    if len(value) > MAX_FIELD_CHARACTERS and not value.isspace():
+        raise too_long(where, f"the {role}")
     text = value.strip().replace("\r\n", "\n").replace("\N{NO-BREAK SPACE}", " ")
-    if text and len(value) > MAX_FIELD_CHARACTERS:
-        raise InputError(
-            f"{where}: the {role} is over {MAX_FIELD_CHARACTERS:,} characters long. Shorten it, or "
-            "look for a quote that was never closed."
-        )
     if not text.isascii() and _SURROGATE.search(text):
         raise InputError(
             f"{where}: the {role} holds half of a Unicode pair. Delete that character."
         )
     return text
+
+
+def too_long(where: str, what: str) -> InputError:
+    return InputError(
+        f"{where}: {what} is over {MAX_FIELD_CHARACTERS:,} characters long. Shorten it, or look "
+        "for a quote that was never closed."
+    )
 
 
 def _scalar_text(value: object, where: str, role: str) -> str:

@@ -10,6 +10,7 @@ from zipfile import ZipFile
 import openpyxl
 from openpyxl.utils.escape import unescape
 
+from promptgraft.data.limits import MAX_FIELD_CHARACTERS
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.readers.grid import GridRow, find_header, grid_records
 from promptgraft.data.readers.packed import check_unpacked_size
@@ -19,13 +20,12 @@ from promptgraft.errors import InputError, suggest
 _NUMBER_FORMAT = re.compile(
     r'"?(?P<currency>[$€£]?)"?(?P<grouped>#,##)?(?P<whole>0+)(?:\.(?P<places>0+))?(?P<percent>%?)'
 )
+_LONGEST_TEXT_BYTES = 10 * MAX_FIELD_CHARACTERS  # XML can take ten for one, as in &#x10FFFF;
 
 
 def read_workbook(file: BinaryIO, name: str, options: ReadOptions) -> list[Record]:
     try:
-        parts = ZipFile(file).infolist()
-        unpacked, packed = sum(p.file_size for p in parts), sum(p.compress_size for p in parts)
-        check_unpacked_size(unpacked, packed, name)
+        _check_sizes(ZipFile(file), name)
         workbook = openpyxl.load_workbook(file, data_only=True)
         formulas = _formula_cells(file)
     except InputError:
@@ -48,6 +48,22 @@ def read_workbook(file: BinaryIO, name: str, options: ReadOptions) -> list[Recor
         )
     title = with_data[0] if with_data else max(sheets, key=lambda title: len(sheets[title]))
     return grid_records(sheets[title], options)
+
+
+def _check_sizes(archive: ZipFile, name: str) -> None:
+    """Before openpyxl, which would parse the whole workbook twice."""
+    parts = archive.infolist()
+    unpacked, packed = sum(p.file_size for p in parts), sum(p.compress_size for p in parts)
+    check_unpacked_size(unpacked, packed, name)
+    for part in parts:
+        if part.filename.endswith(".xml") and part.file_size > _LONGEST_TEXT_BYTES:
+            with archive.open(part) as content:
+                while len(block := content.read(_LONGEST_TEXT_BYTES)) == _LONGEST_TEXT_BYTES:
+                    if b"<" not in block:
+                        raise InputError(
+                            f"{name}: a cell in {part.filename} is over "
+                            f"{MAX_FIELD_CHARACTERS:,} characters long. Shorten it."
+                        )
 
 
 def _formula_cells(file: BinaryIO) -> set[tuple[str, str]]:
