@@ -87,6 +87,11 @@ WITH_CONTEXT = {
         "context": None,
         "retrieval_context": [c],
     },
+    "promptfoo": lambda q, c, a: {"question": q, "context": c, "__expected": f"icontains: {a}"},
+    "a passage with its questions": lambda q, c, a: {
+        "article": c,
+        "questions": [{"question": q, "writer_label": "roof", "gold_label": a}],
+    },
     "Alpaca": lambda q, c, a: {"instruction": q, "input": c, "output": a, "text": q + c + a},
 }
 WITHOUT_CONTEXT = {
@@ -102,6 +107,29 @@ WITHOUT_CONTEXT = {
         "non_preferred_output": [assistant("roof")],
     },
     "OpenAI, evals": lambda q, c, a: {"input": [user(q)], "ideal": [a]},
+    **{
+        f"{reference} beside {output}": lambda q, c, a, r=reference, o=output: {
+            "input": q,
+            o: "roof",
+            r: a,
+        }
+        for reference in ("ideal", "reference", "expected")
+        for output in ("output", "completion", "response")
+    },
+    "Bedrock": lambda q, c, a: {
+        "prompt": q,
+        "referenceResponse": a,
+        "modelResponses": [{"response": "roof"}],
+    },
+    "Bedrock, RAG": lambda q, c, a: {
+        "conversationTurns": [
+            {
+                "prompt": {"content": [{"text": q}]},
+                "referenceResponses": [{"content": [{"text": a}]}],
+                "output": {"text": "roof"},
+            }
+        ]
+    },
     "ShareGPT": lambda q, c, a: {
         "conversations": [{"from": "human", "value": q}, {"from": "gpt", "value": a}]
     },
@@ -198,6 +226,39 @@ def test_a_refusal_gives_flags_that_work(save, tool):
     with pytest.raises(InputError) as error:
         load_task(path)
     assert facts(load_task(path, **pasted(error))) == FACTS
+
+
+@pytest.mark.parametrize(
+    ("fields", "shown"),
+    [
+        ({"reply": "roof"}, "reply = 'roof'"),
+        ({"row": 7, "tag": "harbour"}, "row = '7', tag = 'harbour'"),
+        ({"run": {"output": "roof"}}, "run.output = 'roof'"),
+        ({"modelResponses": [{"answer": "roof"}]}, "modelResponses.answer = 'roof'"),
+        ({"old": {"answer": "roof"}, "new": {"answer": "loft"}}, "'roof', new.answer = 'loft'"),
+    ],
+)
+def test_where_no_name_settles_the_answer_the_columns_are_shown(save, fields, shown):
+    with pytest.raises(InputError, match=f"question = 'Where is it.'.*{shown}$") as error:
+        load_task(save([{"question": "Where is it?", **fields}]))
+    assert "These flags" not in str(error.value)
+
+
+def test_flags_are_tried_on_every_row_and_on_the_labels():
+    def advice(last):
+        rows = [{"data": {"question": "Which?", "options": ["x", "y"], "answer": "B"}}] * 150
+        with pytest.raises(InputError) as error:
+            load_task([*rows, {"data": rows[0]["data"] | {"answer": last}}])
+        return str(error.value)
+
+    assert advice("A").endswith("--column answer=data.answer --column choices=data.options")
+    assert "These flags" not in advice("Z")
+
+
+def test_a_reference_beside_an_answer_is_pointed_out():
+    task = load_task([{"question": "Where?", "answer": "loft", "reference": "page 4"}])
+    assert task.unsplit[0].answers == ("loft",)
+    assert "--column answer=reference" in task.warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -309,6 +370,13 @@ def test_short_rows_are_not_taken_for_a_header(tmp_path, text):
     with pytest.raises(InputError, match="no header") as error:
         load_task(tmp_path / "a.csv")
     assert len(load_task(tmp_path / "a.csv", **pasted(error)).unsplit) == 2
+
+
+@pytest.mark.parametrize("row", ["{q},{a},harbour", "{a},{q}", "1,{q}"])
+def test_columns_without_names_are_shown_and_not_guessed(tmp_path, row):
+    (tmp_path / "a.csv").write_text("\n".join(row.format(q=q, a=a) for q, _, a in FACTS))
+    with pytest.raises(InputError, match=r"no header.*answer=NUMBER.* = 'Where is the oar\?'"):
+        load_task(tmp_path / "a.csv")
 
 
 def test_commands_and_studies_take_columns_by_number(cli, headerless, tiny_folder, tmp_path):

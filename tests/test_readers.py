@@ -69,6 +69,8 @@ SAVED = {
     "UPPER.CSV": delimited(header=(" QUESTION ", "Passage", "Correct Answer")),
     "semicolons.csv": "\ufeffQuestions;;\r\n;;\r\n" + delimited(delimiter=";") + ";;\r\n",
     "hint.csv": "sep=;\n" + delimited(delimiter=";"),
+    "settings.csv": "#source: the office\n#separator:Comma\n" + delimited(),
+    "remarks.csv": delimited(header=("Question - be brief", "Context (optional)", "Answer(s)")),
     "old-mac.csv": delimited(lineterminator="\r", quoting=csv.QUOTE_ALL),
     "joined.csv": delimited(ROWS[:2]) + delimited(ROWS[2:]),
     "index.csv": pandas.DataFrame(ROWS).assign(notes="x").to_csv(),
@@ -155,6 +157,32 @@ def test_a_gzip_file_that_unpacks_too_far_is_refused_without_being_kept(tmp_path
         assert tracemalloc.get_traced_memory()[1] < 2**24
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv", "a.jsonl", "a.json", "a.parquet", "a.xlsx"])
+def test_a_huge_cell_is_refused_with_few_copies_of_it(tmp_path, name):
+    huge, path = "a, b; c " * 3_000_000, tmp_path / name
+    rows = [{"question": "Which?", "context": huge, "answer": "x"}]
+    if name == "a.parquet":
+        pandas.DataFrame(rows).to_parquet(path)
+    elif name == "a.xlsx":  # openpyxl would cut the cell.
+        small = workbook(tmp_path / "b.xlsx", [list(rows[0]), ["Which?", "HUGE", "x"]])
+        with ZipFile(small) as old, ZipFile(path, "w") as new:
+            for part in old.namelist():
+                new.writestr(part, old.read(part).replace(b"HUGE", 2 * huge.encode()))
+    elif "json" in name:
+        path.write_text(json.dumps(rows if name == "a.json" else rows[0]))
+    else:
+        path.write_text(delimited(rows, delimiter="," if name == "a.csv" else "\t"))
+    limit = csv.field_size_limit()
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match="over 2,000,000 characters"):
+            load_task(path)
+        assert tracemalloc.get_traced_memory()[1] < 4 * len(huge)
+    finally:
+        tracemalloc.stop()
+    assert csv.field_size_limit() == limit
 
 
 cell_text = st.text(st.characters(codec="utf-8", exclude_characters="\r\0[\xa0"), min_size=1)

@@ -110,12 +110,24 @@ def test_users_exports(shared, tiny, file, answer, warning):
     assert warning in " ".join(result.warnings)
 
 
+def test_quiz_and_evaluation_exports_need_no_flags(shared):
+    files = [f for f in (shared / "inputs/exports").glob("*.*") if f.suffix != ".md"]
+    files = [file for file in files if not file.name.startswith("numbers_")]
+    assert files
+    for file in files:
+        rows = {row.question: row for row in load_task(file).unsplit}
+        asked = ("Where is the spare rope kept?", "What colour is the ferry?")
+        assert (len(rows), [rows[q].answers[0] for q in asked]) == (8, ["boathouse", "green"]), file
+        is_quiz = file.name.startswith(("qu", "sensei", "opentdb", "sciq", "kahoot"))
+        assert {len(row.choices) for row in rows.values()} == {4 * is_quiz}, file
+
+
 @pytest.mark.parametrize(
     ("file", "message"),
     [
         ("choices_ambiguous.jsonl", "--labels"),
         ("broken_line.jsonl", "line 2"),
-        ("labelstudio_full.json", "--column answer=annotations.result.answer.value.text"),
+        ("labelstudio_full.json", "--column answer=annotations.result.answer "),
         ("mmlu_headerless.csv", "no header.*--column choices=2,3,4,5"),
     ],
 )

@@ -11,6 +11,7 @@ from statistics import fmean
 from promptgraft.data.baselines import commonest_position
 from promptgraft.data.encoding import Encoded, Encoder
 from promptgraft.data.example import Example, Task
+from promptgraft.data.markup import markup_warnings
 from promptgraft.data.metrics import holds_answer
 from promptgraft.data.scoring import Scorer
 from promptgraft.data.suitability import suitability_warnings
@@ -84,6 +85,7 @@ def audit_task(
         *_number_warnings(task, [example for example in everything if example.answers]),
         *_context_warnings(everything),
         *suitability_warnings(task, everything),
+        *markup_warnings(task, everything),
         *template_warnings(encoder.template, everything),
         *_token_warnings(splits, encoder, scorer.ranked),
     ]

@@ -4,17 +4,19 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from promptgraft.data.grades import ANSWER_KEYS, as_items, best_of, grades_of
 from promptgraft.data.limits import MAX_CHOICES, MAX_NESTING
 from promptgraft.data.messages import read_messages
+from promptgraft.data.notations import tagged_options
 from promptgraft.data.printed import parse_printed
 from promptgraft.data.records import ColumnError, as_text, is_blank, plain
 from promptgraft.data.verdicts import standing
 from promptgraft.errors import InputError
 
 _TEXT_KEYS = {
-    "question": ("stem", "text"),
+    "question": ("stem", "text", "question", "content"),
     "context": ("text", "content", "page_content", "paragraph_text", "sentences", "contexts"),
-    "answer": ("text", "value", "answer"),
+    "answer": ANSWER_KEYS,
 }
 _OFFSET_KEYS = (("start", "end"), ("start_offset", "end_offset"))
 
@@ -51,13 +53,21 @@ def answer_texts(value: Any, where: str, passage: object, depth: int = 0) -> lis
     """The accepted answers. `passage` is the context as written, for answers given by offsets."""
     if type(value) is str and not depth:
         return [as_text(value, where, "answer")]
-    value = _within_depth(value, where, "answer", depth)
+    value = _graded_items(_within_depth(value, where, "answer", depth))
     if isinstance(value, list):
         if depth and len(value) == 3 and list(map(_is_offset, value)) == [True, True, False]:
             return [_span(value[0], value[1], passage, where)]  # Doccano: start, end and a tag.
         if value and type(value[0]) is not str and (messages := read_messages(value)):
             last = messages[-1]
             value = [last.content] if last.speaker == "assistant" and last.gold else []
+        elif grades := grades_of(value := [item for item in value if _stands(item)]):
+            if not grades.sure:
+                raise InputError(
+                    f"{where}: the answers differ in {grades.field!r}, so some may be wrong. If "
+                    "its highest value marks the right ones, rename it 'correct'. If all are "
+                    "right, name their text with a path, as in --column answer=answers.text."
+                )
+            value = grades.best(value)
         return [text for item in value for text in answer_texts(item, where, passage, depth + 1)]
     if isinstance(value, Mapping):
         if (value := standing(value)) is None:
@@ -67,24 +77,40 @@ def answer_texts(value: Any, where: str, passage: object, depth: int = 0) -> lis
             return answer_texts(parts, where, passage, depth + 1)
         if value.keys() == {"choices"}:  # Label Studio
             return answer_texts(value["choices"], where, passage, depth + 1)
-        if offsets := bare_offsets(value):
+        if offsets := _bare_offsets(value):
             return [_span(*offsets, passage, where)]
     return [as_text(value, where, "answer")]
 
 
+def sift_answers(value: Any) -> Any:
+    """Of an object or a list on a path to the answers, what may be one."""
+    value = _graded_items(value)
+    if isinstance(value, Mapping):
+        return standing(value)
+    return best_of([item for item in value if _stands(item)])
+
+
+def _graded_items(value: Any) -> Any:
+    return items if grades_of(items := as_items(value)) else value
+
+
+def _stands(item: Any) -> bool:
+    return not isinstance(item, Mapping) or standing(item) is not None
+
+
 def holds_thrown_out(value: Any, depth: int = 0) -> bool:
     """Whether a response in the cell was thrown out, so that its blank says nothing."""
-    value = parse_printed(plain(value))
+    value = _graded_items(parse_printed(plain(value)))
     if depth > MAX_NESTING or not isinstance(value, list | Mapping):
         return False
     if isinstance(value, Mapping):
         return standing(value) is not value or holds_thrown_out([*value.values()], depth + 1)
     if messages := read_messages(value):
         return not (messages[-1].speaker == "assistant" and messages[-1].gold)
-    return any(holds_thrown_out(item, depth + 1) for item in value)
+    return best_of(value) is not value or any(holds_thrown_out(v, depth + 1) for v in value)
 
 
-def bare_offsets(value: Mapping[Any, Any]) -> tuple[Any, Any] | None:
+def _bare_offsets(value: Mapping[Any, Any]) -> tuple[Any, Any] | None:
     """The start and the end of a span that comes without its text."""
     pairs = ((value.get(start), value.get(end)) for start, end in _OFFSET_KEYS)
     found = next((pair for pair in pairs if all(map(_is_offset, pair))), None)
@@ -118,7 +144,9 @@ def _within_depth(value: Any, where: str, role: str, depth: int) -> Any:
 
 def choices_in_cell(cell: Any, where: str) -> tuple[list[Any], list[Any]]:
     """The choices, and what the data itself calls each, if anything."""
-    values, keys = _choices_and_keys(parse_printed(plain(cell)), where)
+    values, keys = _choices_and_keys(
+        _graded_items(tagged_options(parse_printed(plain(cell)))), where
+    )
     if len(values) > MAX_CHOICES:
         raise InputError(f"{where}: it has over {MAX_CHOICES:,} choices. Give fewer.")
     return values, keys
@@ -132,9 +160,9 @@ def _choices_and_keys(cell: Any, where: str) -> tuple[list[Any], list[Any]]:
             return plain(cell["text"]), plain(cell.get("label")) or []
         return list(cell.values()), list(cell)
     if isinstance(cell, list):
-        if all(isinstance(item, Mapping) and "text" in item for item in cell):
+        if all(isinstance(item, Mapping) and _text_key(item, "answer") for item in cell):
             keys = [item.get("label", item.get("key", item.get("id"))) for item in cell]
-            return [item["text"] for item in cell], keys
+            return [item[_text_key(item, "answer")] for item in cell], keys
         return cell, []
     if isinstance(cell, str) and "|" in cell:
         return cell.split("|"), []

@@ -89,7 +89,7 @@ def _read(drafts: Sequence[Draft], style: str) -> Reading:
     def answers_of(draft: Draft) -> tuple[str, ...] | None:
         answers = []
         for label in draft.answers:
-            position = _STYLES[style](label, draft)
+            position = _STYLES["text" if draft.answers_are_options else style](label, draft)
             if position is None or position not in range(len(draft.choices)):
                 return None
             answers.append(draft.choices[position])

@@ -3,6 +3,7 @@
 import re
 import string
 from collections.abc import Callable, Collection, Sequence
+from functools import lru_cache
 
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.paths import column_key, split_path
@@ -12,7 +13,8 @@ from promptgraft.data.verdicts import names_no_gold
 # Evaluation tools keep the gold answer here, and a model's own in `answer` or `response`.
 _REFERENCES = (
     "groundtruth groundtruths groundtruthanswer referenceanswer "
-    "expectedoutput expectedanswer expectedresponse"
+    "expectedoutput expectedanswer expectedresponse expected ideal idealanswer "
+    "referenceresponse referenceresponses referenceoutput"
 )
 _PLAIN_ANSWERS = "answer answers answertext correctanswer goldanswer"
 # For each role, groups of names from the surest to the vaguest. The first group present wins.
@@ -23,6 +25,7 @@ USUAL_NAMES = {
         "prompt instruction",
         "input",
         "userinput",
+        "front",
     ],
     "context": [
         "context contexts passage paragraph",
@@ -35,10 +38,11 @@ USUAL_NAMES = {
         _REFERENCES,
         _PLAIN_ANSWERS,
         "label answerkey answerindex answeridx correct correctoption gold",
-        "target output completion a",
-        "reference",
+        "target a goldlabel bestanswer rightanswer",
+        "reference correctanswers correctindex",
+        "output completion",
         "response",
-        "answerresponses chosen preferredoutput ideal",
+        "answerresponses chosen preferredoutput back",
     ],
     "choices": ["choices options endings"],
     "candidate": ["candidate candidateanswer"],
@@ -46,6 +50,8 @@ USUAL_NAMES = {
 }
 _OPTION_COLUMN = re.compile(r"(|answer|option|choice|ending|opt|op)([a-z]|\d{1,2})")
 _NUMBERED_ANSWER = re.compile(r"answer\d+")
+_REMARK = re.compile(r"(?s)(?<=.\w)(\(s\))?(\s+[-\u2013:]\s|\s+\(|\s*\n)[^?]*\Z")
+_LONGEST_NAME = 200
 
 Columns = dict[str, tuple[str, ...]]  # Each role's columns, or paths into them.
 
@@ -72,7 +78,7 @@ def assign_columns(
 
 def are_numbered_answers(names: Sequence[str]) -> bool:
     """From 1, as people number them. CosmosQA's options count from 0, and SIQA's have letters."""
-    return len(names) > 1 and column_key(names[0]) == "answer1"
+    return len(names) > 1 and _bare_key(names[0]) == "answer1"
 
 
 def doubtful_choices(columns: Columns, ignored: Sequence[str], options: ReadOptions) -> list[str]:
@@ -82,6 +88,8 @@ def doubtful_choices(columns: Columns, ignored: Sequence[str], options: ReadOpti
     contested = " ".join(USUAL_NAMES["answer"][2:]).split()
     if column_key(answers[0]) in _REFERENCES.split():
         contested = [column_key(answers[0]), *_PLAIN_ANSWERS.split()]
+    elif column_key(answers[0]) in _PLAIN_ANSWERS.split():
+        contested = [column_key(answers[0]), "reference"]  # It may be the gold, or a citation.
     rivals = [name for name in ignored if column_key(name) in contested]
     more = [name for name in ignored if _NUMBERED_ANSWER.fullmatch(column_key(name))]
     if "answer" in options.columns:
@@ -151,9 +159,31 @@ def listed(role: str, options: ReadOptions, keys: Collection[str] = ()) -> list[
 def match_columns(
     names: Sequence[str], options: ReadOptions, is_filled: Callable[[str], bool] = bool
 ) -> Columns:
+    """Where the names as they are will not do, `Question - max 120 characters` is `Question`."""
+    exact = {name: column_key(name) for name in names if name}
+    found = _match(exact, options, is_filled)
+    settled, taken = {name for role in found for name in found[role]}, set(exact.values())
+    bare = {n: key for n in exact if n not in settled and (key := _bare_key(n)) not in taken}
+    if not bare:
+        return found
+    more = _match(exact | bare, options, is_filled)
+    if found.keys() | options.columns.keys() >= {"question", "answer"}:
+        return {**{role: more[role] for role in more.keys() & {"choices"}}, **found}
+    return more
+
+
+@lru_cache(maxsize=4096)
+def _bare_key(name: str) -> str:
+    remark = None if names_no_gold(name) else _REMARK.search(name[:_LONGEST_NAME])
+    return column_key(name[: remark.start()] + "s" * bool(remark[1]) if remark else name)
+
+
+def _match(
+    keys_of: dict[str, str], options: ReadOptions, is_filled: Callable[[str], bool]
+) -> Columns:
     every: dict[str, list[str]] = {}
-    for name in filter(None, names):
-        every.setdefault(column_key(name), []).append(name)
+    for name, key in keys_of.items():
+        every.setdefault(key, []).append(name)
     free, entered = dict(every), set()
 
     def claim(wanted: Sequence[str]) -> tuple[str, ...]:
@@ -166,8 +196,11 @@ def match_columns(
     for role in options.columns:
         for name in listed(role, options, every):
             key, steps = split_path(name, every) or ("", [])
-            found[role] += (name,) if steps else claim([key])
-            entered |= {key} if steps else set()
+            found[role] += (name,) if steps else tuple(every.get(key, ()))
+            if steps:
+                entered.add(key)
+            else:
+                free.pop(key, None)
     if every.keys() >= {"instruction", "input"} and "context" not in found:
         free.pop("text", None)  # Alpaca's is the whole row, with its answer.
     named = not options.no_header  # Columns that we numbered are no run of options.
@@ -181,6 +214,9 @@ def match_columns(
         present = [group for group in keys if not free.keys().isdisjoint(group)]
         filled = [group for group in present if role == "id" or any_filled(group)]
         found[role] = claim(next(iter(filled or present), []))
+    if not found["answer"] and "answer" not in options.columns and len(found["choices"]) > 1:
+        sure = [*_PLAIN_ANSWERS.split(), "correct"]  # As in choices=correct_answer,distractor1.
+        found["answer"] = tuple(name for name in found["choices"] if column_key(name) in sure)
     guessed = options.columns.keys().isdisjoint(("answer", "choices"))
     if not found["answer"] and guessed and are_numbered_answers(found["choices"]):
         found["answer"] = found.pop("choices")

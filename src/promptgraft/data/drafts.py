@@ -5,18 +5,25 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from promptgraft.data.cells import answer_texts, cell_text, choices_in_cell, holds_thrown_out
+from promptgraft.data.cells import (
+    answer_texts,
+    cell_text,
+    choices_in_cell,
+    holds_thrown_out,
+    sift_answers,
+)
 from promptgraft.data.columns import Columns, are_numbered_answers, assign_columns
+from promptgraft.data.notations import spelled_answers
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.paths import column_key, follow
 from promptgraft.data.printed import parse_printed
+from promptgraft.data.quizzes import holds_wrong_options, pooled_options, quiz_columns, shuffled
 from promptgraft.data.records import ColumnError, as_text, column_flag, plain
 from promptgraft.data.table import Table, read_printed
 from promptgraft.data.verdicts import (
     FALSE,
     TRUE,
     UNLABELLED_MARKS,
-    standing,
     throwing_marks,
     verdict_columns,
 )
@@ -41,6 +48,7 @@ class Draft:
     answers: tuple[str, ...]  # Empty when the row is blank, unanswerable or thrown out.
     written_context: str = ""
     unlabelled: bool = False  # It has no answers because nobody's stands, not because none exists.
+    answers_are_options: bool = False  # They came with the options, so a 2 is no second option.
 
 
 class DraftReader:
@@ -53,12 +61,19 @@ class DraftReader:
         self.columns = assign_columns(names, options, name, table.is_filled)
         if "choices" not in self.columns | options.columns:
             self.columns |= self._choices_inside_question()
+        quiz, self.notes = quiz_columns(table, self.columns, options)
+        self.columns |= quiz
+        choices, answers = self.columns.get("choices", ()), self.columns.get("answer", ())
+        self._answers_are_options = not set(choices).isdisjoint(answers)
+        # Where the right option has a column of its own, the columns' order would give it away.
+        self._shuffles = len(choices) > 1 and (
+            self._answers_are_options or any(map(holds_wrong_options, choices))
+        )
         self._refuse_two_answer_columns()
         used = {table.locate(path)[0] for paths in self.columns.values() for path in paths}
         self.ignored = [
             n for n in table.names if n not in used and column_key(n) not in _UNANSWERABLE_WHEN
         ]
-        self.notes: list[str] = []
         self._cells: dict[str, list[list[Any]]] = {}
         for role in ("choices", "id", "context", "question", "candidate", "answer"):
             self._cells[role] = [self._read_column(p, role) for p in self.columns.get(role, ())]
@@ -87,6 +102,7 @@ class DraftReader:
             identifier, context = self._text(row, where, "id"), self._text(row, where, "context")
             candidate = self._text(row, where, "candidate")
             draft = Draft(where, identifier, question, context, candidate, choices, keys, answers)
+            draft.answers_are_options = self._answers_are_options
             if (passage := self._passage(row)) and passage != context:
                 moved = passage[0].isspace() or "\r\n" in passage
                 draft.written_context = passage if moved else ""
@@ -130,7 +146,7 @@ class DraftReader:
             )
 
     def _read_column(self, path: str, role: str) -> list[Any]:
-        cells = self.table.cells(path, standing if role == "answer" else plain)
+        cells = self.table.cells(path, sift_answers if role == "answer" else plain)
         name, steps = self.table.locate(path)
         if steps and role != "answer" and all(cell is None for cell in cells):
             raise ColumnError(
@@ -152,6 +168,8 @@ class DraftReader:
             )
         if role == "answer" and "choices" not in self.columns:
             self._note_lists_of_numbers(written, cells)
+        if role == "answer":
+            cells = spelled_answers(cells, name)
         status = self.table.named(f"{column_key(name)}status") if role == "answer" else None
         if status:  # As Argilla's answer.responses.status.
             marks = map(parse_printed, self.table.cells(status))
@@ -236,6 +254,10 @@ class DraftReader:
         if not columns:
             return (), ()
         cell = columns[0][row] if len(columns) == 1 else [cells[row] for cells in columns]
+        if self._shuffles:
+            values, _ = choices_in_cell(pooled_options(self.columns["choices"], cell, where), where)
+            texts = (as_text(value, where, "choices") for value in values)
+            return shuffled(texts, self._text(row, where, "question")), ()
         values, keys = choices_in_cell(cell, where)
         # Columns numbered from 0 settle the labels. Ones numbered from 1 do not: COPA has
         # choice1 and choice2, with labels 0 and 1.

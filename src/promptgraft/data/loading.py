@@ -159,7 +159,7 @@ def _has_answers(sheet: Sheet, model: Sheet | None) -> bool:
     if model and (own := set(sheet.columns.get("answer", ()))):
         usual = set(model.columns.get("answer", ()))
         passed_over = usual and usual <= set(sheet.columns["ignored"])
-        if passed_over or own <= set(model.columns.get("choices", ())):
+        if passed_over or own <= set(model.columns.get("choices", ())) - usual:
             return False
     return any(draft.answers for draft in sheet.drafts)
 

@@ -30,7 +30,8 @@ def split_path(name: str, keys: Container[str]) -> tuple[str, list[str]] | None:
 
 
 def follow(value: Any, steps: Sequence[str], sift: Callable[[Any], Any] = plain) -> Any:
-    """What lies at the end of the steps, or None. `sift` sees each object on the way.
+    """What lies at the end of the steps, or None. `sift` sees each object on the way,
+    and each list of the objects that lead somewhere.
 
     A name that meets a list is looked up in each item, so a path needs no `*` for a shell to eat.
     """
@@ -40,6 +41,8 @@ def follow(value: Any, steps: Sequence[str], sift: Callable[[Any], Any] = plain)
     value, step = parse_printed(value), steps[0]
     if isinstance(value, Mapping):
         value = sift(value) or {}
+        if isinstance(value, list):
+            return follow(value, steps, sift)
         if value.get(CONTROL) == step and step not in value:
             return follow(value, steps[1:], sift)
         if step not in value:
@@ -51,4 +54,7 @@ def follow(value: Any, steps: Sequence[str], sift: Callable[[Any], Any] = plain)
         within = -len(value) <= int(step) < len(value)
         return follow(value[int(step)], steps[1:], sift) if within else None
     found = [follow(item, steps[1:] if step == "*" else steps, sift) for item in value]
-    return found if any(item is not None for item in found) else None
+    if not (leading := [item for item, end in zip(value, found, strict=True) if end is not None]):
+        return None
+    kept = set(map(id, sift(leading)))
+    return [end if id(item) in kept else None for item, end in zip(value, found, strict=True)]

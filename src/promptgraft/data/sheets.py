@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from promptgraft.data.advice import SAMPLE_ROWS, context_path, with_working_flags
+from promptgraft.data.advice import SAMPLE_ROWS, context_path, with_advice
 from promptgraft.data.columns import USUAL_NAMES, Columns, doubtful_choices, missing_column
 from promptgraft.data.drafts import Draft, DraftReader
+from promptgraft.data.html_text import decode_html
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.paths import column_key
 from promptgraft.data.printed import parse_printed
@@ -24,7 +25,7 @@ class Sheet:
     names: list[str]
     columns: Columns
     warnings: list[str]
-    sample: Sequence[Record]  # Its first rows.
+    records: Sequence[Record]  # Kept only if no row has an answer, to look for one in them.
 
     def missing_answers(self, options: ReadOptions) -> InputError:
         if "answer" in self.columns and set(self.columns["answer"]) <= set(self.names):
@@ -33,27 +34,27 @@ class Sheet:
         if paths := self.columns.get("answer"):
             cause = f"no row has an answer at {', '.join(map(repr, paths))}"
             error = ColumnError(self.name, "answer", cause, error.fix)
-        return with_working_flags(error, self.sample, options)
+        return with_advice(error, self.records, options)
 
 
 def read_sheet(records: Sequence[Record], name: str, options: ReadOptions) -> Sheet:
-    sample = records[:SAMPLE_ROWS]
     try:
         reader = DraftReader(Table(records), name, options)
         drafts = reader.drafts()
     except ColumnError as error:
-        culprit = [record for record in records[SAMPLE_ROWS:] if record.where == error.where]
-        raise with_working_flags(error, [*sample, *culprit], options) from None
+        raise with_advice(error, records, options) from None
     notes = [
-        *_unread_contexts(reader, sample),
+        *_unread_contexts(reader, records[:SAMPLE_ROWS]),
         *doubtful_choices(reader.columns, reader.ignored, options),
         *reader.notes,
+        *decode_html(drafts),
         *_dialogue(reader, drafts),
         *_misread_first_row(reader, drafts),
     ]
     columns = {**reader.columns, "ignored": tuple(reader.ignored)}
     warnings = [f"{name}: {note}" for note in notes]
-    return Sheet(name, drafts, reader.table.names, columns, warnings, sample)
+    kept = () if any(draft.answers for draft in drafts) else records
+    return Sheet(name, drafts, reader.table.names, columns, warnings, kept)
 
 
 def _unread_contexts(reader: DraftReader, sample: Sequence[Record]) -> list[str]:

@@ -27,7 +27,8 @@ _RESPONSE_MARKS = _ROW_MARKS | {
 UNLABELLED_MARKS = {"status": ("pending", "skipped")}  # Of a row with a blank answer.
 NO_RESPONSE = {"status": "skipped"}  # An answer cell that is neither an answer nor a blank one.
 _NOT_GOLD = re.compile(
-    "suggest|predict|reject|discard|draft|negative|nonpreferred|incorrect|wrong|^actualoutput"
+    "suggest|predict|reject|discard|draft|negative|nonpreferred|incorrect|wrong|distractor"
+    "|^actualoutput|model(response|output)"
 )
 _PRODIGY_COLUMNS = {"_input_hash", "_task_hash", "_view_id", "spans", "accept", "user_input"}
 _PRODIGY_VERDICTS = ("accept", "reject", "ignore")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 
-from promptgraft.data.advice import SAMPLE_ROWS, working_flags
+from promptgraft.data.advice import SAMPLE_ROWS, column_samples, working_flags
 from promptgraft.data.columns import header_strength, match_columns, missing_column
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.printed import parse_printed
@@ -50,11 +50,11 @@ def grid_records(rows: Iterable[GridRow], options: ReadOptions) -> list[Record]:
         start = max(range(len(top[:5])), key=lambda row: sum(map(bool, _names(top[row][1]))))
     where, header = top[start][0], _names(top[start][1])
     if _is_data(header, [_names(cells) for _, cells in top[start + 1 :]], options):
-        raise _no_header(top, options)
+        raise _no_header([every[place] for place in places], options)
     if strength:
         return _records(every[places[start] + 1 :], header)
     missing = missing_column(where, "question", header, options)
-    if "question" in options.columns or start == len(top) - 1:
+    if start == len(top) - 1:
         raise missing
     try:  # Its question may lie inside a cell, as a chat's does.
         return _records(every[places[start] + 1 :], header)
@@ -106,18 +106,41 @@ def _is_sentence(text: str) -> bool:
     return len(text.split(maxsplit=_SENTENCE_WORDS)) >= _SENTENCE_WORDS
 
 
-def _no_header(top: Sequence[GridRow], options: ReadOptions) -> InputError:
-    width = max(len(cells) for _, cells in top)
-    sample = _numbered_records([row for row in top if len(row[1]) == width])
-    switched_off = {role: name for role, name in options.columns.items() if not name}
-    flags = working_flags(
-        sample, options.model_copy(update={"no_header": True, "columns": switched_off})
-    )
+def _no_header(rows: Sequence[GridRow], options: ReadOptions) -> InputError:
+    try:
+        records = _numbered_records(rows)
+    except InputError as error:
+        advice = f"First, {error}"
+    else:
+        columns = _by_position([_names(cells) for _, cells in rows[:SAMPLE_ROWS]])
+        columns |= {role: "" for role, name in options.columns.items() if not name}
+        numbered = options.model_copy(update={"no_header": True})
+        flags = working_flags(records, columns, numbered) if "question" in columns else None
+        advice = flags or (
+            "Pass --no-header --column question=NUMBER --column answer=NUMBER. "
+            + column_samples(records)
+        )
     return InputError(
-        f"{top[0][0]}: the file seems to have no header, for this row reads like data. If it is "
-        "the header, name its question column. Otherwise name the columns by number. "
-        + (flags or "For example: --no-header --column question=1 --column answer=2")
+        f"{rows[0][0]}: the file seems to have no header, for this row reads like data. If it is "
+        f"the header, name its question column. Otherwise name the columns by number. {advice}"
     )
+
+
+def _by_position(rows: Sequence[list[str]]) -> dict[str, str]:
+    """The two layouts that need no names: a pair, and a question with its options and a letter."""
+    columns = list(zip(*rows, strict=False))
+    while columns and not any(columns[-1]):
+        columns.pop()
+    # The question is the column that asks most often or, failing that, the longest.
+    likeness = [(sum(t.endswith("?") for t in texts), sum(map(len, texts))) for texts in columns]
+    if not columns or likeness[0] < max(likeness) or all(map(str.isdigit, columns[0])):
+        return {}
+    last = len(columns)
+    if last == 2:
+        return {"question": "1", "answer": "2"}
+    if last > 3 and all(len(text) == 1 and text.isalpha() for text in columns[-1]):
+        return {"question": "1", "choices": ",".join(map(str, range(2, last))), "answer": str(last)}
+    return {}
 
 
 def _numbered_records(rows: Sequence[GridRow]) -> list[Record]:

@@ -1,21 +1,20 @@
 """JSON and JSON Lines. Numbers keep the digits they were written with: 1.50 stays 1.50."""
 
-import io
 import json
 from typing import Any
 
-from promptgraft.data.columns import header_strength
+from promptgraft.data.columns import header_strength, match_columns
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.printed import JSON_DECODER
+from promptgraft.data.readers.lines import lines_of
 from promptgraft.data.records import Record, as_record
 from promptgraft.errors import InputError
 
 
 def read_json_lines(text: str, name: str, options: ReadOptions) -> list[Record]:
     records = []
-    # Not str.splitlines: it also splits at U+2028, which JSON allows inside a string.
-    for number, line in enumerate(io.StringIO(text, newline=None), start=1):
-        if line.strip():
+    for number, line in enumerate(lines_of(text), start=1):
+        if not line.isspace():
             where = f"{name}, line {number}"
             try:
                 records.append(
@@ -32,7 +31,7 @@ def read_json_lines(text: str, name: str, options: ReadOptions) -> list[Record]:
 
 
 def read_json(text: str, name: str, options: ReadOptions) -> list[Record]:
-    if not text.strip():
+    if not text or text.isspace():
         return []
     try:
         document = JSON_DECODER.decode(text)
@@ -60,6 +59,8 @@ def _rows_of(document: dict[str, Any], name: str, options: ReadOptions) -> list[
     if document and all(map(is_row, document.values())):
         return [{"id": key, **row} for key, row in document.items()]
     wraps_rows = any(isinstance(v, list) and v and is_row(v[0]) for v in document.values())
+    if wraps_rows and "context" in match_columns(list(document), options):
+        return [document]  # One passage, with its questions.
     if header_strength(list(document), options) > 1 and not wraps_rows:
         columns = {
             key: dict(enumerate(values)) if isinstance(values, list) else values

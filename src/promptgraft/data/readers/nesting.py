@@ -1,11 +1,13 @@
 """The nested rows of public data sets and chats, recognised by content and flattened."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from functools import cache, partial
 
-from promptgraft.data.columns import listed
+from promptgraft.data.columns import Columns, listed, match_columns
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.paths import column_key
+from promptgraft.data.printed import parse_printed
 from promptgraft.data.readers.dialogues import (
     CHAT_COLUMNS,
     Row,
@@ -13,7 +15,7 @@ from promptgraft.data.readers.dialogues import (
     parallel_rows,
     with_history,
 )
-from promptgraft.data.records import Record
+from promptgraft.data.records import Record, plain
 from promptgraft.errors import InputError
 
 TRIVIA_COLUMNS = {"question", "question_id", "answer", "search_results"}
@@ -24,20 +26,27 @@ _TRIVIA_CHARACTERS = 4096
 _DESCRIPTION = re.compile(r'\(description (?:"(.*?)"|(\S+?))\)(?=\s*\(description |\)\s*$)', re.S)
 
 
-# A row that has none of these is flat.
+# A row that has none of these is of no public data set, and no chat.
 _TELLING_COLUMNS = {
     *("header", "paragraphs", "qas", "qa", "passage", "idx", "search_results", "targetValue"),
     *("questions", *CHAT_COLUMNS),
 }
 
+Roles = Callable[[tuple[str, ...]], Columns]
+
 
 def flatten(records: Iterable[Record], options: ReadOptions) -> Iterator[Record]:
     paths = [path for role in options.columns for path in listed(role, options)]
-    named = {column_key(re.split(r"[.\[]", path)[0]) for path in paths}
+    named = set(map(_first_key, paths))
+    roles = cache(partial(match_columns, options=options))
+    usual = cache(partial(match_columns, options=ReadOptions()))
+    by_index = any(re.search(r"^[^.\[]*[.\[]-?\d", path) for path in paths)  # questions.0.text
     for record in records:
         flat = _TELLING_COLUMNS.isdisjoint(record.fields)
         try:
             rows = None if flat else _questions_in(record.fields, options, named)
+            if rows is None and not by_index:
+                rows = _listed_questions(record.fields, roles, usual, named)
         except (AttributeError, KeyError, TypeError) as error:
             raise InputError(
                 f"{record.where}: one of its nested parts is missing or malformed ({error}). "
@@ -48,6 +57,10 @@ def flatten(records: Iterable[Record], options: ReadOptions) -> Iterator[Record]
         else:
             for number, row in enumerate(rows, start=1):
                 yield Record(f"{record.where}, question {number}", row)
+
+
+def _first_key(path: str) -> str:
+    return column_key(re.split(r"[.\[]", path)[0])
 
 
 def _questions_in(row: Row, options: ReadOptions, named: set[str]) -> list[Row] | None:
@@ -71,6 +84,34 @@ def _questions_in(row: Row, options: ReadOptions, named: set[str]) -> list[Row] 
     if row.keys() >= {"questions", "answers"} and named.isdisjoint(("questions", "answers")):
         return parallel_rows(row)
     return chat_rows(row, options, named)
+
+
+def _listed_questions(row: Row, roles: Roles, usual: Roles, named: set[str]) -> list[Row] | None:
+    """A row with no question of its own, and one list of objects that each have theirs."""
+    own = roles(tuple(row)).get("question", ())
+    if any(name in row and column_key(name) != "questions" for name in own):
+        return None
+
+    def asks(item: object) -> bool:
+        if not isinstance(item, Mapping):
+            return False
+        names = tuple(map(str, item))
+        found = roles(names).get("question") or usual(names).get("question", ("input",))
+        return column_key(found[0]) != "input"  # A program's test cases have inputs too.
+
+    places = [name for name in row if not own or column_key(name) in map(_first_key, own)]
+    cells = ((name, parse_printed(plain(row[name]))) for name in places)
+    lists = [(n, c) for n, c in cells if isinstance(c, list) and c and all(map(asks, c))]
+    if len(lists) != 1:
+        return None
+    ((name, items),) = lists
+    ids = roles(tuple(row)).get("id", ()) if len(items) > 1 else ()
+    rest = {key: cell for key, cell in row.items() if key != name and key not in ids}
+    entered = column_key(name) in named
+    return [
+        {**rest, **({name: item} if entered else {}), **{str(k): v for k, v in item.items()}}
+        for item in items
+    ]
 
 
 def _squad_paragraph(paragraph: Row, article: Row, named: Collection[str]) -> list[Row]:

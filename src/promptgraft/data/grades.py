@@ -1,0 +1,81 @@
+"""Lists of answers in which a flag, a weight or a score tells the right ones from the rest."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from promptgraft.data.paths import column_key
+from promptgraft.data.records import is_blank, plain
+
+ANSWER_KEYS = ("text", "answer", "content", "value")  # Beside any other, `value` is a grade.
+
+_GRADE_NAME = re.compile(
+    "(is)?(correct|right|true|valid|accepted|gold)(answer)?|isanswer|groundtruth"
+    "|(answer)?(weight|score|points?|value|fraction|grade|credit|marks?)"
+)
+# These count from 0 too.
+_PLACE_NAME = re.compile("(id|idx|by)$|index|order|position|start|end|begin|offset|annotator|user")
+_FLAGS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+_VERDICTS = {"right": 1.0, "correct": 1.0, "wrong": 0.0, "incorrect": 0.0, "distractor": 0.0}
+_NUMBER = re.compile(r"(-?\d{1,9}(?:\.\d+)?)%?")
+
+
+class Grades(NamedTuple):
+    field: str
+    values: list[float]  # One for each item.
+    sure: bool  # False where the field's name does not say that higher is better.
+
+    def best(self, items: Sequence[Any]) -> list[Any]:
+        top = max(self.values)
+        return [item for item, value in zip(items, self.values, strict=True) if value == top > 0]
+
+
+def as_items(cell: Any) -> Any:
+    """The hub stores a list of objects as an object of lists. Any other cell is unchanged."""
+    if not isinstance(cell, Mapping) or not cell:
+        return cell
+    lists = [plain(value) for value in cell.values()]
+    if not all(isinstance(each, list) and len(each) == len(lists[0]) > 1 for each in lists):
+        return cell
+    return [dict(zip(cell, values, strict=True)) for values in zip(*lists, strict=True)]
+
+
+def grades_of(items: Any) -> Grades | None:
+    """None unless some of the objects earn less than others, or none of them earns anything."""
+    if not isinstance(items, list) or len(items) < 2:
+        return None
+    # A chat's turns have weights too, and are no rivals.
+    if not all(isinstance(item, Mapping) and "role" not in item for item in items):
+        return None
+    text = next((key for key in ANSWER_KEYS if key in items[0]), None)
+    doubtful = earn_nothing = None
+    for field in dict.fromkeys(key for item in items for key in item if key != text):
+        name = column_key(str(field))
+        if not (sure := _GRADE_NAME.fullmatch(name) is not None) and _PLACE_NAME.search(name):
+            continue
+        words = ["" if is_blank(c := plain(i.get(field))) else str(c).lower() for i in items]
+        values = [value for value in map(_grade, words) if value is not None]
+        if len(values) < len(items) or not any(words):
+            continue
+        if set(words) <= {"", *_VERDICTS}:  # Where only the wrong are marked, the rest are right.
+            sure, values = True, values if any(values) else [float(not word) for word in words]
+        found = Grades(str(field), values, sure)
+        if len(set(values)) > 1:
+            if sure:
+                return found
+            doubtful = doubtful or (found if 0 in values else None)
+        elif sure and not values[0] and name not in ("groundtruth", "score"):
+            earn_nothing = found  # Labelling tools leave those two at 0 on answers that stand.
+    return doubtful or earn_nothing
+
+
+def _grade(word: str) -> float | None:
+    """A mark that is missing earns nothing: many tools flag only the right option."""
+    if number := _NUMBER.fullmatch(word):
+        return float(number[1])
+    return _FLAGS.get(word, _VERDICTS.get(word)) if word else 0.0
+
+
+def best_of(items: list[Any]) -> list[Any]:
+    grades = grades_of(items)
+    return grades.best(items) if grades and grades.sure else items
