@@ -31,6 +31,7 @@ def answers(task):
 MARKED = [
     {"answers": graded("weight", 0, 100)},
     {"answers": graded("value", "0", "100")},
+    {"answers": graded("weight", "n/a", "100%")},
     {"answers": graded("fraction", -0.5, 1)},
     {"answers": graded("correct", False, True, text="answer")},
     {"answers": graded("isCorrect", None, True)},
@@ -115,6 +116,12 @@ def test_the_right_option_moves_about_and_a_number_is_its_text(columns):
     assert {row.choices.index("1") for row in rows} == {0, 1, 2, 3}
 
 
+def test_the_order_of_options_does_not_depend_on_how_an_accent_is_stored():
+    fields = {"answer": "green", "distractors": list("abcdefg")}
+    one, other = (read({**fields, "question": q}).unsplit[0] for q in ("Caf\xe9?", "Cafe\u0301?"))
+    assert one.choices == other.choices
+
+
 @pytest.mark.parametrize(
     ("quiz", "name"),
     [
@@ -156,10 +163,11 @@ def test_a_list_of_other_questions_does_not_replace_the_rows_own():
     assert [each.question for each in rows] == ["Own?"]
 
 
-def test_a_template_whose_header_has_remarks(tmp_path):
+@pytest.mark.parametrize("plural", ["(s)", "(S)", "\uff08s\uff09"])
+def test_a_template_whose_header_has_remarks(tmp_path, plural):
     book = openpyxl.Workbook()
     header = ["Question - max 120 characters", *(f"Answer {n} - max 75" for n in (1, 2, 3))]
-    header += ["Time limit (sec)", "Correct answer(s) - choose at least one"]
+    header += ["Time limit (sec)", f"Correct answer{plural} - choose at least one"]
     rows = [[None, "A quiz"], [], [None, "Fill in one question on each line."], [None, *header]]
     for row in (*rows, [1, QUESTION, *OPTIONS, 20, 2], [2, "And the flag?", *OPTIONS, 20, 3]):
         book.active.append(row)

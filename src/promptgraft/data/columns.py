@@ -2,6 +2,7 @@
 
 import re
 import string
+import unicodedata
 from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
 
@@ -50,7 +51,7 @@ USUAL_NAMES = {
 }
 _OPTION_COLUMN = re.compile(r"(|answer|option|choice|ending|opt|op)([a-z]|\d{1,2})")
 _NUMBERED_ANSWER = re.compile(r"answer\d+")
-_REMARK = re.compile(r"(?s)(?<=.\w)(\(s\))?(\s+[-\u2013:]\s|\s+\(|\s*\n)[^?]*\Z")
+_REMARK = re.compile(r"(?is)(?<=.\w)(\(s\))?+(\s+[-\u2013:]\s|\s*\(|\s*\n|\Z)[^?]*\Z")
 _LONGEST_NAME = 200
 
 Columns = dict[str, tuple[str, ...]]  # Each role's columns, or paths into them.
@@ -174,7 +175,8 @@ def match_columns(
 
 @lru_cache(maxsize=4096)
 def _bare_key(name: str) -> str:
-    remark = None if names_no_gold(name) else _REMARK.search(name[:_LONGEST_NAME])
+    name = unicodedata.normalize("NFKC", name[:_LONGEST_NAME])  # Full-width brackets are brackets.
+    remark = None if names_no_gold(name) else _REMARK.search(name)
     return column_key(name[: remark.start()] + "s" * bool(remark[1]) if remark else name)
 
 

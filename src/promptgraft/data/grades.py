@@ -54,9 +54,13 @@ def grades_of(items: Any) -> Grades | None:
         if not (sure := _GRADE_NAME.fullmatch(name) is not None) and _PLACE_NAME.search(name):
             continue
         words = ["" if is_blank(c := plain(i.get(field))) else str(c).lower() for i in items]
-        values = [value for value in map(_grade, words) if value is not None]
-        if len(values) < len(items) or not any(words):
+        read = [_grade(word) for word in words]
+        if all(value is None for value in read):
             continue
+        if not sure and any(word and v is None for word, v in zip(words, read, strict=True)):
+            continue
+        # A mark that is missing, or n/a, earns nothing: many tools flag only the right option.
+        values = [value or 0.0 for value in read]
         if set(words) <= {"", *_VERDICTS}:  # Where only the wrong are marked, the rest are right.
             sure, values = True, values if any(values) else [float(not word) for word in words]
         found = Grades(str(field), values, sure)
@@ -70,10 +74,9 @@ def grades_of(items: Any) -> Grades | None:
 
 
 def _grade(word: str) -> float | None:
-    """A mark that is missing earns nothing: many tools flag only the right option."""
     if number := _NUMBER.fullmatch(word):
         return float(number[1])
-    return _FLAGS.get(word, _VERDICTS.get(word)) if word else 0.0
+    return _FLAGS.get(word, _VERDICTS.get(word))
 
 
 def best_of(items: list[Any]) -> list[Any]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -125,6 +126,8 @@ def shuffled(options: Iterable[str], question: str) -> tuple[str, ...]:
     """In an order that is the same on every reading, and says nothing of which is right."""
 
     def place(option: str) -> bytes:
-        return hashlib.sha256(f"{question}\0{option}".encode()).digest()
+        return hashlib.sha256(
+            unicodedata.normalize("NFC", f"{question}\0{option}").encode()
+        ).digest()
 
     return tuple(sorted(set(filter(None, options)), key=place))

@@ -160,8 +160,9 @@ def _records(rows: Iterable[GridRow], header: list[str], kind: str = "header") -
             continue  # Files that were joined end to end repeat their header.
         if len(cells) < width or not all(map(is_blank, cells[len(header) :])):
             raise InputError(
-                f"{where}: {len(cells)} cells under a {kind} of {width}. Add the missing cells, "
-                "put quotes around text that holds the separator, or delete the line."
+                f"{where}: {len(cells)} cells under a {kind} of {width}, starting with "
+                f"{str(cells[0])[:30]!r}. Add the missing cells, put quotes around text that "
+                "holds the separator, or delete the line."
             )
         fields: dict[str, object] = {}
         for name, cell in zip(names, cells, strict=False):
