@@ -12,6 +12,7 @@ from promptgraft.data.baselines import commonest_position
 from promptgraft.data.encoding import Encoded, Encoder
 from promptgraft.data.example import Example, Task
 from promptgraft.data.groups import group_rows
+from promptgraft.data.markup import markup_warnings
 from promptgraft.data.metrics import holds_answer
 from promptgraft.data.scoring import Scorer
 from promptgraft.data.suitability import suitability_warnings
@@ -91,6 +92,7 @@ def audit_task(
         *_group_warnings(everything),
         *alike_warnings(encoder, everything),
         *suitability_warnings(task, everything),
+        *markup_warnings(task, everything),
         *template_warnings(encoder.template, everything),
         *_token_warnings(splits, encoder, scorer.ranked),
     ]
