@@ -199,6 +199,14 @@ def test_answers_line_up_with_a_sheet_that_has_empty_rows(tiny, tmp_path, text, 
         assert [row["question"] for row in csv.DictReader(lines)] == questions
 
 
+def test_written_answers_keep_their_ids_and_start_no_cell(tiny, tmp_path):
+    (tmp_path / "in.csv").write_bytes(b'id,question\n0,"one\r=1+1"\n7,\n2,two?\n')
+    ask_all(tmp_path / "in.csv", out=tmp_path / "out.csv", model=tiny)
+    with (tmp_path / "out.csv").open(encoding="utf-8-sig", newline="") as lines:
+        rows = [row[:2] for row in csv.reader(lines)]
+    assert rows[1:] == [["0", "one\r=1+1"], ["7", ""], ["2", "two?"]]
+
+
 def test_a_card_says_what_a_few_row_prompt_came_from(tiny, tmp_path):
     options = {"model": tiny, "baselines": False}
     sources = [

@@ -54,7 +54,7 @@ def expert(tiny):
 @pytest.fixture(autouse=True)
 def steady_machine(monkeypatch):
     """A token takes a millisecond, and no time has gone."""
-    monkeypatch.setattr(searching, "time_arena", lambda _: (1e-3, 1e-2))
+    monkeypatch.setattr(searching, "time_arena", lambda _: (1e-3, 1e-2, 1e-3))
     monkeypatch.setattr(searching, "time", SimpleNamespace(monotonic=lambda: 0.0))
 
 
@@ -183,7 +183,7 @@ def test_a_stopped_search_goes_on_with_its_plan(
 def test_a_recorded_plan_repeats_the_result_on_a_faster_machine(tiny, expert, monkeypatch):
     options = {"settings": SHORT | {"steps": 24}}
     first = select(ROWS, expert, model=tiny, minutes=0.4, **options)
-    monkeypatch.setattr(searching, "time_arena", lambda _: (1e-6, 1e-6))
+    monkeypatch.setattr(searching, "time_arena", lambda _: (1e-6, 1e-6, 1e-6))
     again = select(ROWS, expert, repeat=first.training.prompt, **options)
     assert again.training.prompt.tensor.equal(first.training.prompt.tensor)
     assert again.search == first.search
@@ -201,7 +201,7 @@ def test_the_work_stays_within_the_time_and_uses_much_of_it(
 ):
     """Counted in the tokens that the model is given, at the speed that the plan assumed."""
     model, seconds = other_model(kind), []
-    monkeypatch.setattr(searching, "time_arena", lambda _: (1e-3, 0))
+    monkeypatch.setattr(searching, "time_arena", lambda _: (1e-3, 0, 0))
 
     def counting(real):
         def counted(self, queries, *rest):
@@ -222,7 +222,7 @@ def test_the_work_stays_within_the_time_and_uses_much_of_it(
 
 def test_more_time_buys_models_then_layouts_and_at_last_the_whole_recipe(tiny, llama):
     field = arenas_for(tiny, llama, rows=choice_rows(32))
-    paces = [pace_of(arena, (1e-3, 1e-2)) for arena in field]
+    paces = [pace_of(arena, (1e-3, 1e-2, 1e-3)) for arena in field]
     short, middle, long = (make_plan(field, paces, minutes, 0) for minutes in (0.1, 0.5, 60))
     assert 1 == len(short.arenas) < len(middle.arenas) <= len(long.arenas) == len(field)
     assert (short.compared_rows, long.compared_rows) == (0, 32)
@@ -235,7 +235,7 @@ def test_more_time_buys_models_then_layouts_and_at_last_the_whole_recipe(tiny, l
 def test_a_written_start_races_only_if_it_leaves_its_rivals_enough_steps(llama):
     (arena,) = arenas_for(llama, settings={"choose_layout": False})
     asked = replace(arena, own=Wish(examples=2))
-    pace, steps = pace_of(arena, (1e-3, 0)), set()
+    pace, steps = pace_of(arena, (1e-3, 0, 0)), set()
     for minutes in np.geomspace(0.15, 5, 30):
         (own,), (theirs,) = (make_plan([a], [pace], minutes, 0).arenas for a in (arena, asked))
         steps.add((own.written_steps, own.steps))
@@ -247,7 +247,7 @@ def test_a_written_start_races_only_if_it_leaves_its_rivals_enough_steps(llama):
 
 
 def test_a_written_prompt_is_paid_for_once_only_where_a_batch_shares_it():
-    pace = Pace(1.0, 0.0, 100, 1, 1, 0, shares_prefix=True)
+    pace = Pace(1.0, 0.0, 0.0, 100, 1, 1, 0, shares_prefix=True)
     assert pace.reading(10, 0) == 1000
     assert pace.reading(10, 200) == pytest.approx(1200 * 1.1)
     assert replace(pace, shares_prefix=False).reading(10, 200) == pytest.approx(3000 * 1.1)

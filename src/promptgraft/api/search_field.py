@@ -20,7 +20,7 @@ from promptgraft.progress import announce, logger
 from promptgraft.prompts.builtin import built_in_sources
 from promptgraft.prompts.files import find_prompt
 from promptgraft.prompts.prompt import Prompt, check_backbone, tensor_digest
-from promptgraft.tuning.layout_choice import commonest_layout, likely_layouts, suited
+from promptgraft.tuning.layout_choice import commonest_layout, likely_layouts
 from promptgraft.tuning.search.arenas import Arena
 from promptgraft.tuning.settings import Recipe
 from promptgraft.tuning.task_data import encode_task
@@ -179,7 +179,7 @@ def _layouts(backbone: Backbone, wanted: Wanted) -> list[tuple[str | None, Recip
     if task.template:
         return found or [(task.template, recipe, False)]
     likely = likely_layouts(tokenizer, [task])
-    spare = [suited(name, [task]) for name in _SPARE_LAYOUTS[bool(backbone.answer_start)]]
+    spare = _SPARE_LAYOUTS[bool(backbone.answer_start)]
     return [*found, *((name, recipe, name not in likely) for name in (*likely, *spare))]
 
 

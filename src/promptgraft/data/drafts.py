@@ -74,6 +74,7 @@ class DraftReader:
         self.ignored = [
             n for n in table.names if n not in used and column_key(n) not in _UNANSWERABLE_WHEN
         ]
+        self.unasked_ids: dict[str, str] = {}  # Of the rows with no question, by their place.
         self._cells: dict[str, list[list[Any]]] = {}
         for role in ("choices", "id", "context", "question", "candidate", "answer"):
             self._cells[role] = [self._read_column(p, role) for p in self.columns.get(role, ())]
@@ -90,7 +91,9 @@ class DraftReader:
         for row, (where, _) in enumerate(self.table.records):
             question = self._text(row, where, "question")
             answers = () if row in thrown_out else self._answers(row, where)
+            identifier = self._text(row, where, "id")
             if not question and not answers:
+                self.unasked_ids[where] = identifier
                 continue
             if not question:
                 raise InputError(f"{where}: the question is blank. Fill it in or delete the row.")
@@ -99,7 +102,7 @@ class DraftReader:
                 answers = ()
             elif len(answers) > 1:
                 answers = tuple(dict.fromkeys(_ticked(answers, choices) or answers))
-            identifier, context = self._text(row, where, "id"), self._text(row, where, "context")
+            context = self._text(row, where, "context")
             candidate = self._text(row, where, "candidate")
             draft = Draft(where, identifier, question, context, candidate, choices, keys, answers)
             draft.answers_are_options = self._answers_are_options

@@ -34,7 +34,7 @@ def read_questions(data: object, options: ReadOptions) -> tuple[list[Example], l
     drafts, examples = {draft.where: draft for draft in sheet.drafts}, []
     for number, record in enumerate(records, start=1):
         if (draft := drafts.get(record.where)) is None:
-            examples.append(Example(str(number), "", ()))
+            examples.append(Example(sheet.unasked_ids.get(record.where) or str(number), "", ()))
             continue
         choices = tuple(filter(None, draft.choices))
         if len(choices) == 1:

@@ -26,6 +26,7 @@ class Sheet:
     columns: Columns
     warnings: list[str]
     records: Sequence[Record]  # Kept only if no row has an answer, to look for one in them.
+    unasked_ids: dict[str, str]  # Of the rows with no question, by their place.
 
     def missing_answers(self, options: ReadOptions) -> InputError:
         if "answer" in self.columns and set(self.columns["answer"]) <= set(self.names):
@@ -54,7 +55,7 @@ def read_sheet(records: Sequence[Record], name: str, options: ReadOptions) -> Sh
     columns = {**reader.columns, "ignored": tuple(reader.ignored)}
     warnings = [f"{name}: {note}" for note in notes]
     kept = () if any(draft.answers for draft in drafts) else records
-    return Sheet(name, drafts, reader.table.names, columns, warnings, kept)
+    return Sheet(name, drafts, reader.table.names, columns, warnings, kept, reader.unasked_ids)
 
 
 def _unread_contexts(reader: DraftReader, sample: Sequence[Record]) -> list[str]:

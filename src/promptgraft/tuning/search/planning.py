@@ -110,7 +110,7 @@ class _Planner:
         if plan.folds:
             if not averages_folds(self._training):
                 racing += steps * pace.training(self._training.batch_size, max(lengths))
-            if pace.answer_tokens:  # Ranked answers come from the losses, which are known.
+            if pace.answers_cost_more:
                 for length in (fresh, max(lengths)):
                     table += pace.answering(plan.judged_rows, length, plan.folds)
         return screening + racing + table
@@ -123,7 +123,7 @@ class _Planner:
             return training + len(point_steps(own, self._rows)) * pace.reading(rows, length, runs)
         points = 1 + len(validation_steps(own, self._rows))
         reading = (points + plan.finalists) * pace.reading(rows, length)
-        return training + reading + points * pace.answering(rows, length) * bool(pace.answer_tokens)
+        return training + reading + points * pace.answering(rows, length) * pace.answers_cost_more
 
 
 def make_plan(
