@@ -183,10 +183,10 @@ def test_what_training_calls_idle_changes_no_prompt(tiny, idle, start, settings,
     assert tensor.equal(trained({k: v for k, v in settings.items() if k not in expected}))
 
 
-def test_select_counts_the_written_start_that_it_adds(tiny, idle):
+def test_select_adds_no_written_start(tiny, idle):
     settings = QUICK | {"written_rate": 1, "known_weight": 1}
     promptgraft.select(colour_rows(12), model=tiny, settings=settings, baselines=False)
-    assert idle() == ["known_weight"]
+    assert idle() == ["written_rate", "known_weight"]
 
 
 def test_ask_reads_only_the_input_and_decoding_settings(tiny, idle):
@@ -195,4 +195,5 @@ def test_ask_reads_only_the_input_and_decoding_settings(tiny, idle):
     assert every.keys() - set(idle()) == {
         *("choose_layout", "prompt_place", "max_input_tokens", "long_contexts", "max_windows"),
         *("max_answer_tokens", "beams", "length_penalty", "no_repeat_ngram", "tidy_spaces"),
+        "copy_spelling",
     }

@@ -87,7 +87,9 @@ def test_closed_sets_beyond_yes_and_no():
     task = load_task(labelled(["yes", "no", "maybe"] * 4 + ["Maybe"]))
     assert (task.answer_format, task.labels) == ("categorical", ("maybe", "no", "yes"))
     assert task.unsplit[-1].answers == ("maybe",)
-    assert load_task(labelled([-1, 0, 1] * 3)).labels == ("-1", "0", "1")
+    for column, labels in (("label", ("-1", "0", "1")), ("answer", ())):
+        rows = [{"question": f"q{n}?", column: n % 3 - 1} for n in range(9)]
+        assert load_task(rows).labels == labels
 
 
 def test_formats_are_inferred_and_can_be_overridden():

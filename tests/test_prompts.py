@@ -91,7 +91,7 @@ def saved(tensor, version="1"):
     [
         (b"", "damaged"),
         (saved(torch.ones(2, 4))[:-3], "damaged"),
-        (saved(torch.ones(2, 4), version="3"), "format version 3, newer"),
+        (saved(torch.ones(2, 4), version="4"), "format version 4, newer"),
         (saved(torch.ones(4)), "a matrix of finite numbers"),
         (saved(torch.full((2, 4), torch.nan)), "a matrix of finite numbers"),
         (safetensors.torch.save({"weight": torch.ones(2)}), "not a promptgraft prompt"),

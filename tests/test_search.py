@@ -21,7 +21,7 @@ from promptgraft.tuning.guard import known_rows_loss
 from promptgraft.tuning.memo import remembering
 from promptgraft.tuning.predictions import Prediction
 from promptgraft.tuning.search import arenas, running
-from promptgraft.tuning.search.outcome import BARE, EXAMPLES, FRESH, WINNER, to_keep
+from promptgraft.tuning.search.outcome import BARE, FRESH, WINNER, to_keep
 from promptgraft.tuning.search.pace import Pace, pace_of
 from promptgraft.tuning.search.planning import make_plan
 from promptgraft.tuning.settings import RECIPES
@@ -110,13 +110,10 @@ def test_every_kind_of_start_is_screened_and_only_the_best_are_trained(ship, lla
     found = select(colour_rows(24, 5), model=llama, settings=SHORT, from_text="Say a colour.")
     losses = {own.start: own.loss for own in found.search.untrained}
     best, second = sorted((one, two), key=losses.get)
-    assert set(losses) == {
-        *(one, two, f"a mix of {best}, {second}", "the written instruction"),
-        *("3 written example(s)", f"{best} + 3 written example(s)"),
-    }
+    assert set(losses) == {one, two, f"a mix of {best}, {second}", "the written instruction"}
     assert {own.source for own in found.ranking} == {None, *sorted(losses, key=losses.get)[:3]}
     without = select(colour_rows(24, 5), model=llama, settings=SHORT, built_in=False)
-    assert [own.start for own in without.search.untrained] == ["3 written example(s)"]
+    assert without.search.untrained == []
 
 
 @pytest.mark.parametrize("few_rows", [300, None])
@@ -139,15 +136,16 @@ def test_the_rivals_scores_are_those_of_eval_and_train(tiny, expert, few_rows, m
 @pytest.mark.parametrize("rows", [ROWS, choice_rows(24)], ids=["written", "ranked"])
 def test_the_memo_changes_nothing_and_spares_work(llama, rows, monkeypatch):
     inputs, real = [], type(llama).answer_logits
+    own = {"model": llama, "settings": SHORT, "from_examples": 2}
 
     def counted(self, queries, *rest):
         inputs.append(0 if torch.is_grad_enabled() else len(queries))
         return real(self, queries, *rest)
 
     monkeypatch.setattr(type(llama), "answer_logits", counted)
-    fast, with_memo = select(rows, model=llama, settings=SHORT), sum(inputs)
+    fast, with_memo = select(rows, **own), sum(inputs)
     monkeypatch.setattr(running, "remembering", lambda *_: nullcontext())
-    plain = select(rows, model=llama, settings=SHORT)
+    plain = select(rows, **own)
     assert with_memo < sum(inputs) - with_memo
     assert (fast.search.scores, fast.winner) == (plain.search.scores, plain.winner)
     assert [s.loss for s in fast.ranking] == pytest.approx([s.loss for s in plain.ranking], 1e-4)
@@ -223,27 +221,21 @@ def test_the_work_stays_within_the_time_and_uses_much_of_it(
 def test_more_time_buys_models_then_layouts_and_at_last_the_whole_recipe(tiny, llama):
     field = arenas_for(tiny, llama, rows=choice_rows(32))
     paces = [pace_of(arena, (1e-3, 1e-2, 1e-3)) for arena in field]
-    short, middle, long = (make_plan(field, paces, minutes, 0) for minutes in (0.1, 0.5, 60))
+    short, middle, long = (make_plan(field, paces, minutes, 0) for minutes in (0.06, 0.5, 60))
     assert 1 == len(short.arenas) < len(middle.arenas) <= len(long.arenas) == len(field)
     assert (short.compared_rows, long.compared_rows) == (0, 32)
-    assert {(own.steps, own.written_steps, own.folds) for own in long.arenas} == {(24, 24, 3)}
+    assert {(own.steps, own.written_steps, own.folds) for own in long.arenas} == {(24, 0, 3)}
     with pytest.raises(InputError, match=r"Give at least --minutes ([\d.]+)") as refusal:
         make_plan(field, paces, 0.01, 0)
     assert make_plan(field, paces, float(str(refusal.value).split("--minutes ")[1][:3]), 0)
 
 
-def test_a_written_start_races_only_if_it_leaves_its_rivals_enough_steps(llama):
+def test_only_a_written_start_that_was_asked_for_gets_steps(llama):
     (arena,) = arenas_for(llama, settings={"choose_layout": False})
-    asked = replace(arena, own=Wish(examples=2))
-    pace, steps = pace_of(arena, (1e-3, 0, 0)), set()
+    asked, pace = replace(arena, own=Wish(examples=2)), pace_of(arena, (1e-3, 0, 0))
     for minutes in np.geomspace(0.15, 5, 30):
         (own,), (theirs,) = (make_plan([a], [pace], minutes, 0).arenas for a in (arena, asked))
-        steps.add((own.written_steps, own.steps))
-        assert (own.finalists > 0) == (own.written_steps > 0)
-        assert theirs.written_steps > 0
-    assert min(steps)[0] == 0
-    assert all(written >= min(8, plain / 2) for written, plain in steps if written)
-    assert any(8 <= written < plain / 2 for written, plain in steps)
+        assert own.finalists == own.written_steps == 0 < theirs.written_steps
 
 
 def test_a_written_prompt_is_paid_for_once_only_where_a_batch_shares_it():
@@ -259,21 +251,14 @@ def test_a_real_timing_gives_a_plan(tiny, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("bare", "examples", "fresh", "winner", "kept"),
-    [
-        (10, 12, 12, 11, WINNER),
-        (10, 20, 18, 11, EXAMPLES),
-        (10, 11, 10, 10, EXAMPLES),
-        (10, 9, 18, 10, FRESH),
-        (10, 10, 11, 10, BARE),
-        (10, 3, 3, 9, BARE),
-    ],
+    ("bare", "fresh", "winner", "kept"),
+    [(10, 12, 11, WINNER), (10, 18, 10, FRESH), (10, 11, 10, BARE), (10, 3, 9, BARE)],
 )
-def test_what_is_kept(bare, examples, fresh, winner, kept):
+def test_what_is_kept(bare, fresh, winner, kept):
     def right(count):
         return [Prediction("", "", "", (), n < count, float(n < count)) for n in range(24)]
 
-    counts = {BARE: bare, EXAMPLES: examples, FRESH: fresh, WINNER: winner}
+    counts = {BARE: bare, FRESH: fresh, WINNER: winner}
     assert to_keep({name: right(count) for name, count in counts.items()}) == kept
 
 
@@ -368,18 +353,6 @@ def test_the_guard_saves_no_checkpoint_inside_a_step(tiny, expert):
         assert not saves
         answer(source, [rows[0].example], tiny)
         assert saves
-
-
-def test_examples_that_are_kept_answer_as_their_text_does(llama, monkeypatch):
-    monkeypatch.setattr(running, "to_keep", lambda _: EXAMPLES)
-    found = select(ROWS, model=llama, settings=SHORT)
-    settings = SHORT | {"steps": 0}
-    del settings["prompt_length"]
-    written = train(ROWS, model=llama, from_examples=3, settings=settings, all_rows=True).prompt
-    assert found.training.prompt.tensor.equal(written.tensor)
-    assert found.training.prompt.seen_rows == written.seen_rows
-    assert "examples as they stand" in found.search.advice
-    assert "anyone who has its vectors can read" in found.training.warnings[-1]
 
 
 @pytest.fixture(params=["mt5", "llama"])

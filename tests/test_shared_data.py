@@ -5,6 +5,7 @@ import pytest
 from promptgraft import InputError, check, load_prompt, load_task
 from promptgraft.data.baselines import constant_answer_warnings, trivial_baselines
 from promptgraft.data.scoring import Scorer
+from promptgraft.data.splits import split_as_in_paper
 
 CONTEXTS = {
     "ropes": "background,situation",
@@ -43,7 +44,7 @@ CONTEXTS = {
 )
 def test_every_folder_loads(shared, folder, answer_format, sizes):
     columns = {"context": CONTEXTS[folder]} if folder in CONTEXTS else None
-    task = load_task(shared / "data" / folder, columns=columns)
+    task = split_as_in_paper(load_task(shared / "data" / folder, columns=columns))
     assert (task.answer_format, list(map(len, task.splits.values()))) == (answer_format, sizes)
 
 

@@ -2,7 +2,7 @@ import pytest
 from tiny import colour_rows, write_rows
 
 from promptgraft import InputError, load_task
-from promptgraft.data.splits import sample, split_rows
+from promptgraft.data.splits import sample, split_as_in_paper, split_rows
 
 GROUPED = [
     {"question": f"q{q}?", "context": f"context {c}", "answer": f"{c} {q}"}
@@ -19,14 +19,14 @@ def ids(rows):
     return [row.id for row in rows]
 
 
-def test_one_held_out_split_is_the_test_set_and_the_end_of_train_validates(tmp_path):
+def test_one_held_out_split_is_the_test_set_and_a_tenth_of_train_validates(tmp_path):
     write_rows(tmp_path / "qa_train.jsonl", colour_rows(25))
     write_rows(tmp_path / "dev-v1.1.jsonl", colour_rows(7))
     write_rows(tmp_path / "test.jsonl", [{"question": "hidden?", "label": -1}])
     write_rows(tmp_path / "latest.jsonl", colour_rows(3))
     task = load_task(tmp_path)
     assert sizes(task) == {"train": 22, "valid": 3, "test": 7}
-    assert ids(task.splits["valid"]) == ["23", "24", "25"]
+    assert ids(split_as_in_paper(task).splits["valid"]) == ["23", "24", "25"]
     assert split_rows(task, "dev") == ("test", task.splits["test"])
     assert "latest.jsonl names no split" in task.warnings[0]
     assert "test.jsonl has no answers" in task.warnings[1]

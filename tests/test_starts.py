@@ -12,6 +12,7 @@ from promptgraft import InputError, Prompt, ask, load_prompt, load_task, select,
 from promptgraft.backbones.protocol import Decoding, Query
 from promptgraft.data.seen_rows import was_seen
 from promptgraft.data.written import pick_examples, write_out
+from promptgraft.tuning import wishes
 from promptgraft.tuning.answering import answer
 from promptgraft.tuning.batches import Batches
 from promptgraft.tuning.settings import RECIPES
@@ -22,6 +23,19 @@ from promptgraft.tuning.wishes import Wish
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WRITTEN = {"steps": 4, "max_answer_tokens": 4, "choose_layout": False}
 ROWS = colour_rows(32)
+
+
+@pytest.fixture
+def picked(monkeypatch):
+    """The rows of each written start, which no record names."""
+    found, real = [], wishes.write_out
+
+    def noting(encoder, text, examples, asked):
+        found.append(examples)
+        return real(encoder, text, examples, asked)
+
+    monkeypatch.setattr(wishes, "write_out", noting)
+    return found
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +59,7 @@ def data_of(rows, model, template=None):
 
 @pytest.mark.parametrize("kind", ["google-t5/t5-small", "gpt2", "llama", "gemma2", "bart"])
 @pytest.mark.parametrize("rows", [colour_rows(12), choice_rows(12)], ids=["written", "ranked"])
-def test_a_written_start_gives_the_answers_of_its_text(kind, rows, other_model, t5_small):
+def test_a_written_start_gives_the_answers_of_its_text(picked, kind, rows, other_model, t5_small):
     model = t5_small if "/" in kind else other_model(kind)
     plain = "Q: {question}[ C: {choices}] {context} A:"
     settings = WRITTEN | {"steps": 0, "few_rows": None}
@@ -58,9 +72,8 @@ def test_a_written_start_gives_the_answers_of_its_text(kind, rows, other_model, 
         settings=settings,
         baselines=False,
     )
-    by_id = {row.id: row for row in task.unsplit}
     text = "Be brief.\n\n"
-    for row in map(by_id.get, found.prompt.provenance.written.examples):
+    for row in picked[-1]:
         marker = model.tokenizer.choice_marker
         options = "".join(f" {marker} {choice}" for choice in row.choices)
         text += (
@@ -110,11 +123,11 @@ def test_in_a_chat_the_examples_are_earlier_turns(other_model):
     assert ours.log_probability == pytest.approx(theirs.log_probability, abs=1e-3)
 
 
-def test_written_rows_are_seen_but_neither_trained_nor_validated_on(llama):
+def test_written_rows_are_seen_but_neither_trained_nor_validated_on(llama, picked):
     task = load_task(ROWS + ROWS[:16])
     found = train(task, from_examples=6, model=llama, settings=WRITTEN, baselines=False)
     record = found.prompt.provenance
-    written = {row.fingerprint for row in task.unsplit if row.id in record.written.examples}
+    written = {row.fingerprint for row in picked[-1]}
     others = [
         r for r in task.splits["train"] + task.splits["valid"] if r.fingerprint not in written
     ]
@@ -125,11 +138,11 @@ def test_written_rows_are_seen_but_neither_trained_nor_validated_on(llama):
     )
 
 
-def test_a_context_that_stands_solved_in_the_start_is_not_judged(llama):
+def test_a_context_that_stands_solved_in_the_start_is_not_judged(llama, picked):
     rows = [{**row, "question": f"{row['question']} {n}"} for row in ROWS[:10] for n in range(3)]
     options = {"model": llama, "settings": WRITTEN, "baselines": False, "all_rows": True}
     found = train(rows, from_examples=2, **options)
-    contexts = {rows[int(row) - 1]["context"] for row in found.prompt.provenance.written.examples}
+    contexts = {row.context for row in picked[-1]}
     assert (found.n, found.prompt.provenance.task.train_rows) == (30 - 3 * len(contexts), 28)
 
 
@@ -252,7 +265,7 @@ def test_bad_starts_are_refused_before_any_step(command, sources, llama, other_m
 
 
 def test_unsaved_sources_that_share_a_name_are_each_checked(tiny):
-    other = [{**row, "question": f"{row['question']}?"} for row in ROWS]
+    other = [{**row, "question": f"So {row['question']}"} for row in ROWS]
     options = {"model": tiny, "settings": WRITTEN | {"steps": 1}, "baselines": False}
     seen, unseen = (train(rows, **options).prompt for rows in (ROWS, other))
     assert seen.name == unseen.name

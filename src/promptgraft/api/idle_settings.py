@@ -40,7 +40,7 @@ def warn_when_answering(
     rules: list[IdleRule] = [
         (True, _TRAINING - read, "nothing is trained here"),
         (not answers, _GENERATING, "nothing is answered here"),
-        (not scores, ["scoring"], "nothing is scored here"),
+        (not scores, ["scoring", "validation_rows"], "nothing is scored here"),
         (not chooses_layout, ["choose_layout"], "the layout is already given"),
         (not any_closed, ["rank_closed_sets", "rank_by"], "these questions have no options"),
         (mode == "generate", ["rank_by"], "rank_closed_sets is false"),

@@ -82,7 +82,7 @@ def _advice(found: Found) -> str:
     examples_lead = EXAMPLES in answers and lead(EXAMPLES, kept).interval()[0] > 0
     other_way = _EXAMPLES_LEAD.format(found.arena_plan.examples) * examples_lead
     if kept == BARE:
-        nothing = "no trained prompt" if found.passed_over or examples_lead else "nothing"
+        nothing = "nothing that can be saved" if found.passed_over or examples_lead else "nothing"
         return (
             f"Use the bare model: on these {rows} rows {nothing} clearly beat it, so the saved "
             f"prompt has no tokens and holds only the model and its layout.{other_way}"

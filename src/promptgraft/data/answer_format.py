@@ -10,6 +10,7 @@ from promptgraft.data.drafts import Draft
 from promptgraft.data.example import AnswerFormat, Example, Task
 from promptgraft.data.metrics import holds_answer
 from promptgraft.data.options import ReadOptions
+from promptgraft.data.paths import column_key
 from promptgraft.data.words import plain_form
 from promptgraft.errors import InputError
 
@@ -20,15 +21,17 @@ _YES_NO = {
 _ONE_ZERO = {"1": "True", "1.0": "True", "0": "False", "0.0": "False"}
 _MAX_INFERRED_LABELS = 100
 _MIN_SPAN_SHARE = 0.9
+_CLASS_COLUMNS = {"label", "class", "category"}  # Their numbers name classes.
 _NUMBER = re.compile(
     r"(?<!\w)(\d|(zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve)(?!\w))"
 )
 
 
 def settle_answers(
-    drafts: Sequence[Draft], options: ReadOptions
+    drafts: Sequence[Draft], options: ReadOptions, columns: Sequence[str]
 ) -> tuple[AnswerFormat, tuple[str, ...]]:
-    """Rewrite the drafts' answers in place. Return the format and, if categorical, the labels."""
+    """Rewrite the drafts' answers in place. Return the format and, if categorical, the labels.
+    `columns` are those that hold the answers."""
     stated = options.answer_format
     _drop_markers(drafts, options.no_answer_markers)
     if stated == "multi-choice" or any(any(draft.choices) for draft in drafts):
@@ -49,7 +52,7 @@ def settle_answers(
         _refuse_stray_labels(drafts, counts)
         if _mostly_spans([(draft.context, draft.answers) for draft in drafts]):
             return "freeform" if options.no_context else "extractive", ()
-        if not _is_closed_set(drafts):
+        if not _is_closed_set(drafts, columns):
             return "freeform", ()
 
     spellings: dict[str, str] = {}
@@ -127,13 +130,14 @@ def _mostly_spans(rows: Sequence[tuple[str, Sequence[str]]]) -> bool:
     return sum(holds_answer(*row) for row in sample) >= _MIN_SPAN_SHARE * len(sample)
 
 
-def _is_closed_set(drafts: Sequence[Draft]) -> bool:
+def _is_closed_set(drafts: Sequence[Draft], columns: Sequence[str]) -> bool:
     """Whether no new answer is to be expected. A closed set could never give one."""
     labels = {draft.answers[0].casefold() for draft in drafts}
     if not 2 <= len(labels) <= _MAX_INFERRED_LABELS or any(len(d.answers) > 1 for d in drafts):
         return False
     # Counts, amounts and dates recur in a few rows, and still there is always another.
-    if 2 * sum(bool(_NUMBER.search(label)) for label in labels) > len(labels):
+    numbers = 2 * sum(bool(_NUMBER.search(label)) for label in labels) > len(labels)
+    if numbers and _CLASS_COLUMNS.isdisjoint(map(column_key, columns)):
         return False
     rows = {(plain_form(f"{d.question} {d.context}"), d.answers[0].casefold()) for d in drafts}
     # So do words that are copied from the input, as in "Leeds branch" and "York branch".

@@ -60,7 +60,8 @@ def read_task(data: object, options: ReadOptions, data_seed: int, name: str | No
         return bool(draft.answers) or (abstain and not draft.unlabelled)
 
     every = [draft for split in drafts.values() for draft in split]
-    answer_format, labels = settle_answers([*filter(is_used, every)], options)
+    used, answer_columns = [*filter(is_used, every)], kept[0].columns.get("answer", ())
+    answer_format, labels = settle_answers(used, options, answer_columns)
     if options.labels and not any(any(draft.choices) for draft in every):
         announce([f"--labels has no effect: {name} has no choices."])
     left_out = [*filterfalse(is_used, every)]

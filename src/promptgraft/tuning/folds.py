@@ -14,6 +14,7 @@ import torch
 
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.encoding import Encoded
+from promptgraft.data.groups import group_rows
 from promptgraft.data.splits import deal_folds
 from promptgraft.errors import InputError, TrainingError
 from promptgraft.progress import logger, progress_bar
@@ -210,6 +211,7 @@ class CrossValidation:
         """Each start at its best point."""
         verdict = self._judge(self._views[-1])
         winner, found = verdict.best[0], []
+        groups = group_rows(row.example for row in self._rows)
         for choice in verdict.best:
             gaps = np.subtract(self._point(choice).costs, self._point(winner).costs)
             found.append(
@@ -217,7 +219,7 @@ class CrossValidation:
                     source=self._specs[choice.entrant].name,
                     steps=self._rule.steps[verdict.reached[choice.entrant] - 1],
                     loss=loss if math.isfinite(loss := self._cost(choice)) else None,
-                    winner_ahead=None if choice == winner else chance_above_zero(gaps, self._rows),
+                    winner_ahead=None if choice == winner else chance_above_zero(gaps, groups),
                 )
             )
         return found

@@ -22,7 +22,7 @@ class Prediction:
     f1: float  # From 0 to 1
     confidence: float | None = None  # In its best answer, from 0 to 1. Format version 1 has none.
     span: tuple[int, int] | None = None  # The answer's characters in the context, if it is there.
-    origin: Origin | None = field(default=None, repr=False)  # Files do not hold it.
+    origin: Origin | None = field(default=None, repr=False, compare=False)  # Files do not hold it.
 
 
 def groups_of(predictions: Sequence[Prediction]) -> Groups:

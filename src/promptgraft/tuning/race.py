@@ -8,8 +8,7 @@ import numpy as np
 from scipy import stats
 
 from promptgraft.backbones.protocol import Backbone
-from promptgraft.data.encoding import Encoded
-from promptgraft.data.groups import by_group, group_rows
+from promptgraft.data.groups import Groups, by_group, group_rows
 from promptgraft.errors import InputError, TrainingError
 from promptgraft.progress import logger, progress_bar
 from promptgraft.tuning.checkpoints import Checkpoints
@@ -74,6 +73,7 @@ class Race:
         self._losses: list[list[list[float]]] = [[] for _ in specs]
         self._backbone, self._data = backbone, specs[0].data
         self._valid = common_rows(specs, "valid")
+        self._groups = group_rows(row.example for row in self._valid)
         self._tokens = sum(row.target_tokens for row in self._valid)
 
     def state(self) -> object:
@@ -152,15 +152,15 @@ class Race:
             source=self._names[entrant],
             steps=self.rounds[len(ran) - 1].steps,
             loss=loss if math.isfinite(loss) else None,
-            winner_ahead=None if entrant == winner else chance_above_zero(gaps, self._valid),
+            winner_ahead=None if entrant == winner else chance_above_zero(gaps, self._groups),
         )
 
 
-def chance_above_zero(gaps: np.ndarray, rows: Sequence[Encoded]) -> float:
+def chance_above_zero(gaps: np.ndarray, groups: Groups = None) -> float:
     """For the mean of all such rows, by Student's t. Resampling would find one row certain."""
     if not np.isfinite(gaps).all():  # The other start diverged.
         return 1.0
-    gaps = by_group(gaps, group_rows(row.example for row in rows))
+    gaps = by_group(gaps, groups)
     if len(gaps) < 2 or not gaps.any():
         return 0.5
     with np.errstate(divide="ignore"):
