@@ -10,8 +10,8 @@ from benchmarks.timing import Row, interleave, speed_ups
 from benchmarks.workloads import Workload
 from promptgraft.backbones.plain import PlainModel
 from promptgraft.backbones.protocol import Backbone, Decoding, Query
-from promptgraft.data.encoding import Encoded
-from promptgraft.tuning.answering import answer
+from promptgraft.inference.predict import answer
+from promptgraft.text.encoding import Encoded
 
 Contender = Callable[[Sequence[Encoded]], list[str]]
 

@@ -14,15 +14,15 @@ import numpy as np
 
 from benchmarks.runs import Result, cpu_model, remembered
 from benchmarks.tasks import public_task
-from promptgraft.analysis.intervals import paired_differences
 from promptgraft.data.splits import limit_task
-from promptgraft.tuning.answering import answer
-from promptgraft.tuning.layout_choice import default_layout
-from promptgraft.tuning.optimizer import PromptOptimizer
-from promptgraft.tuning.settings import RECIPES
-from promptgraft.tuning.spec import RunSpec
-from promptgraft.tuning.starts import PlainStart
-from promptgraft.tuning.task_data import encode_task
+from promptgraft.evaluation.intervals import paired_differences
+from promptgraft.evaluation.layout_choice import default_layout
+from promptgraft.inference.predict import answer
+from promptgraft.settings import RECIPES
+from promptgraft.text.task_data import encode_task
+from promptgraft.training.adapters import PlainStart
+from promptgraft.training.optimizer import PromptOptimizer
+from promptgraft.training.spec import RunSpec
 
 _TASKS = ("siqa", "commonsenseqa")
 

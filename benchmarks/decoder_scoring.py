@@ -20,8 +20,8 @@ from benchmarks.llama_server import Complete, serving
 from benchmarks.timing import Row
 from benchmarks.workloads import TASKS, Workload
 from promptgraft.backbones.protocol import Backbone
-from promptgraft.data.encoding import Encoded
-from promptgraft.data.tokens import Tokens
+from promptgraft.text.encoding import Encoded
+from promptgraft.text.tokens import Tokens
 
 
 def run_greedy(workload: Workload) -> list[Row]:

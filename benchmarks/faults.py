@@ -11,8 +11,8 @@ import torch
 import promptgraft
 from benchmarks.timing import Row
 from promptgraft.backbones.loading import DEFAULT_MODEL, load_tokenizer
-from promptgraft.data.baselines import trivial_baselines
-from promptgraft.data.scoring import Scorer
+from promptgraft.evaluation.baselines import trivial_baselines
+from promptgraft.evaluation.scoring import Scorer
 
 _SHARED = Path("../shared")
 _NEW_TOKENS = 19

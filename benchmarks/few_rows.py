@@ -22,13 +22,13 @@ import torch
 import promptgraft
 from benchmarks.runs import Result, cpu_model, remembered
 from benchmarks.tasks import SMOLLM, TRIAL_TASKS, public_task
-from promptgraft.analysis.intervals import over_targets, paired_differences
 from promptgraft.data.splits import sample, split_lone_file
+from promptgraft.evaluation.intervals import over_targets, paired_differences
+from promptgraft.inference.predict import answer
 from promptgraft.prompts.prompt import tensor_digest
-from promptgraft.tuning.answering import answer
-from promptgraft.tuning.settings import RECIPES
-from promptgraft.tuning.starts import no_prompt
-from promptgraft.tuning.task_data import encode_task
+from promptgraft.settings import RECIPES
+from promptgraft.text.task_data import encode_task
+from promptgraft.training.adapters import no_prompt
 
 METHODS = ("one-split", "few-rows", "examples")
 _EXAMPLES = (4, 1, 2)  # For each draw. Four examples of ROPES more than double a run's time.

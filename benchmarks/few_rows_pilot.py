@@ -16,17 +16,17 @@ from statistics import fmean
 
 from benchmarks.runs import Result, cpu_model, remembered
 from benchmarks.tasks import SMOLLM, public_task
-from promptgraft.api.search_field import suitable_sources
 from promptgraft.data.example import Task
 from promptgraft.data.splits import sample
-from promptgraft.tuning.answering import answer
-from promptgraft.tuning.lora import Lora
-from promptgraft.tuning.objective import row_costs
-from promptgraft.tuning.optimizer import PromptOptimizer
-from promptgraft.tuning.predictions import mean_scores
-from promptgraft.tuning.settings import RECIPES
-from promptgraft.tuning.task_data import encode_task
-from promptgraft.tuning.wishes import Wish
+from promptgraft.evaluation.answer_loss import row_costs
+from promptgraft.evaluation.scored_answers import mean_scores
+from promptgraft.inference.predict import answer
+from promptgraft.search.field import suitable_sources
+from promptgraft.settings import RECIPES
+from promptgraft.text.task_data import encode_task
+from promptgraft.training.lora import Lora
+from promptgraft.training.optimizer import PromptOptimizer
+from promptgraft.training.starts import Wish
 
 TASKS = ("squad", "strategyqa", "arc_easy")
 _RATES = {

@@ -17,7 +17,7 @@ from benchmarks.ratios import ratio
 from benchmarks.stored_jobs import StoredJobs
 from benchmarks.timing import Row
 from promptgraft.analysis.forgetting import change, lost_by_row
-from promptgraft.tuning.task_data import TaskData
+from promptgraft.text.task_data import TaskData
 
 Pair = tuple[str, str]  # A source and a target.
 

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from benchmarks.runs import Result, Setting, paired_interval
 from benchmarks.timing import Row
-from promptgraft.tuning.settings import RECIPES
+from promptgraft.settings import RECIPES
 
 _CASES = {"siqa-noctx": (500, 60), "cosmosqa-noctx": (500, 60)}  # Validation rows and steps.
 _SEEDS = (0, 1, 2)

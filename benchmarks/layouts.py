@@ -16,18 +16,18 @@ import numpy as np
 import promptgraft
 from benchmarks.runs import cpu_model, remembered
 from benchmarks.tasks import SOURCES, public_task
-from promptgraft.analysis.intervals import paired_differences
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.example import Example
-from promptgraft.data.layouts import LAYOUTS, RankRule, usual_rule
 from promptgraft.data.splits import sample
-from promptgraft.tuning.answering import answer
-from promptgraft.tuning.layout_choice import default_layout
-from promptgraft.tuning.losses import Request, request_losses
-from promptgraft.tuning.ranking import best_option, option_costs
-from promptgraft.tuning.settings import RECIPES
-from promptgraft.tuning.starts import no_prompt
-from promptgraft.tuning.task_data import TaskData, encode_task
+from promptgraft.evaluation.intervals import paired_differences
+from promptgraft.evaluation.layout_choice import default_layout
+from promptgraft.inference.losses import Request, request_losses
+from promptgraft.inference.predict import answer
+from promptgraft.inference.ranking import best_option, option_costs
+from promptgraft.settings import RECIPES, RankRule
+from promptgraft.text.layouts import LAYOUTS, usual_rule
+from promptgraft.text.task_data import TaskData, encode_task
+from promptgraft.training.adapters import no_prompt
 
 Scores = dict[str, list[float]]  # Under each rule: 0 or 1 for an option, F1 for a written answer.
 

@@ -17,7 +17,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import cached_file
 
-from promptgraft.data.encoding import Tokens
+from promptgraft.text.tokens import Tokens
 
 # From groups of inputs that begin alike, to each input's answer.
 Complete = Callable[[Sequence[Sequence[Tokens]]], list[str]]

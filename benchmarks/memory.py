@@ -19,7 +19,7 @@ from benchmarks.peers import peft_step
 from benchmarks.steps import STRONGER, engine_step, grouped_batch, random_batch
 from benchmarks.timing import Row
 from benchmarks.workloads import Workload
-from promptgraft.data.encoding import Encoded
+from promptgraft.text.encoding import Encoded
 
 _SCALING_MODEL = "google-t5/t5-small"
 

@@ -24,20 +24,20 @@ import promptgraft
 from benchmarks.peers import LoraOnEngineKernels
 from benchmarks.runs import Result, cpu_model, kept_at, remembered
 from benchmarks.tasks import FLAN_T5, SMOLLM, T5, TARGETS, TRIAL_TASKS, public_task
-from promptgraft.api.setting_up import set_up, training_task
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.splits import sample, split_lone_file
+from promptgraft.evaluation.in_context import InContext
+from promptgraft.inference.predict import Answerer, answer
 from promptgraft.outputs import write_atomically
 from promptgraft.prompts.prompt import tensor_digest
-from promptgraft.tuning.answering import Answerer, answer
-from promptgraft.tuning.checkpoints import DEFAULT_SECONDS, file_checkpoints
-from promptgraft.tuning.folds import CrossValidation
-from promptgraft.tuning.in_context import InContext
-from promptgraft.tuning.run import Run
-from promptgraft.tuning.settings import RECIPES
-from promptgraft.tuning.starts import no_prompt
-from promptgraft.tuning.task_data import encode_task
-from promptgraft.tuning.wishes import Wish
+from promptgraft.settings import RECIPES
+from promptgraft.text.task_data import encode_task
+from promptgraft.training.adapters import no_prompt
+from promptgraft.training.checkpoints import DEFAULT_SECONDS, file_checkpoints
+from promptgraft.training.folds import CrossValidation
+from promptgraft.training.run import Run
+from promptgraft.training.setup import set_up, training_task
+from promptgraft.training.starts import Wish
 
 FOLDER = Path(__file__).parent / "results/one-command"
 TASKS = {"trial": TRIAL_TASKS, "targets": TARGETS}

@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.one_command import BARE, EXAMPLES, FOLDER, METHODS, MODELS, SELECT, TASKS, Cell
 from benchmarks.tasks import TITLES
-from promptgraft.analysis.intervals import over_targets, paired_differences
+from promptgraft.evaluation.intervals import over_targets, paired_differences
 
 Scores = Mapping[str, np.ndarray]  # For each task, [draws, rows].
 _BETTER = "The better of bare and examples"

@@ -12,9 +12,9 @@ from benchmarks.workloads import Workload
 from promptgraft.backbones.fast.builder import Builder
 from promptgraft.backbones.fast.linear import Linear
 from promptgraft.backbones.protocol import Backbone, Decoding
-from promptgraft.data.encoding import Encoded
-from promptgraft.data.tokens import Tokens
-from promptgraft.tuning.lora import Lora
+from promptgraft.text.encoding import Encoded
+from promptgraft.text.tokens import Tokens
+from promptgraft.training.lora import Lora
 
 Step = Callable[[Sequence[Encoded]], float]
 

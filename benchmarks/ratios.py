@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from benchmarks.timing import Row
-from promptgraft.analysis.intervals import over_targets
+from promptgraft.evaluation.intervals import over_targets
 
 _CANDIDATES = np.linspace(-5, 5, 1001)
 

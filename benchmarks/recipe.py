@@ -5,7 +5,7 @@ from statistics import median
 
 from benchmarks.runs import Setting, paired_interval
 from benchmarks.timing import Row, interleave
-from promptgraft.tuning.settings import RECIPES, Recipe
+from promptgraft.settings import RECIPES, Recipe
 
 _PAPER = RECIPES["paper"].override({"steps": 500})
 _SMALL, _BASE = "google-t5/t5-small", "google-t5/t5-base"

@@ -12,22 +12,22 @@ import numpy as np
 import torch
 
 import promptgraft
-from promptgraft.analysis.intervals import paired_differences
 from promptgraft.backbones.protocol import Backbone
-from promptgraft.data.baselines import trivial_baselines
-from promptgraft.data.scoring import Scorer
 from promptgraft.data.splits import limit_task
+from promptgraft.evaluation.answer_loss import mean_loss
+from promptgraft.evaluation.baselines import trivial_baselines
+from promptgraft.evaluation.intervals import paired_differences
+from promptgraft.evaluation.scoring import Scorer
+from promptgraft.inference.predict import answer
 from promptgraft.outputs import write_atomically
-from promptgraft.studies.keys import RESULTS_VERSION
-from promptgraft.tuning.answering import answer
-from promptgraft.tuning.checkpoints import DEFAULT_SECONDS, file_checkpoints
-from promptgraft.tuning.objective import mean_loss
-from promptgraft.tuning.optimizer import PromptOptimizer
-from promptgraft.tuning.run import Run
-from promptgraft.tuning.settings import RECIPES, VERSION_1, Recipe
-from promptgraft.tuning.spec import RunSpec
-from promptgraft.tuning.starts import PlainStart, no_prompt
-from promptgraft.tuning.task_data import TaskData, encode_task
+from promptgraft.settings import RECIPES, VERSION_1, Recipe
+from promptgraft.text.task_data import TaskData, encode_task
+from promptgraft.training.adapters import PlainStart, no_prompt
+from promptgraft.training.checkpoints import DEFAULT_SECONDS, file_checkpoints
+from promptgraft.training.keys import RESULTS_VERSION
+from promptgraft.training.optimizer import PromptOptimizer
+from promptgraft.training.run import Run
+from promptgraft.training.spec import RunSpec
 
 _FOLDER = Path(f"runs/benchmarks/version-{RESULTS_VERSION}")
 # These play no part in a fresh prompt's fixed number of steps, judged once at the end.

@@ -19,7 +19,7 @@ from benchmarks.answers import (
 from benchmarks.peers import ctranslate2_generate, export_ctranslate2
 from benchmarks.timing import Row
 from benchmarks.workloads import TASKS, Workload
-from promptgraft.data.encoding import Encoded
+from promptgraft.text.encoding import Encoded
 
 
 def run(workload: Workload) -> list[Row]:

@@ -27,10 +27,10 @@ from benchmarks.llama_server import SLOTS, running_server, write_gguf
 from benchmarks.runs import Result, cpu_model, remembered
 from benchmarks.tables import markdown
 from benchmarks.tasks import SMOLLM, public_task
-from promptgraft.analysis.intervals import paired_differences
-from promptgraft.data.scoring import Scorer
 from promptgraft.data.splits import sample
-from promptgraft.data.tokens import Tokens
+from promptgraft.evaluation.intervals import paired_differences
+from promptgraft.evaluation.scoring import Scorer
+from promptgraft.text.tokens import Tokens
 
 MODELS = {"t5-small": ("google-t5/t5-small", "t5"), "smollm2-135m": (SMOLLM, "chat")}
 _ROWS = {"train": 40, "valid": 4, "test": 200}

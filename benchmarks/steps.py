@@ -12,8 +12,8 @@ from benchmarks.peers import LEARNING_RATE, Step, peft_step
 from benchmarks.timing import Row, interleave, speed_ups
 from benchmarks.workloads import TASKS, Workload
 from promptgraft.backbones.protocol import Backbone
-from promptgraft.data.encoding import Encoded
-from promptgraft.tuning.gradient import Lesson, accumulate_gradients
+from promptgraft.text.encoding import Encoded
+from promptgraft.training.gradient import Lesson, accumulate_gradients
 
 STRONGER = "PEFT, same kernels, grouped"
 _BATCH = 16

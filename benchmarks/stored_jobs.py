@@ -16,13 +16,13 @@ from promptgraft.studies import job_files, jobs
 from promptgraft.studies.cell_data import Part
 from promptgraft.studies.inputs import prepare_inputs, read_inputs
 from promptgraft.studies.jobs import JobContext, Output, Scored
-from promptgraft.studies.keys import JobKeys, Key
 from promptgraft.studies.store import Store
 from promptgraft.studies.study_file import read_study_file
-from promptgraft.tuning.checkpoints import DEFAULT_SECONDS, file_checkpoints
-from promptgraft.tuning.lora import Lora
-from promptgraft.tuning.task_data import TaskData, encode_task
-from promptgraft.tuning.wishes import Wish
+from promptgraft.text.task_data import TaskData, encode_task
+from promptgraft.training.checkpoints import DEFAULT_SECONDS, file_checkpoints
+from promptgraft.training.keys import JobKeys, Key
+from promptgraft.training.lora import Lora
+from promptgraft.training.starts import Wish
 
 
 class StoredJobs:

@@ -13,13 +13,13 @@ import promptgraft
 from benchmarks.runs import Result, cpu_model
 from benchmarks.tasks import public_task
 from promptgraft.backbones.protocol import Backbone
-from promptgraft.data.metrics import holds_answer
-from promptgraft.data.scoring import Scorer
+from promptgraft.data.spans import holds_answer
 from promptgraft.data.splits import sample
-from promptgraft.tuning.answering import best_reading, read
-from promptgraft.tuning.settings import RECIPES
-from promptgraft.tuning.starts import no_prompt
-from promptgraft.tuning.task_data import encode_task
+from promptgraft.evaluation.scoring import Scorer
+from promptgraft.inference.predict import best_reading, read
+from promptgraft.settings import RECIPES
+from promptgraft.text.task_data import encode_task
+from promptgraft.training.adapters import no_prompt
 
 _QUESTIONS = 250
 _MOST_WINDOWS = 4

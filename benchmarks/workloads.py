@@ -9,12 +9,12 @@ import torch
 
 import promptgraft
 from promptgraft.backbones.protocol import Backbone
-from promptgraft.data.encoding import Encoded
 from promptgraft.data.example import Example, Task
 from promptgraft.data.splits import sample
-from promptgraft.tuning.settings import RECIPES, Recipe
-from promptgraft.tuning.starts import fresh_start
-from promptgraft.tuning.task_data import TaskData, encode_task
+from promptgraft.settings import RECIPES, Recipe
+from promptgraft.text.encoding import Encoded
+from promptgraft.text.task_data import TaskData, encode_task
+from promptgraft.training.adapters import fresh_start
 
 TASKS = ("squad", "wq")
 DECODER = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -5,10 +5,10 @@ from collections import Counter
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from promptgraft.backbones.protocol import before_end
-from promptgraft.tuning import losses
-from promptgraft.tuning.answering import answer
-from promptgraft.tuning.gradient import Lesson, accumulate_gradients
-from promptgraft.tuning.settings import RECIPES
+from promptgraft.inference import losses
+from promptgraft.inference.predict import answer
+from promptgraft.settings import RECIPES
+from promptgraft.training.gradient import Lesson, accumulate_gradients
 
 
 def token_losses(backbone, queries, answers, *dropout):

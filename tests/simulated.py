@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
+from promptgraft.evaluation.scored_answers import ScoredAnswer
 from promptgraft.prompts.provenance import Validation
 from promptgraft.prompts.similarity import Signature
 from promptgraft.studies.results import Cost
 from promptgraft.studies.table import Results, SeedResult, TaskFacts, by_size
-from promptgraft.tuning.predictions import Prediction
 
 FORMATS = ["extractive", "categorical", "freeform", "multi-choice"]
 EVIDENCE = ["single", "partial", "none"]
@@ -25,7 +25,9 @@ def run_of(hits, history=(), warnings=()):
 
 def _predictions(rows):
     return [
-        Prediction(str(n), f"<b>Question</b> {n}?", "right" if em else "wrong", ("right",), em, f1)
+        ScoredAnswer(
+            str(n), f"<b>Question</b> {n}?", "right" if em else "wrong", ("right",), em, f1
+        )
         for n, (em, f1) in enumerate(zip(rows["em"], rows["f1"], strict=True))
     ]
 

@@ -18,18 +18,19 @@ import numpy as np
 
 import promptgraft
 from benchmarks.runs import cpu_model, remembered
-from promptgraft.analysis.intervals import over_targets
-from promptgraft.data.baselines import trivial_baselines
 from promptgraft.data.example import Example
 from promptgraft.data.splits import in_random_order, sample, split_lone_file
+from promptgraft.evaluation.baselines import trivial_baselines
+from promptgraft.evaluation.intervals import over_targets
+from promptgraft.evaluation.scoring import Scorer
+from promptgraft.inference.predict import answer
 from promptgraft.outputs import write_atomically
 from promptgraft.prompts.builtin import FOLDER, MARKS, PREFIX, BuiltInSource
 from promptgraft.prompts.files import write_prompt
 from promptgraft.prompts.prompt import tensor_digest
-from promptgraft.tuning.answering import answer
-from promptgraft.tuning.settings import RECIPES
-from promptgraft.tuning.starts import no_prompt
-from promptgraft.tuning.task_data import encode_task
+from promptgraft.settings import RECIPES
+from promptgraft.text.task_data import encode_task
+from promptgraft.training.adapters import no_prompt
 from tools.source_recipes import CREDITS, FAMILIES, KINDS, Kind
 
 WORK = Path("runs/sources")
@@ -118,7 +119,7 @@ def _row_scores(
 
 def _trivial_f1(task: promptgraft.Task, count: int) -> float:
     """Not by the options' places, of which the luckiest on few rows is well above chance."""
-    scorer = RECIPES["default"].decoding.scorer(task.closed)
+    scorer = Scorer.of(RECIPES["default"].decoding, task.closed)
     scores = trivial_baselines(task, sample(task.splits["test"], count, 0), scorer)
     return max(score.f1 for name, score in scores.items() if "option" not in name)
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from typer.main import get_command
 
+from promptgraft import settings
 from promptgraft.cli import app
 from promptgraft.cli.flags import GROUPS
 from promptgraft.cli.help import Flag, flags_of, usage_of
-from promptgraft.tuning import settings
 
 DOCS = Path(__file__).parents[1] / "docs"
 

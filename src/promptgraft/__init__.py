@@ -20,12 +20,12 @@ if TYPE_CHECKING:
     from promptgraft.api.studies import plan_study, run_study
     from promptgraft.api.tasks import list_tasks, load_task
     from promptgraft.api.training import train
-    from promptgraft.api.training_scores import Training
     from promptgraft.data.example import Example, Task
     from promptgraft.errors import InputError, TrainingError
     from promptgraft.prompts.prompt import Prompt
     from promptgraft.studies.plan import Plan
     from promptgraft.studies.results import Study, read_study
+    from promptgraft.training.result import Training
     from promptgraft.updates import Update
 
 __all__ = [
@@ -81,7 +81,7 @@ _MODULES = {
     "api.studies": ["plan_study", "run_study"],
     "api.tasks": ["list_tasks", "load_task"],
     "api.training": ["train"],
-    "api.training_scores": ["Training"],
+    "training.result": ["Training"],
     "data.example": ["Example", "Task"],
     "errors": ["InputError", "TrainingError"],
     "prompts.prompt": ["Prompt"],

@@ -68,10 +68,10 @@ def announce(warnings: Iterable[str]) -> None:
 
 
 # Whether it applies, the flags or settings that then do nothing, and the reason.
-IdleRule = tuple[bool, Collection[str], str]
+UnusedRule = tuple[bool, Collection[str], str]
 
 
-def announce_idle(given: Iterable[str], rules: Iterable[IdleRule]) -> None:
+def announce_unused(given: Iterable[str], rules: Iterable[UnusedRule]) -> None:
     """Warn once of each given name that has no effect, by the first rule that says so."""
     left = [*given]
     for applies, names, reason in rules:

@@ -10,9 +10,9 @@ from statistics import fmean
 from typing import Literal
 
 from promptgraft.analysis.gains import Gain, transfer_gains
-from promptgraft.analysis.intervals import Interval, paired_differences
 from promptgraft.analysis.matrices import best_baseline, shortcut
-from promptgraft.data.metrics import ROUNDING
+from promptgraft.evaluation.intervals import Interval, paired_differences
+from promptgraft.evaluation.metrics import ROUNDING
 from promptgraft.studies.manifest import RIVALS, Rival
 from promptgraft.studies.table import Place, Results
 

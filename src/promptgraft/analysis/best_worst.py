@@ -7,8 +7,8 @@ lets the answer pick the sources, so every figure by that rule comes with the ot
 from dataclasses import dataclass
 from statistics import fmean
 
-from promptgraft.analysis.intervals import Interval, paired_differences
-from promptgraft.data.metrics import ROUNDING
+from promptgraft.evaluation.intervals import Interval, paired_differences
+from promptgraft.evaluation.metrics import ROUNDING
 from promptgraft.studies.table import Results
 
 TIE_RULES = ("paper", "averaged", "least_favourable", "most_favourable")

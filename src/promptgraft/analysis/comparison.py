@@ -7,9 +7,9 @@ import numpy as np
 
 from promptgraft.analysis.findings import Findings
 from promptgraft.analysis.gains import Gain, MeanGain, mean_gain, mean_gap
-from promptgraft.analysis.intervals import Interval, paired_differences
 from promptgraft.analysis.ranking import rank_correlation
 from promptgraft.errors import InputError
+from promptgraft.evaluation.intervals import Interval, paired_differences
 from promptgraft.studies.table import Results
 
 

@@ -5,8 +5,8 @@ from statistics import median
 
 import numpy as np
 
-from promptgraft.analysis.intervals import Interval, share_interval
 from promptgraft.data.groups import Groups, group_sums
+from promptgraft.evaluation.intervals import Interval, share_interval
 from promptgraft.studies.table import Results
 
 RELATIONS = ("more", "same", "less")  # The target's evidence against the source's.

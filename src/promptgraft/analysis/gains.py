@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from promptgraft.analysis.intervals import Interval, paired_differences
+from promptgraft.evaluation.intervals import Interval, paired_differences
 from promptgraft.studies.table import Results
 
 Verdict = Literal["helps", "hurts", "no clear effect"]

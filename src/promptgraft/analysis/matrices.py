@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from promptgraft.data.baselines import NO_PROMPT
-from promptgraft.data.metrics import METRICS, ROUNDING, bootstrap_interval
+from promptgraft.evaluation.baselines import NO_PROMPT
+from promptgraft.evaluation.metrics import METRICS, ROUNDING, bootstrap_interval
 from promptgraft.studies.manifest import Kind
 from promptgraft.studies.table import Place, Results
 

@@ -6,7 +6,7 @@ from statistics import fmean
 
 import numpy as np
 
-from promptgraft.analysis.intervals import Interval, over_targets, paired_differences
+from promptgraft.evaluation.intervals import Interval, over_targets, paired_differences
 from promptgraft.studies.manifest import RIVALS, Kind
 from promptgraft.studies.table import Results, SeedResult, common_seeds
 

@@ -7,10 +7,10 @@ from statistics import fmean, median
 
 import numpy as np
 
-from promptgraft.analysis.intervals import Interval, over_targets
 from promptgraft.analysis.likeness import Likeness
 from promptgraft.analysis.ranking import Agreement, agreement
 from promptgraft.analysis.regret import Field, field_of
+from promptgraft.evaluation.intervals import Interval, over_targets
 from promptgraft.prompts.similarity import MEASURES
 from promptgraft.studies.table import Results
 

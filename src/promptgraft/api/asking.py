@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from promptgraft.api.boundary import public
-from promptgraft.api.idle_settings import warn_when_answering
 from promptgraft.api.models import (
     Model,
     answer_tokens,
@@ -18,22 +17,22 @@ from promptgraft.api.models import (
     training_warnings,
 )
 from promptgraft.api.tasks import ColumnNames, Data, PathLike
+from promptgraft.api.unused_settings import warn_when_answering
 from promptgraft.backbones.protocol import Backbone
-from promptgraft.data.audit import alike_warnings, template_warnings
 from promptgraft.data.example import Example
-from promptgraft.data.options import ReadOptions
 from promptgraft.data.questions import read_questions
 from promptgraft.data.records import as_text
-from promptgraft.data.template import shows_field
 from promptgraft.errors import InputError
+from promptgraft.evaluation.audit import input_warnings
+from promptgraft.evaluation.layout_choice import default_layout, layout_warnings
+from promptgraft.inference.predict import Answerer, answer
 from promptgraft.outputs import check_writable, csv_text, looks_like_formula, write_atomically
 from promptgraft.progress import announce, show_progress
 from promptgraft.prompts.prompt import Prompt, check_backbone
-from promptgraft.tuning.answering import Answerer, answer
-from promptgraft.tuning.layout_choice import default_layout, layout_warnings
-from promptgraft.tuning.settings import Recipe
-from promptgraft.tuning.starts import no_prompt
-from promptgraft.tuning.task_data import make_encoder
+from promptgraft.settings import Recipe
+from promptgraft.text.task_data import make_encoder
+from promptgraft.text.template import TaskOptions, shows_field
+from promptgraft.training.adapters import no_prompt
 from promptgraft.validation import validate
 
 
@@ -112,7 +111,7 @@ def ask_one(
         raise InputError("The question is blank. Give one.")
     if isinstance(choices, str) or len(example.choices) == 1 or not all(example.choices):
         raise InputError("Give two choices or more, each with some text, or give none.")
-    validate(ReadOptions, {"template": template}, "ask")
+    validate(TaskOptions, {"template": template}, "ask")
     loaded = None if prompt is None else as_prompt(prompt)
     template, resolved = _layout_and_recipe(loaded, [example], template, recipe, settings)
     backbone = as_backbone(model, [loaded] if loaded else [], device, precision, engine)
@@ -149,7 +148,7 @@ def ask_all(
     options = {"template": template, "no_context": no_context, "encoding": encoding, "sheet": sheet}
     options["no_header"] = no_header
     examples, warnings = read_questions(
-        questions, validate(ReadOptions, {**options, "columns": columns or {}}, "Data options")
+        questions, validate(TaskOptions, {**options, "columns": columns or {}}, "Data options")
     )
     announce(warnings)
     loaded = None if prompt is None else as_prompt(prompt)
@@ -221,7 +220,7 @@ def _answer(
     encoder = make_encoder(backbone.tokenizer, template, recipe, labels)
     encoder.wording.require_distinct_options(examples)
     rows = encoder.encode(examples)
-    announce(template_warnings(encoder.template, examples) + alike_warnings(encoder, examples))
+    announce(input_warnings(encoder, examples))
     announce(layout_warnings(prompt, encoder) if prompt else [])
     cut = [row.context_shown for row in rows if row.context_shown < len(row.example.context)]
     if cut and shows_field(encoder.template, "context"):

@@ -14,7 +14,7 @@ from typing import Any, Literal, ParamSpec, TypeVar, Union, get_args, get_origin
 
 import numpy as np
 
-from promptgraft.api.idle_arguments import warn_of_idle_arguments
+from promptgraft.api.unused_arguments import warn_of_unused_arguments
 from promptgraft.errors import InputError
 from promptgraft.inputs import naming_bad_paths
 from promptgraft.outputs import claim
@@ -51,7 +51,7 @@ def public(
             out = call.arguments.get(file or folder or "")
             path = None if out is None else Path(out).expanduser()
             if (outer := _outermost.get()) is None:
-                warn_of_idle_arguments(call.arguments, file)
+                warn_of_unused_arguments(call.arguments, file)
             outside = _outermost.set(call.arguments if outer is None else outer)
             try:
                 with naming_bad_paths(), claim(path, is_folder=not file), _plain_torch():

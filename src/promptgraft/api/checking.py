@@ -7,20 +7,21 @@ from functools import cache, partial
 from typing import Any
 
 from promptgraft.api.boundary import public
-from promptgraft.api.idle_settings import warn_when_answering
 from promptgraft.api.models import Model, as_backbone, loaded_model
 from promptgraft.api.tasks import Data, as_task
+from promptgraft.api.unused_settings import warn_when_answering
 from promptgraft.backbones.loading import DEFAULT_MODEL, load_tokenizer
-from promptgraft.data.audit import SplitAudit
-from promptgraft.data.baselines import trivial_baselines
-from promptgraft.data.encoding import Encoded, Pair
 from promptgraft.data.example import AnswerFormat, Evidence, Task
-from promptgraft.data.metrics import Score
 from promptgraft.data.splits import SPLITS, limit_task, split_rows
-from promptgraft.data.tokens import Tokenizer
-from promptgraft.tuning.layout_choice import Choice, default_layout
-from promptgraft.tuning.settings import named_recipe
-from promptgraft.tuning.task_data import encode_task, split_for
+from promptgraft.evaluation.audit import SplitAudit, audit_task
+from promptgraft.evaluation.baselines import trivial_baselines
+from promptgraft.evaluation.layout_choice import Choice, default_layout
+from promptgraft.evaluation.scoring import Scorer
+from promptgraft.prompts.provenance import Score
+from promptgraft.settings import named_recipe
+from promptgraft.text.encoding import Encoded, Pair
+from promptgraft.text.task_data import encode_task, split_for
+from promptgraft.text.tokens import Tokenizer
 
 _PREVIEW_ROWS = 5
 
@@ -102,7 +103,7 @@ def check(
         answers=bool(weights.cache_info().currsize),  # Only to try the layouts.
     )
     data = encode_task(replace(task, template=choice.template), tokenizer, resolved)
-    audit = data.audit(resolved.decoding)
+    audit = audit_task(data, resolved.decoding)
     return Check(
         task=task.name,
         answer_format=task.answer_format,
@@ -114,7 +115,7 @@ def check(
         audit=audit.splits,
         shared_inputs=audit.shared_inputs,
         baseline_split=split,
-        baselines=trivial_baselines(task, scored, resolved.decoding.scorer(task.closed)),
+        baselines=trivial_baselines(task, scored, Scorer.of(resolved.decoding, task.closed)),
         preview=[
             _preview(row, pair, text, tokenizer)
             for row in data.encoder.encode(shown[:_PREVIEW_ROWS])

@@ -13,12 +13,12 @@ from promptgraft.api.evaluating import Evaluation, Result, evaluate
 from promptgraft.api.models import Model, as_backbone, as_prompt, several
 from promptgraft.api.tasks import Data, PathLike
 from promptgraft.data.example import Task
-from promptgraft.data.metrics import Metric, check_metric
 from promptgraft.errors import InputError
+from promptgraft.evaluation.metrics import Metric, check_metric
+from promptgraft.evaluation.scored_answers import groups_of
+from promptgraft.inference.signatures import signature_of
 from promptgraft.prompts.prompt import Prompt, check_backbone, check_same_backbone, tensor_digest
 from promptgraft.prompts.similarity import share_a_start, similarities
-from promptgraft.tuning.predictions import groups_of
-from promptgraft.tuning.signatures import signature_of
 
 
 @dataclass(frozen=True)

@@ -8,24 +8,24 @@ from typing import Literal
 import torch
 
 from promptgraft.api.boundary import public
-from promptgraft.api.cards import adapter_card, fresh_scores, recorded_scores
 from promptgraft.api.models import Model, as_backbone, as_prompt, several
-from promptgraft.api.scored_rows import with_own_labels
-from promptgraft.api.serving import Served, prompt_names, write_model
 from promptgraft.api.tasks import Data, PathLike, as_task
 from promptgraft.backbones.fitness import check_peft_can_run
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.example import Task
 from promptgraft.errors import InputError
+from promptgraft.evaluation.rows import with_own_labels
+from promptgraft.export.card_text import CardScores, render_card
+from promptgraft.export.cards import adapter_card, fresh_scores, recorded_scores
+from promptgraft.export.model import Served, prompt_names, write_model
+from promptgraft.export.model_folder import CARD, check_destination
+from promptgraft.export.peft_adapter import adapter_files
 from promptgraft.outputs import check_writable, claim, write_atomically
 from promptgraft.progress import announce
-from promptgraft.prompts.adapters import adapter_files
 from promptgraft.prompts.files import ADAPTER_RECORD, SUFFIX, prompt_destination, write_prompt
 from promptgraft.prompts.foreign import ADAPTER_CONFIG, ADAPTER_WEIGHTS
-from promptgraft.prompts.model_folder import CARD, check_destination
 from promptgraft.prompts.prompt import Prompt, check_backbone, check_same_backbone
 from promptgraft.prompts.provenance import HOLDS_ROWS
-from promptgraft.reporting.card import CardScores, render_card
 
 
 @public()

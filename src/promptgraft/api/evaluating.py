@@ -7,9 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from promptgraft.api.bare_model import in_its_own_layout
 from promptgraft.api.boundary import public
-from promptgraft.api.idle_settings import warn_when_answering
 from promptgraft.api.models import (
     Model,
     answering_recipe,
@@ -19,35 +17,38 @@ from promptgraft.api.models import (
     several,
     training_warnings,
 )
-from promptgraft.api.scored_rows import choose_rows, fair_threshold, teaching_rows, with_own_labels
 from promptgraft.api.tasks import Data, PathLike, as_task
+from promptgraft.api.unused_settings import warn_when_answering
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.audit import about
-from promptgraft.data.baselines import (
+from promptgraft.data.example import Task
+from promptgraft.errors import InputError
+from promptgraft.evaluation.audit import audit_task
+from promptgraft.evaluation.bare_model import in_its_own_layout
+from promptgraft.evaluation.baselines import (
     IN_CONTEXT,
     NO_PROMPT,
     baseline_warnings,
     constant_answer_warnings,
     trivial_baselines,
 )
-from promptgraft.data.example import Task
-from promptgraft.data.metrics import Score
-from promptgraft.data.scoring import ScoringRule
-from promptgraft.errors import InputError
+from promptgraft.evaluation.confidence import Confidence, judge_confidence, scores_by_kind
+from promptgraft.evaluation.display import html_page, score_rows
+from promptgraft.evaluation.held_out import FairThreshold
+from promptgraft.evaluation.in_context import InContext, NoRoomError
+from promptgraft.evaluation.layout_choice import default_layout, layout_warnings, likely_layouts
+from promptgraft.evaluation.rows import choose_rows, fair_threshold, teaching_rows, with_own_labels
+from promptgraft.evaluation.scored_answers import ScoredAnswer, score_of
+from promptgraft.evaluation.scoring import Scorer
+from promptgraft.inference.predict import answer
 from promptgraft.outputs import check_writable, write_atomically
 from promptgraft.progress import show_progress
 from promptgraft.prompts.builtin.overlap import same_task_warnings
 from promptgraft.prompts.prompt import Prompt, check_backbone
-from promptgraft.reporting.notebook import html_page, score_rows
-from promptgraft.tuning.answering import answer
-from promptgraft.tuning.confidence import Confidence, judge_confidence, scores_by_kind
-from promptgraft.tuning.held_out import FairThreshold
-from promptgraft.tuning.in_context import InContext, NoRoomError
-from promptgraft.tuning.layout_choice import default_layout, layout_warnings, likely_layouts
-from promptgraft.tuning.predictions import Prediction, score_predictions
-from promptgraft.tuning.settings import AnswerMode, DecodeSettings, Recipe
-from promptgraft.tuning.starts import no_prompt
-from promptgraft.tuning.task_data import TaskData, encode_task, split_for
+from promptgraft.prompts.provenance import Score
+from promptgraft.settings import AnswerMode, DecodeSettings, Recipe, ScoringRule
+from promptgraft.text.task_data import TaskData, encode_task, split_for
+from promptgraft.training.adapters import no_prompt
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Result(Score):
     confidence: Confidence | None  # None if it answered no row.
     abstain_below: float | None  # The confidence under which it gave no answer.
     by_kind: dict[str, Score]  # On "answerable" and "unanswerable" rows, where there are such.
-    predictions: list[Prediction] = field(repr=False)
+    predictions: list[ScoredAnswer] = field(repr=False)
 
 
 @dataclass(frozen=True)
@@ -153,7 +154,7 @@ def evaluate(
             raise InputError(f"With the template of {prompt.name}: {error}") from None
 
     views, decoding = [data_for(prompt) for prompt in loaded], resolved.decoding
-    trivial = trivial_baselines(task, examples, decoding.scorer(task.closed))
+    trivial = trivial_baselines(task, examples, Scorer.of(decoding, task.closed))
     fair = fair_threshold(task, split, examples, limit, resolved)
     with show_progress(progress):
         if loaded:
@@ -162,11 +163,11 @@ def evaluate(
             shared = laid_out(
                 task.template or _bare_layout(task, split, backbone, resolved, warnings), resolved
             )
-        warnings = shared.audit(decoding).warnings + warnings
+        warnings = audit_task(shared, decoding).warnings + warnings
         bare, threshold = fair.answers(
             shared.answerer(no_prompt(backbone), decoding), examples, backbone
         )
-        scores, written = {NO_PROMPT: score_predictions(bare)}, None
+        scores, written = {NO_PROMPT: score_of(bare)}, None
         if teaching:
             try:
                 written, scores[IN_CONTEXT] = _in_context(teaching, shared, backbone, resolved)
@@ -221,7 +222,7 @@ def _in_context(
         raise NoRoomError(f"There is no in_context baseline. {error}") from None
     rival = InContext.of(scored.with_rows(**rows), backbone, recipe.training.folds)
     found = answer(rival.answerer(recipe.decoding), scored.task.splits["scored"], backbone)
-    return rival.count, score_predictions(found)
+    return rival.count, score_of(found)
 
 
 def _answers(
@@ -231,7 +232,7 @@ def _answers(
     backbone: Backbone,
     fair: FairThreshold,
     warnings: list[str],
-) -> tuple[list[Prediction], float | None]:
+) -> tuple[list[ScoredAnswer], float | None]:
     """The answers and their threshold, which is the prompt's own if it has one."""
     own, examples = data.answerer(prompt.tensor, decoding), data.task.splits["scored"]
     stored = prompt.provenance.abstain_below if prompt.provenance else None
@@ -275,12 +276,12 @@ def _bare_layout(
 def _result(
     name: str | None,
     data: TaskData,
-    predictions: list[Prediction],
+    predictions: list[ScoredAnswer],
     threshold: float | None,
     baselines: dict[str, Score],
     warnings: list[str],
 ) -> Result:
-    score, examples = score_predictions(predictions), data.task.splits["scored"]
+    score, examples = score_of(predictions), data.task.splits["scored"]
     warnings = [
         *warnings,
         *constant_answer_warnings(examples, [p.prediction for p in predictions]),
@@ -299,7 +300,7 @@ def _result(
 
 
 def _write_predictions(results: Sequence[Result], path: Path) -> None:
-    shown = [own.name for own in fields(Prediction) if own.repr]
+    shown = [own.name for own in fields(ScoredAnswer) if own.repr]
     lines = [
         json.dumps(
             {"id": prediction.id, "prompt": result.prompt}

@@ -14,14 +14,14 @@ from promptgraft.backbones.names import recorded_revision
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.audit import ALARM
 from promptgraft.data.example import Example
-from promptgraft.data.layouts import LAYOUTS
 from promptgraft.errors import InputError
+from promptgraft.evaluation.layout_choice import fitting_template, own_setting, own_template
 from promptgraft.prompts.files import find_prompt
 from promptgraft.prompts.prompt import Prompt, check_shape
 from promptgraft.prompts.provenance import ModelIdentity
 from promptgraft.prompts.sharing import is_alias
-from promptgraft.tuning.layout_choice import fitting_template, own_setting, own_template
-from promptgraft.tuning.settings import RECIPES, DecodeSettings, InputSettings, Recipe, named_recipe
+from promptgraft.settings import RECIPES, DecodeSettings, InputSettings, Recipe, named_recipe
+from promptgraft.text.layouts import LAYOUTS
 
 Model = PathLike | Backbone
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from promptgraft.api.boundary import public
 from promptgraft.api.tasks import PathLike
-from promptgraft.data.metrics import Metric, check_metric
 from promptgraft.errors import InputError
+from promptgraft.evaluation.metrics import Metric, check_metric
 from promptgraft.reporting.files import write_report
 from promptgraft.studies.rescoring import under_one_rule
 from promptgraft.studies.results import read_study

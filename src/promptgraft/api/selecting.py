@@ -6,33 +6,33 @@ from pathlib import Path
 from typing import Any
 
 from promptgraft.api.boundary import public
-from promptgraft.api.idle_settings import warn_when_training
 from promptgraft.api.models import Model, as_backbone, as_prompt
-from promptgraft.api.search_field import Wanted
-from promptgraft.api.search_results import Search, search_of
-from promptgraft.api.searching import search, time_or_plan
-from promptgraft.api.setting_up import seen_warnings, set_up, training_task, wish_of
 from promptgraft.api.sources import Sources, gather_sources, named_apart
 from promptgraft.api.tasks import Data, PathLike, as_task
 from promptgraft.api.training import finish_and_save
-from promptgraft.api.training_scores import Training
+from promptgraft.api.unused_settings import warn_when_training
 from promptgraft.api.watching import check_watchers, watched
 from promptgraft.data.example import Task
 from promptgraft.errors import InputError
-from promptgraft.progress import announce, announce_idle, show_progress
+from promptgraft.evaluation.display import html_page, score_rows, standing_rows
+from promptgraft.progress import announce, announce_unused, show_progress
 from promptgraft.prompts.files import prompt_destination
 from promptgraft.prompts.prompt import Prompt, check_same_backbone
-from promptgraft.reporting.notebook import html_page, score_rows, standing_rows
-from promptgraft.studies.keys import JobKeys
-from promptgraft.tuning.checkpoints import DEFAULT_SECONDS, check_interval
-from promptgraft.tuning.folds import CrossValidation
-from promptgraft.tuning.race import Race, plan_rounds
-from promptgraft.tuning.search.outcome import WINNER
-from promptgraft.tuning.settings import check_seed, named_recipe
-from promptgraft.tuning.spec import RunSpec
-from promptgraft.tuning.standings import Standing
-from promptgraft.tuning.wishes import Wish
-from promptgraft.tuning.work import race_of
+from promptgraft.search.field import Wanted
+from promptgraft.search.outcome import WINNER
+from promptgraft.search.results import Search, search_of
+from promptgraft.search.searching import search, time_or_plan
+from promptgraft.settings import check_seed, named_recipe
+from promptgraft.training.checkpoints import DEFAULT_SECONDS, check_interval
+from promptgraft.training.folds import CrossValidation
+from promptgraft.training.keys import JobKeys
+from promptgraft.training.race import Race, plan_rounds
+from promptgraft.training.result import Training
+from promptgraft.training.setup import seen_warnings, set_up, training_task, wish_of
+from promptgraft.training.spec import RunSpec
+from promptgraft.training.standings import Standing
+from promptgraft.training.starts import Wish
+from promptgraft.training.work import race_of
 from promptgraft.updates import Callback
 
 
@@ -123,7 +123,9 @@ def select(
     hardware, saving = (device, precision, engine), (path, checkpoint_seconds, baselines)
     with show_progress(progress), watched(callback, log_dir):
         if not searches:
-            announce_idle(["built_in"], [(not built_in, ["built_in"], "only a search tries them")])
+            announce_unused(
+                ["built_in"], [(not built_in, ["built_in"], "only a search tries them")]
+            )
             race, specs, training = _race(wanted, budget, model, hardware, warnings, *saving)
             return _selection(race, specs, training, files, None)
         announce(warnings)

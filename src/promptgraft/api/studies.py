@@ -7,13 +7,14 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from promptgraft.api.boundary import public
-from promptgraft.api.idle_settings import warn_in_study
 from promptgraft.api.models import Model, as_backbone
 from promptgraft.api.tasks import PathLike
+from promptgraft.api.unused_settings import warn_in_study
 from promptgraft.errors import TrainingError
 from promptgraft.progress import announce, logger, show_progress
 from promptgraft.prompts.sharing import alias_for
 from promptgraft.reporting.files import write_study_files
+from promptgraft.settings import VERSION_1
 from promptgraft.studies.inputs import catalog_rows, prepare_inputs, read_inputs
 from promptgraft.studies.job_list import JobList
 from promptgraft.studies.manifest import Manifest
@@ -24,8 +25,7 @@ from promptgraft.studies.scheduler import Scheduler
 from promptgraft.studies.store import REPORT, Store
 from promptgraft.studies.study_file import StudyFile, read_study_file
 from promptgraft.studies.workers import open_workers
-from promptgraft.tuning.checkpoints import DEFAULT_SECONDS
-from promptgraft.tuning.settings import VERSION_1
+from promptgraft.training.checkpoints import DEFAULT_SECONDS
 
 
 @public()

@@ -9,7 +9,8 @@ from promptgraft.api.boundary import public
 from promptgraft.data.catalog import CATALOG
 from promptgraft.data.example import AnswerFormat, Evidence, Task
 from promptgraft.data.loading import read_task
-from promptgraft.data.options import LabelStyle, ReadOptions
+from promptgraft.data.options import LabelStyle
+from promptgraft.text.template import TaskOptions
 from promptgraft.validation import validate
 
 PathLike = str | os.PathLike[str]
@@ -78,7 +79,7 @@ def load_task(
         "abstain": abstain,
         "no_answer_markers": no_answer_markers,
     }
-    return read_task(data, validate(ReadOptions, options, "Data options"), data_seed, name)
+    return read_task(data, validate(TaskOptions, options, "Data options"), data_seed, name)
 
 
 def as_task(task: Task | Data) -> Task:

@@ -7,9 +7,21 @@ from pathlib import Path
 from typing import Any, cast
 
 from promptgraft.api.boundary import public
-from promptgraft.api.idle_settings import warn_when_training
 from promptgraft.api.models import Model, as_backbone
-from promptgraft.api.setting_up import (
+from promptgraft.api.sources import Sources
+from promptgraft.api.tasks import Data, PathLike
+from promptgraft.api.unused_settings import warn_when_training
+from promptgraft.api.watching import check_watchers, watched
+from promptgraft.backbones.protocol import Backbone
+from promptgraft.data.example import Task
+from promptgraft.errors import InputError, TrainingError
+from promptgraft.progress import announce, logger, show_progress
+from promptgraft.prompts.files import prompt_destination, write_prompt
+from promptgraft.settings import Recipe, check_seed, named_recipe
+from promptgraft.training.checkpoints import DEFAULT_SECONDS, check_interval, file_checkpoints
+from promptgraft.training.keys import JobKeys, Key
+from promptgraft.training.result import Training, scored
+from promptgraft.training.setup import (
     Setup,
     is_several,
     seen_warnings,
@@ -17,21 +29,9 @@ from promptgraft.api.setting_up import (
     training_task,
     wish_of,
 )
-from promptgraft.api.sources import Sources
-from promptgraft.api.tasks import Data, PathLike
-from promptgraft.api.training_scores import Training, scored
-from promptgraft.api.watching import check_watchers, watched
-from promptgraft.backbones.protocol import Backbone
-from promptgraft.data.example import Task
-from promptgraft.errors import InputError, TrainingError
-from promptgraft.progress import announce, logger, show_progress
-from promptgraft.prompts.files import prompt_destination, write_prompt
-from promptgraft.studies.keys import JobKeys, Key
-from promptgraft.tuning.checkpoints import DEFAULT_SECONDS, check_interval, file_checkpoints
-from promptgraft.tuning.settings import Recipe, check_seed, named_recipe
-from promptgraft.tuning.trained import DIVERGED_FIX
-from promptgraft.tuning.wishes import Wish
-from promptgraft.tuning.work import Work, run_of
+from promptgraft.training.starts import Wish
+from promptgraft.training.trained import DIVERGED_FIX
+from promptgraft.training.work import Work, run_of
 from promptgraft.updates import Callback
 
 

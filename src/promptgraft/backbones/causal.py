@@ -9,7 +9,7 @@ from promptgraft.backbones.plain import PlainModel, decoding_options, through_en
 from promptgraft.backbones.prompted import prompted
 from promptgraft.backbones.protocol import Decoding, Query
 from promptgraft.backbones.tokenizer import CausalText
-from promptgraft.data.tokens import Tokens
+from promptgraft.text.tokens import Tokens
 
 _CPU_TRAINING_TOKENS = 1024
 

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from promptgraft.data.tokens import ChatFrame
+from promptgraft.text.tokens import ChatFrame
 
 _SYSTEM, _USER, _ANSWER = "\ue000system\ue000", "\ue000user\ue000", "\ue000answer\ue000"
 _THOUGHT = "\ue000thought\ue000"

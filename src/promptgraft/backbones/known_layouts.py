@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from promptgraft.data.tokens import ChatFrame, Likely, Tokens
+from promptgraft.text.tokens import ChatFrame, Likely, Tokens
 
 _T5_SIZES = ("small", "base", "large", "3b", "11b")
 _KNOWN = {

@@ -27,13 +27,13 @@ from promptgraft.backbones.t5 import weights as t5_weights
 from promptgraft.backbones.t5.engine import T5Engine
 from promptgraft.backbones.tokenizer import CausalText, EncoderText
 from promptgraft.backbones.wholeness import check_own_head, check_whole
-from promptgraft.data.tokens import Tokens
 from promptgraft.errors import InputError, first_line, suggest
 from promptgraft.inputs import check_readable
 from promptgraft.progress import announce
 from promptgraft.prompts.foreign import ADAPTER_CONFIG
 from promptgraft.prompts.prompt import tensor_digest
 from promptgraft.prompts.provenance import ModelIdentity
+from promptgraft.text.tokens import Tokens
 
 DEFAULT_MODEL = "google-t5/t5-base"
 ENGINES = ("auto", "fast", "transformers")

@@ -17,8 +17,8 @@ from promptgraft.backbones.protocol import (
     require_positions,
 )
 from promptgraft.backbones.tokenizer import stated_positions
-from promptgraft.data.tokens import Tokenizer, Tokens
 from promptgraft.prompts.provenance import ModelIdentity
+from promptgraft.text.tokens import Tokenizer, Tokens
 
 _BATCH_TOKENS = 8192
 _SCORED_AT_ONCE = 8

@@ -7,9 +7,9 @@ from typing import NamedTuple, Protocol
 
 import torch
 
-from promptgraft.data.tokens import Tokenizer, Tokens
 from promptgraft.errors import InputError, TrainingError
 from promptgraft.prompts.provenance import ModelIdentity
+from promptgraft.text.tokens import Tokenizer, Tokens
 
 
 class Query(NamedTuple):

@@ -9,7 +9,7 @@ from transformers import GenerationConfig
 
 from promptgraft.backbones.plain import PlainModel, decoding_options, through_end
 from promptgraft.backbones.protocol import Decoding, Query
-from promptgraft.data.tokens import Tokens
+from promptgraft.text.tokens import Tokens
 
 
 class ReferenceBackbone(PlainModel):

@@ -7,7 +7,7 @@ from typing import Any
 
 from promptgraft.backbones.chat import chat_frame
 from promptgraft.backbones.known_layouts import likely_layouts
-from promptgraft.data.tokens import LOST, ChatFrame, Tokenized, Tokens
+from promptgraft.text.tokens import LOST, ChatFrame, Tokenized, Tokens
 
 _SENTINEL = "<extra_id_0>"
 _MARKER = re.compile(r"<.+>|\[.+\]")

@@ -9,7 +9,7 @@ from promptgraft.cli import flags
 from promptgraft.cli.output import print_json, say
 from promptgraft.data.questions import read_document
 from promptgraft.errors import InputError
-from promptgraft.tuning.predictions import NO_ANSWER
+from promptgraft.evaluation.scored_answers import NO_ANSWER
 
 
 def command(

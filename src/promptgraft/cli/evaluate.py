@@ -12,7 +12,7 @@ from promptgraft.cli.output import (
     print_table,
     print_warnings,
 )
-from promptgraft.data.baselines import NO_PROMPT
+from promptgraft.evaluation.baselines import NO_PROMPT
 
 
 @flags.with_task

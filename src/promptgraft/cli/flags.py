@@ -8,10 +8,10 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import promptgraft
-from promptgraft.data import metrics
 from promptgraft.data.example import AnswerFormat, Evidence, Task
 from promptgraft.data.options import LabelStyle
 from promptgraft.errors import InputError
+from promptgraft.evaluation import metrics
 
 # In the order of `--help`. A flag that names no group is a common one.
 COMMON = "Common"

@@ -16,9 +16,9 @@ from rich.table import Table
 from rich.text import Text
 
 from promptgraft.data.audit import ALARM
-from promptgraft.data.metrics import Score
+from promptgraft.evaluation.display import score_rows
 from promptgraft.progress import stderr
-from promptgraft.reporting.notebook import score_rows
+from promptgraft.prompts.provenance import Score
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 

@@ -6,7 +6,7 @@ from typing import Any
 from typer.core import TyperCommand, TyperGroup
 
 from promptgraft.cli.help import print_help, usage_of
-from promptgraft.cli.idle_flags import warn_of_idle_flags
+from promptgraft.cli.unused_flags import warn_of_idle_flags
 
 
 class Command(TyperCommand):

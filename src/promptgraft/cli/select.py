@@ -6,7 +6,7 @@ import promptgraft
 from promptgraft.cli import flags
 from promptgraft.cli.output import print_json, print_scores, print_table, print_warnings, say
 from promptgraft.cli.train import print_training, training_json
-from promptgraft.reporting.notebook import FRESH, standing_rows
+from promptgraft.evaluation.display import FRESH, standing_rows
 
 _SURE = 0.975  # Two-sided, since the same rows chose the winner.
 

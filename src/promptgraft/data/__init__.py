@@ -1,1 +1,1 @@
-"""Rows to examples to tokens, with the metrics and the audit. Nothing here needs a model."""
+"""From files to examples: readers, columns, splits, the catalog and the audit of rows."""

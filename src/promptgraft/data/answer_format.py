@@ -8,9 +8,9 @@ from dataclasses import replace
 from promptgraft.data.choice_labels import resolve_choice_labels
 from promptgraft.data.drafts import Draft
 from promptgraft.data.example import AnswerFormat, Example, Task
-from promptgraft.data.metrics import holds_answer
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.paths import column_key
+from promptgraft.data.spans import holds_answer
 from promptgraft.data.words import plain_form
 from promptgraft.errors import InputError
 

@@ -14,7 +14,7 @@ from promptgraft.data.catalog import CATALOG, CatalogTask, catalog_task
 from promptgraft.data.drafts import Draft
 from promptgraft.data.example import Example, Task
 from promptgraft.data.options import ReadOptions
-from promptgraft.data.readers import read_records, warn_of_idle_options
+from promptgraft.data.readers import read_records, warn_of_unused_options
 from promptgraft.data.readers.frames import read_rows
 from promptgraft.data.readers.nesting import flatten
 from promptgraft.data.seen_rows import input_fingerprint, row_mark
@@ -189,12 +189,12 @@ def _read_sheets(data: object, options: ReadOptions) -> tuple[dict[str, list[She
             sheets.setdefault(splits.pop(), []).append(read_sheet(records, name, options))
         if not sheets:
             raise InputError("There are no rows in the data. Pass some.")
-        warn_of_idle_options("the data", [], options)
+        warn_of_unused_options("the data", [], options)
         return sheets, []
 
     files, warnings = _find_files(data)
     name = data.repository if isinstance(data, CatalogTask) else os.fspath(data)
-    warn_of_idle_options(name, [file for paths in files.values() for file in paths], options)
+    warn_of_unused_options(name, [file for paths in files.values() for file in paths], options)
     return {
         split: [read_sheet(read_records(file, options), str(file), options) for file in paths]
         for split, paths in files.items()

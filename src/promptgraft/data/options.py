@@ -7,7 +7,6 @@ from typing import Any, Literal
 from pydantic import field_validator
 
 from promptgraft.data.example import AnswerFormat, Evidence
-from promptgraft.data.template import check_template
 from promptgraft.errors import suggest
 from promptgraft.validation import Settings
 
@@ -57,13 +56,6 @@ class ReadOptions(Settings):
             if role not in ROLES:
                 raise ValueError(f"unknown role {role!r}. {suggest(role, ROLES)}")
         return columns
-
-    @field_validator("template")
-    @classmethod
-    def _usable_template(cls, template: str | None) -> str | None:
-        if template is not None:
-            check_template(template)
-        return template
 
     @field_validator("encoding")
     @classmethod

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from promptgraft.data.example import Example
 from promptgraft.data.options import ReadOptions
-from promptgraft.data.readers import decode_text, read_in_place, warn_of_idle_options
+from promptgraft.data.readers import decode_text, read_in_place, warn_of_unused_options
 from promptgraft.data.readers.frames import read_rows
 from promptgraft.data.readers.nesting import flatten
 from promptgraft.data.sheets import read_sheet
@@ -21,11 +21,11 @@ def read_questions(data: object, options: ReadOptions) -> tuple[list[Example], l
         path = Path(data).expanduser()
         check_file(path)
         name, records = str(path), read_in_place(path, options)
-        warn_of_idle_options(name, [path], options)
+        warn_of_unused_options(name, [path], options)
     else:
         name = "the questions"
         records = list(flatten(read_rows(data, name, options), options))
-        warn_of_idle_options(name, [], options)
+        warn_of_unused_options(name, [], options)
     if not records:
         raise InputError("There are no rows in the questions. Pass some.")
     sheet = read_sheet(records, name, options)

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 import torch
 
 from promptgraft.errors import InputError
-from promptgraft.prompts.provenance import MAX_PROMPT_LENGTH, ModelIdentity, Provenance
+from promptgraft.prompts.provenance import ModelIdentity, Provenance
 from promptgraft.prompts.sharing import hub_id
+from promptgraft.settings import MAX_PROMPT_LENGTH
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,17 +1,26 @@
 """What a prompt file records beside its tensors. Every field here is part of the file format."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic import BaseModel
 
 from promptgraft.data.example import AnswerFormat, Evidence
-from promptgraft.data.metrics import Score
 
-MAX_PROMPT_LENGTH = 2048
 HOLDS_ROWS = (
     "The prompt holds training rows, which were written into its start or into an ancestor's. "
     "Anyone who has its vectors can read them."
 )
+
+
+@dataclass(frozen=True)
+class Score:
+    """Means from 0 to 100, with 95% intervals that cover the choice of examples."""
+
+    em: float
+    f1: float
+    em_interval: tuple[float, float]
+    f1_interval: tuple[float, float]
 
 
 class ModelIdentity(BaseModel, frozen=True):

@@ -5,7 +5,7 @@ from typing import Any
 
 from promptgraft.analysis.advice import Advice, Lead
 from promptgraft.analysis.findings import Findings
-from promptgraft.data.metrics import ROUNDING
+from promptgraft.evaluation.metrics import ROUNDING
 from promptgraft.reporting.tables.table import Cell, Table, Value, from_records, signed, task
 from promptgraft.reporting.wording import RIVAL_NAMES, join, opening, with_interval
 

@@ -8,9 +8,9 @@ import numpy as np
 from promptgraft.analysis.findings import Findings
 from promptgraft.analysis.gains import Gain
 from promptgraft.analysis.matrices import baselines
+from promptgraft.evaluation.scored_answers import NO_ANSWER, ScoredAnswer
 from promptgraft.reporting.tables.table import Cell
 from promptgraft.studies.table import Results
-from promptgraft.tuning.predictions import NO_ANSWER, Prediction
 
 _SHOWN = 5
 _CHARACTERS = 300
@@ -80,7 +80,7 @@ def _lists(results: Results, source: str, target: str) -> list[dict[str, Any]]:
     return lists
 
 
-def _row(before: Prediction, after: Prediction) -> Sequence[str]:
+def _row(before: ScoredAnswer, after: ScoredAnswer) -> Sequence[str]:
     texts = (
         before.id,
         before.question,

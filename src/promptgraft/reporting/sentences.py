@@ -8,7 +8,7 @@ from promptgraft.analysis.findings import Findings
 from promptgraft.analysis.gains import Gain
 from promptgraft.analysis.matrices import best_baseline, shortcut
 from promptgraft.analysis.selectors import RACING, RANDOM_PICK, ZERO_SHOT
-from promptgraft.data.metrics import ROUNDING
+from promptgraft.evaluation.metrics import ROUNDING
 from promptgraft.reporting.tables.table import signed
 from promptgraft.reporting.tables.writing import MARK_MEANING
 from promptgraft.reporting.wording import count, join, with_interval

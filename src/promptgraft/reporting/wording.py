@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from promptgraft.analysis.intervals import Interval
+from promptgraft.evaluation.intervals import Interval
 from promptgraft.reporting.tables.table import Cell, signed
 from promptgraft.studies.manifest import Rival
 

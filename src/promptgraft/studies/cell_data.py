@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from promptgraft.data.splits import in_random_order, with_last_rows_validating, with_validation_rows
 from promptgraft.errors import InputError
-from promptgraft.tuning.settings import Recipe
-from promptgraft.tuning.spec import RunSpec
-from promptgraft.tuning.task_data import TaskData, can_cross_validate
-from promptgraft.tuning.wishes import Wish
+from promptgraft.settings import Recipe
+from promptgraft.text.task_data import TaskData, can_cross_validate
+from promptgraft.training.spec import RunSpec
+from promptgraft.training.starts import Wish
 
 DataOf = Callable[[str], TaskData]
 

@@ -7,15 +7,15 @@ from statistics import fmean
 from typing import NamedTuple
 
 from promptgraft.data.splits import VALID_FROM
+from promptgraft.evaluation.in_context import COUNTS, JUDGED_ROWS
+from promptgraft.settings import TrainSettings
 from promptgraft.studies.job_list import JobList
 from promptgraft.studies.manifest import Cell
-from promptgraft.tuning.folds import point_steps
-from promptgraft.tuning.in_context import COUNTS, JUDGED_ROWS
-from promptgraft.tuning.lora import Lora
-from promptgraft.tuning.race import plan_rounds, race_steps
-from promptgraft.tuning.run import validation_steps
-from promptgraft.tuning.settings import TrainSettings
-from promptgraft.tuning.timing import Pace, time_task
+from promptgraft.studies.timing import Pace, time_task
+from promptgraft.training.folds import point_steps
+from promptgraft.training.lora import Lora
+from promptgraft.training.race import plan_rounds, race_steps
+from promptgraft.training.run import validation_steps
 
 Seconds = tuple[float, float]  # If every run stops as early as it can, and if none stops early.
 

@@ -11,7 +11,6 @@ import torch
 
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.audit import about
-from promptgraft.data.baselines import trivial_baselines
 from promptgraft.data.catalog import catalog_task
 from promptgraft.data.example import Task
 from promptgraft.data.groups import group_rows
@@ -20,20 +19,23 @@ from promptgraft.data.seen_rows import row_marks, was_seen
 from promptgraft.data.splits import split_rows
 from promptgraft.data.stand_ins import stand_in
 from promptgraft.errors import InputError
+from promptgraft.evaluation.audit import audit_task
+from promptgraft.evaluation.baselines import trivial_baselines
+from promptgraft.evaluation.scoring import Scorer
 from promptgraft.prompts.builtin.overlap import same_task_warnings
 from promptgraft.prompts.files import find_prompt
 from promptgraft.prompts.prompt import Prompt, check_same_backbone
+from promptgraft.settings import Recipe, named_recipe
 from promptgraft.studies.cell_data import Part
 from promptgraft.studies.manifest import Cell, Manifest, StudyLayout, TaskSummary
 from promptgraft.studies.needs import source_cells
 from promptgraft.studies.study_file import StudyFile
 from promptgraft.studies.study_layout import in_layout, source_layout_warnings, study_layout
-from promptgraft.tuning.lora import require_peft
-from promptgraft.tuning.race import plan_rounds
-from promptgraft.tuning.settings import Recipe, named_recipe
-from promptgraft.tuning.starts import rate_warnings, source_warnings
-from promptgraft.tuning.task_data import TaskData, encode_task, limit_for_training, training_limits
-from promptgraft.tuning.wishes import Wish
+from promptgraft.text.task_data import TaskData, encode_task, limit_for_training, training_limits
+from promptgraft.training.adapters import rate_warnings, source_warnings
+from promptgraft.training.lora import require_peft
+from promptgraft.training.race import plan_rounds
+from promptgraft.training.starts import Wish
 
 _KEY_FOR_FLAG = {
     "--template": 'template = "..."',
@@ -87,7 +89,7 @@ class StudyInputs:
             test_digest=hashlib.sha256(rows.encode()).hexdigest(),
             mode=recipe.decoding.mode(task.closed),
             changed_settings={k: value for k, value in recipe.flat().items() if value != named[k]},
-            baselines=trivial_baselines(task, test, recipe.decoding.scorer(task.closed))
+            baselines=trivial_baselines(task, test, Scorer.of(recipe.decoding, task.closed))
             if name in self.study.target_names
             else {},
             scoring=recipe.decoding.scoring,
@@ -167,7 +169,7 @@ def prepare_inputs(
             task = _without_seen_test_rows(task, {own: seen[own] for own in lines if own in seen})
         with _errors_of(name):
             data[name] = encode_task(task, backbone.tokenizer, recipes[name])
-        audit = None if name in stand_ins else data[name].audit(recipes[name].decoding)
+        audit = None if name in stand_ins else audit_task(data[name], recipes[name].decoding)
         warnings[name] = audit.warnings if audit else []
     for name in study.target_names:
         warnings[name] += source_layout_warnings(study, name, data, prompts)

@@ -9,11 +9,11 @@ import safetensors
 import safetensors.numpy
 from pydantic import TypeAdapter
 
+from promptgraft.evaluation.scored_answers import ScoredAnswer
 from promptgraft.prompts.migration import read_record
 from promptgraft.prompts.provenance import Provenance
 from promptgraft.prompts.similarity import Signature
-from promptgraft.tuning.predictions import Prediction
-from promptgraft.tuning.standings import Standing
+from promptgraft.training.standings import Standing
 
 RECORD = "job.json"
 PROMPT = "prompt.safetensors"
@@ -21,11 +21,11 @@ _PREDICTIONS = "predictions.jsonl"
 _SIGNATURE = "signature.safetensors"
 _STANDINGS = "standings.json"
 
-_PREDICTION = TypeAdapter(Prediction)
+_PREDICTION = TypeAdapter(ScoredAnswer)
 _STANDING_LIST = TypeAdapter(list[Standing])
 
 
-def of_scoring(predictions: Sequence[Prediction]) -> dict[str, bytes]:
+def of_scoring(predictions: Sequence[ScoredAnswer]) -> dict[str, bytes]:
     lines = (_PREDICTION.dump_json(one, exclude={"origin"}) + b"\n" for one in predictions)
     return {_PREDICTIONS: b"".join(lines)}
 
@@ -39,7 +39,7 @@ def of_race(standings: list[Standing]) -> dict[str, bytes]:
     return {_STANDINGS: _STANDING_LIST.dump_json(standings, indent=1)}
 
 
-def read_predictions(folder: Path) -> list[Prediction]:
+def read_predictions(folder: Path) -> list[ScoredAnswer]:
     lines = (folder / _PREDICTIONS).read_bytes().splitlines()
     return [_PREDICTION.validate_json(line) for line in lines]
 

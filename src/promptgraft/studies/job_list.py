@@ -12,14 +12,14 @@ from promptgraft.studies.cell_data import Part
 from promptgraft.studies.inputs import StudyInputs
 from promptgraft.studies.job_files import PROMPT
 from promptgraft.studies.jobs import Job, Scored
-from promptgraft.studies.keys import CORRECTIONS, JobKeys, key_of
 from promptgraft.studies.manifest import FORMAT_VERSION, Cell
 from promptgraft.studies.migration import earlier_names
 from promptgraft.studies.needs import Need, source_cells, study_needs
 from promptgraft.studies.store import Store
-from promptgraft.tuning.starts import no_prompt, random_baseline
-from promptgraft.tuning.task_data import TaskData
-from promptgraft.tuning.wishes import Wish
+from promptgraft.text.task_data import TaskData
+from promptgraft.training.adapters import no_prompt, random_baseline
+from promptgraft.training.keys import CORRECTIONS, JobKeys, key_of
+from promptgraft.training.starts import Wish
 
 
 class JobList:

@@ -8,24 +8,24 @@ from typing import Any, NamedTuple
 import torch
 
 from promptgraft.backbones.protocol import Backbone
-from promptgraft.data.baselines import constant_answer_warnings
 from promptgraft.data.example import Example
 from promptgraft.errors import InputError, TrainingError, memory_advice
+from promptgraft.evaluation.baselines import constant_answer_warnings
+from promptgraft.evaluation.in_context import InContext
+from promptgraft.inference.predict import Answerer, answer
+from promptgraft.inference.signatures import signature_of
 from promptgraft.prompts.files import prompt_bytes
 from promptgraft.prompts.prompt import Prompt
 from promptgraft.studies import job_files
 from promptgraft.studies.cell_data import Part
-from promptgraft.tuning.answering import Answerer, answer
-from promptgraft.tuning.checkpoints import Checkpoints
-from promptgraft.tuning.folds import CrossValidation
-from promptgraft.tuning.in_context import InContext
-from promptgraft.tuning.lora import Lora
-from promptgraft.tuning.run import Run
-from promptgraft.tuning.signatures import signature_of
-from promptgraft.tuning.task_data import TaskData
-from promptgraft.tuning.trained import DIVERGED_FIX, Trained
-from promptgraft.tuning.wishes import Wish
-from promptgraft.tuning.work import race_of, run_of
+from promptgraft.text.task_data import TaskData
+from promptgraft.training.checkpoints import Checkpoints
+from promptgraft.training.folds import CrossValidation
+from promptgraft.training.lora import Lora
+from promptgraft.training.run import Run
+from promptgraft.training.starts import Wish
+from promptgraft.training.trained import DIVERGED_FIX, Trained
+from promptgraft.training.work import race_of, run_of
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,8 @@ from pydantic import BaseModel, Field
 
 from promptgraft.data.example import AnswerFormat, Evidence
 from promptgraft.data.groups import Groups
-from promptgraft.data.metrics import Score
-from promptgraft.data.scoring import ScoringRule
-from promptgraft.prompts.provenance import ModelIdentity
-from promptgraft.tuning.settings import AnswerMode
+from promptgraft.prompts.provenance import ModelIdentity, Score
+from promptgraft.settings import AnswerMode, ScoringRule
 
 FORMAT_VERSION = 3
 

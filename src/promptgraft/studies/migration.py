@@ -3,8 +3,8 @@
 from typing import Any
 
 from promptgraft.studies import job_files
-from promptgraft.studies.keys import key_of
 from promptgraft.studies.store import Store
+from promptgraft.training.keys import key_of
 
 
 def earlier_names(store: Store) -> dict[str, str]:

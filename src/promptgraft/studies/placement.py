@@ -7,7 +7,7 @@ import torch
 from promptgraft.backbones.hardware import choose_device
 from promptgraft.errors import InputError
 from promptgraft.studies.cluster.connection import check_ray
-from promptgraft.tuning.checkpoints import check_interval
+from promptgraft.training.checkpoints import check_interval
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from promptgraft.data.metrics import METRICS
-from promptgraft.data.scoring import Scorer
+from promptgraft.evaluation.metrics import METRICS
+from promptgraft.evaluation.scored_answers import ScoredAnswer
+from promptgraft.evaluation.scoring import Scorer
 from promptgraft.studies.table import Results, SeedResult
-from promptgraft.tuning.predictions import Prediction
 
 
 def under_one_rule(first: Results, second: Results) -> tuple[Results, Results]:
@@ -50,7 +50,7 @@ def _rescored(run: SeedResult, scorer: Scorer) -> SeedResult:
     return replace(run, scores=scores, rows=rows, predictions=partial(_predictions, run, scorer))
 
 
-def _predictions(run: SeedResult, scorer: Scorer) -> list[Prediction]:
+def _predictions(run: SeedResult, scorer: Scorer) -> list[ScoredAnswer]:
     assert run.predictions is not None
     scored = ((one, *scorer(one.prediction, one.answers)) for one in run.predictions())
     return [replace(one, em=em, f1=f1) for one, em, f1 in scored]

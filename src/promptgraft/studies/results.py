@@ -8,14 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from promptgraft.data.groups import Groups
-from promptgraft.data.metrics import Score
 from promptgraft.errors import InputError
-from promptgraft.prompts.provenance import Validation
+from promptgraft.evaluation.scored_answers import ScoredAnswer, score_of
+from promptgraft.prompts.provenance import Score, Validation
 from promptgraft.studies import job_files
 from promptgraft.studies.manifest import Cell, Manifest, StoredCell
 from promptgraft.studies.store import Store
-from promptgraft.tuning.predictions import Prediction, score_predictions
-from promptgraft.tuning.standings import START_KEPT
+from promptgraft.training.standings import START_KEPT
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ class CellScore(Cell, Score):
     _folder: Path = field(repr=False, compare=False)
 
     @property
-    def predictions(self) -> list[Prediction]:
+    def predictions(self) -> list[ScoredAnswer]:
         """Read from the folder on each use: a large study's would not fit in memory."""
         return job_files.read_predictions(self._folder)
 
@@ -111,7 +110,7 @@ def _read_cell(store: Store, cell: StoredCell, folder: Path, groups: Groups) -> 
     if cost.steps == 0:
         warnings.append(START_KEPT)
     return CellScore(
-        **asdict(score_predictions(predictions, groups)),
+        **asdict(score_of(predictions, groups)),
         **{axis.name: getattr(cell, axis.name) for axis in fields(Cell)},
         prompt=trained / job_files.PROMPT if trained else None,
         warnings=warnings,

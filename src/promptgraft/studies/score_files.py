@@ -12,15 +12,15 @@ from typing import Annotated, Any, Self, TypeVar
 from pydantic import BaseModel, BeforeValidator, Field, NonNegativeInt, model_validator
 
 from promptgraft.data.example import AnswerFormat, Evidence
-from promptgraft.data.metrics import Metric
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.paths import column_key
 from promptgraft.data.readers import read_records
 from promptgraft.data.records import as_text
-from promptgraft.data.scoring import ScoringRule
 from promptgraft.data.splits import SPLITS
 from promptgraft.errors import InputError
+from promptgraft.evaluation.metrics import Metric
 from promptgraft.inputs import check_file
+from promptgraft.settings import ScoringRule
 from promptgraft.studies.manifest import Kind
 from promptgraft.studies.results import Cost
 from promptgraft.studies.table import Place, Results, SeedResult, TaskFacts, by_size

@@ -9,13 +9,13 @@ from pydantic import BeforeValidator, Field, PositiveInt, StrictInt, model_valid
 
 from promptgraft.data.catalog import CATALOG
 from promptgraft.data.loading import HUB_PREFIX, default_name
-from promptgraft.data.options import ReadOptions
 from promptgraft.data.splits import SPLITS
 from promptgraft.errors import InputError, suggest
 from promptgraft.prompts.builtin import is_built_in
 from promptgraft.prompts.files import is_hub_id
+from promptgraft.settings import MAX_SEED, AllSettings, Recipe, named_recipe
 from promptgraft.studies.manifest import Rival
-from promptgraft.tuning.settings import MAX_SEED, AllSettings, Recipe, named_recipe
+from promptgraft.text.template import TaskOptions
 from promptgraft.validation import Settings, validate
 
 
@@ -33,7 +33,7 @@ Limit = Annotated[Limits, BeforeValidator(_same_for_each_split)]
 Seed = Annotated[StrictInt, Field(ge=0, le=MAX_SEED)]
 
 
-class TaskEntry(ReadOptions):
+class TaskEntry(TaskOptions):
     data: str
     limit: Limit = Limits()
     settings: dict[str, Any] = Field(default_factory=dict)

@@ -5,10 +5,7 @@ from dataclasses import replace
 
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.example import Task
-from promptgraft.prompts.prompt import Prompt
-from promptgraft.studies.manifest import Manifest, StudyLayout
-from promptgraft.studies.study_file import StudyFile
-from promptgraft.tuning.layout_choice import (
+from promptgraft.evaluation.layout_choice import (
     commonest_layout,
     default_layout,
     fits,
@@ -16,8 +13,11 @@ from promptgraft.tuning.layout_choice import (
     mismatch_warnings,
     suited,
 )
-from promptgraft.tuning.settings import Recipe
-from promptgraft.tuning.task_data import TaskData
+from promptgraft.prompts.prompt import Prompt
+from promptgraft.settings import Recipe
+from promptgraft.studies.manifest import Manifest, StudyLayout
+from promptgraft.studies.study_file import StudyFile
+from promptgraft.text.task_data import TaskData
 
 
 def study_layout(

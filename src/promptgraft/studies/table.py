@@ -12,17 +12,17 @@ import numpy as np
 
 from promptgraft.data.example import AnswerFormat, Evidence
 from promptgraft.data.groups import Groups, by_group
-from promptgraft.data.metrics import METRICS, Metric
-from promptgraft.data.scoring import ScoringRule
 from promptgraft.errors import InputError
+from promptgraft.evaluation.metrics import METRICS, Metric
+from promptgraft.evaluation.scored_answers import ScoredAnswer
 from promptgraft.prompts.provenance import Validation
 from promptgraft.prompts.similarity import Signature
+from promptgraft.settings import ScoringRule
 from promptgraft.studies import job_files
 from promptgraft.studies.manifest import Kind, StoredJob, TaskSummary
 from promptgraft.studies.results import Cost, Study
 from promptgraft.studies.store import Store
-from promptgraft.tuning.predictions import Prediction
-from promptgraft.tuning.standings import Standing
+from promptgraft.training.standings import Standing
 
 _T = TypeVar("_T")
 Place = tuple[Kind, str | None, str]  # The kind, the source and the target.
@@ -36,7 +36,7 @@ class SeedResult:
     warnings: Sequence[str] = ()
     rows: Mapping[str, np.ndarray] | None = None  # The same for each test row, from 0 to 1.
     history: Sequence[Validation] = ()
-    predictions: Callable[[], list[Prediction]] | None = None
+    predictions: Callable[[], list[ScoredAnswer]] | None = None
     cost: Cost | None = None
 
 

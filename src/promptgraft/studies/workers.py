@@ -12,8 +12,8 @@ from promptgraft.studies.cluster.connection import connected
 from promptgraft.studies.job_list import JobList
 from promptgraft.studies.jobs import Failure, Job, JobContext, Output
 from promptgraft.studies.placement import Placement
-from promptgraft.tuning.checkpoints import file_checkpoints
-from promptgraft.tuning.lora import Lora
+from promptgraft.training.checkpoints import file_checkpoints
+from promptgraft.training.lora import Lora
 
 
 class Workers(Protocol):

@@ -10,7 +10,7 @@ import torch
 
 from promptgraft.backbones.fast.layout import upload
 from promptgraft.backbones.protocol import Decoding, Written, require_finite
-from promptgraft.data.tokens import Tokens
+from promptgraft.text.tokens import Tokens
 
 
 class Stepper(Protocol):

@@ -15,8 +15,8 @@ from promptgraft.backbones.llama.stepper import LlamaStepper
 from promptgraft.backbones.llama.tree import Tree
 from promptgraft.backbones.protocol import Decoding, Query, Written, require_positions
 from promptgraft.backbones.tokenizer import CausalText
-from promptgraft.data.tokens import Tokens
 from promptgraft.prompts.provenance import ModelIdentity
+from promptgraft.text.tokens import Tokens
 
 _CPU_TRAINING_TOKENS = 1536  # Held for a backward pass. Each further part redoes the prompt.
 _CPU_BATCH_NUMBERS = 2**28  # Keys, values and logits in one scoring batch: 1 GB.

@@ -13,7 +13,7 @@ import torch
 from promptgraft.backbones.fast.layout import Padded, upload
 from promptgraft.backbones.llama.model import Llama
 from promptgraft.backbones.llama.tree import Tree
-from promptgraft.data.tokens import Tokens
+from promptgraft.text.tokens import Tokens
 
 _ROOM_STEPS = 16  # The blocks grow by this many steps at a time.
 _LEAST_LIVE = 0.6  # Copying the blocks costs a few steps' attention, so it waits for this share.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from promptgraft.data.tokens import Tokens, common_length
+from promptgraft.text.tokens import Tokens, common_length
 
 
 class Tree:

@@ -12,8 +12,8 @@ from promptgraft.backbones.fast.search import search
 from promptgraft.backbones.protocol import Decoding, Query, Written
 from promptgraft.backbones.t5.model import T5, Memory
 from promptgraft.backbones.t5.stepper import T5Stepper
-from promptgraft.data.tokens import Tokenizer, Tokens
 from promptgraft.prompts.provenance import ModelIdentity
+from promptgraft.text.tokens import Tokenizer, Tokens
 
 _CPU_ENCODER_TOKENS = 2048  # Encoded at once. More leave the cache and gain nothing.
 _CPU_TRAINING_TOKENS = 1280  # Held for a backward pass. More take memory and are no faster.

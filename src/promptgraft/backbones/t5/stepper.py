@@ -6,7 +6,7 @@ import torch
 
 from promptgraft.backbones.fast.layout import Padded, Runs, upload
 from promptgraft.backbones.t5.model import T5, Block
-from promptgraft.data.tokens import Tokens
+from promptgraft.text.tokens import Tokens
 
 
 class T5Stepper:

@@ -15,7 +15,7 @@ from promptgraft.data.readers.packed import open_gzip
 from promptgraft.data.readers.workbook import read_workbook
 from promptgraft.data.records import BLANK_ROW, Record
 from promptgraft.errors import InputError
-from promptgraft.progress import announce_idle
+from promptgraft.progress import announce_unused
 
 _TEXT_READERS = {
     ".csv": read_delimited,
@@ -32,7 +32,7 @@ def data_suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def warn_of_idle_options(name: str, files: Sequence[Path], options: ReadOptions) -> None:
+def warn_of_unused_options(name: str, files: Sequence[Path], options: ReadOptions) -> None:
     """Rows in memory have no `files`."""
     given = ["--sheet"] * (options.sheet is not None)
     given += ["--encoding"] * (options.encoding != ReadOptions().encoding)
@@ -42,7 +42,7 @@ def warn_of_idle_options(name: str, files: Sequence[Path], options: ReadOptions)
         (".xlsx" not in suffixes, ["--sheet"], f"no workbook is read for {name}"),
         (not text, ["--encoding"], f"no text file is read for {name}"),
     ]
-    announce_idle(given, rules)
+    announce_unused(given, rules)
 
 
 def _label_file(path: Path) -> Path:

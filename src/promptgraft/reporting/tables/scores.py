@@ -4,9 +4,9 @@ from promptgraft.analysis.best_worst import Extremes
 from promptgraft.analysis.findings import Findings
 from promptgraft.analysis.matrices import RANDOM_PROMPT, Entry, best_baseline
 from promptgraft.analysis.size import SIZE_GROUPS, size_group
-from promptgraft.data.baselines import NO_PROMPT
-from promptgraft.data.metrics import METRICS
 from promptgraft.data.splits import SPLITS
+from promptgraft.evaluation.baselines import NO_PROMPT
+from promptgraft.evaluation.metrics import METRICS
 from promptgraft.reporting.tables.table import Cell, Table, Value, from_records, task
 from promptgraft.reporting.wording import RIVAL_NAMES
 from promptgraft.studies.manifest import Kind

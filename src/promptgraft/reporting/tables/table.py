@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from promptgraft.analysis.intervals import Interval
+from promptgraft.evaluation.intervals import Interval
 
 
 @dataclass(frozen=True)

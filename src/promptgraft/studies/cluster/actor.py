@@ -19,8 +19,8 @@ from promptgraft.backbones.protocol import Backbone
 from promptgraft.errors import InputError
 from promptgraft.prompts.provenance import ModelIdentity
 from promptgraft.studies.jobs import Failure, Job, JobContext, Output
-from promptgraft.tuning.checkpoints import Checkpoints
-from promptgraft.tuning.lora import Lora
+from promptgraft.training.checkpoints import Checkpoints
+from promptgraft.training.lora import Lora
 
 
 @dataclass(frozen=True)

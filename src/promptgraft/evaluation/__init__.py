@@ -1,0 +1,1 @@
+"""From answers to scores, with their intervals and baselines."""

@@ -1,0 +1,1 @@
+"""The PEFT adapter and the model folder, with their cards."""

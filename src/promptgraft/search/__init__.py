@@ -1,0 +1,1 @@
+"""What `select` tries and keeps."""

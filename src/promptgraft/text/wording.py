@@ -1,0 +1,123 @@
+"""A row's input text, in one layout and for one tokenizer."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+from promptgraft.data.example import Example
+from promptgraft.errors import InputError
+from promptgraft.text.layouts import Form, Layout, layout_of
+from promptgraft.text.spelling import MOST_UNSPELLABLE, Spelling
+from promptgraft.text.template import fill_template, judges_options, split_verdicts
+from promptgraft.text.tokens import ChatFrame, Tokenizer, Tokens
+
+
+@dataclass(frozen=True)
+class Wording:
+    tokenizer: Tokenizer
+    template: str  # A layout's name, or a custom text.
+    labels: tuple[str, ...]  # The options of a row that has none of its own.
+    ranks: bool
+
+    @cached_property
+    def layout(self) -> Layout:
+        return layout_of(self.template)
+
+    @cached_property
+    def chat(self) -> ChatFrame | None:
+        if self.layout.cue is None:
+            return None
+        if isinstance(frame := self.tokenizer.chat, str):
+            raise InputError(f"This model cannot take the chat layout: {frame}. Name another.")
+        return frame
+
+    @cached_property
+    def spelling(self) -> Spelling:
+        return Spelling(self.tokenizer)
+
+    def answer_text(self, tokens: Tokens, example: Example, *, tidy: bool, copies: bool) -> str:
+        """`copies` takes the characters that the model cannot spell from the row."""
+        text = self.tokenizer.decode(tokens, tidy=tidy, unknown=copies)
+        parts = (example.context, example.question, example.candidate, *self.options(example))
+        return self.spelling.restore(text, " ".join(parts)) if copies else text
+
+    def require_distinct_options(self, examples: Sequence[Example]) -> None:
+        """A stray row is left to the audit's warning."""
+        pairs = self.alike_options(examples)
+        if len(pairs) > MOST_UNSPELLABLE * len(examples):
+            one, other = pairs[0]
+            raise InputError(
+                f"The model's vocabulary cannot tell {one[:60]!r} from {other[:60]!r}. "
+                "Write such options in plain letters, or use a model that spells any text, such as "
+                "HuggingFaceTB/SmolLM2-135M-Instruct."
+            )
+
+    def alike_options(self, examples: Sequence[Example]) -> list[tuple[str, str]]:
+        """A pair for each row that has one."""
+        alike = cache(self.spelling.alike)
+        return [pair for example in examples if (pair := alike(self.options(example)))]
+
+    def options(self, example: Example) -> tuple[str, ...]:
+        return example.choices or self.labels
+
+    def form(self, example: Example) -> Form:
+        return self.layout.form(example, self.labels, self.ranks)
+
+    def needs_ranking(self, example: Example) -> bool:
+        """Whether the input leaves the model no way to write its choice out."""
+        form = self.form(example)
+        return judges_options(form.template) or form in (
+            self.layout.ranked,
+            self.layout.ranked_alone,
+        )
+
+    def texts(self, example: Example) -> list[tuple[str, range]]:
+        """Each input, with the characters in it that are the context."""
+        form = self.form(example)
+        template, judged = split_verdicts(form.template)
+        if judged and not example.choices:
+            raise InputError(
+                f"{row_name(example)} has no choices, which a template with {{option}} needs. "
+                "Give it some, or answer it apart from the rows that have them."
+            )
+        listed = self.options(example) if form is self.layout.labelled else example.choices
+        values = {
+            "question": self.as_text(example.question),
+            "context": self.as_text(example.context),
+            "candidate": self.as_text(example.candidate),
+            "choices": self._list(form, listed),
+        }
+        return [
+            self._framed(*fill_template(template, {**values, "option": self.as_text(option)}))
+            for option in (example.choices if judged else [""])
+        ]
+
+    def as_text(self, text: str) -> str:
+        """Break up a `</s>` in users' text, which would otherwise become the real end token."""
+        return self._special.sub(lambda token: f"{token[0][0]} {token[0][1:]}", text)
+
+    def _list(self, form: Form, options: Sequence[str]) -> str:
+        texts = [self.as_text(option) for option in options]
+        if form.letters:
+            return "".join(f"\n{a} {b}" for a, b in zip(form.words(options), texts, strict=True))
+        marker = form.marker or self.tokenizer.choice_marker
+        return " ".join(f"{marker} {text}" for text in texts)
+
+    def _framed(self, text: str, context: range) -> tuple[str, range]:
+        if self.chat is None:
+            return text, context
+        head, closing = self.chat.opening + self.chat.before, self.chat.closing
+        gap = " " * closing.endswith(":")  # A template of plain words, such as "assistant:".
+        return (
+            f"{head}{text}{closing}{gap}{self.layout.cue}",
+            range(len(head) + context.start, len(head) + context.stop),
+        )
+
+    @cached_property
+    def _special(self) -> re.Pattern[str]:
+        return re.compile("|".join(map(re.escape, self.tokenizer.special_tokens)))
+
+
+def row_name(example: Example) -> str:
+    return f"Row {example.id}" if example.id else "The question"

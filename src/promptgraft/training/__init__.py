@@ -1,0 +1,1 @@
+"""Adapters, starts, and the one loop that fits them."""

@@ -1,0 +1,256 @@
+"""The few-row recipe: what it chooses, on which rows, and what it says."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from tiny import choice_rows, colour_rows, write_rows
+
+from promptgraft import InputError, Prompt, evaluate, load_prompt, load_task, select, train
+from promptgraft.data.seen_rows import was_seen
+from promptgraft.data.splits import SPLITS, deal_folds
+from promptgraft.evaluation.held_out import with_thresholds
+from promptgraft.evaluation.scored_answers import ScoredAnswer
+from promptgraft.settings import RECIPES
+from promptgraft.text.task_data import encode_task, limit_for_training
+from promptgraft.training import folds, optimizer
+from promptgraft.training.judges import Choice, Rule, judge, views
+from promptgraft.training.optimizer import PromptOptimizer
+from promptgraft.training.starts import Wish
+
+FEW = {"steps": 8, "prompt_length": 3, "max_answer_tokens": 4, "choose_layout": False}
+ROWS = colour_rows(32)
+
+
+@pytest.fixture(scope="module")
+def llama(other_model):
+    return other_model("llama")
+
+
+def test_the_command_says_what_it_did_and_leaves_the_test_rows_to_eval(cli, tiny_folder, tmp_path):
+    file, out = write_rows(tmp_path / "rows.jsonl", ROWS), tmp_path / "p.safetensors"
+    flags = ["--model", tiny_folder, "--steps", 4, "--set", "max_answer_tokens=4"]
+    done = cli("train", file, "--out", out, *flags)
+    assert "Few-row recipe: cross-validation in 3 folds" in done.out
+    assert "29 cross-validated rows" in done.out
+    assert "baseline: in_context" in done.out
+    assert "too few to tell" in done.err
+    scored = cli("eval", file, "--prompt", out, "--json").json
+    assert (scored["n"], "in_context" in scored["baselines"]) == (3, True)
+    without = cli("eval", file, "--prompt", out, "--json", "--no-baselines").json
+    assert scored["baselines"].keys() - without["baselines"].keys() == {"in_context"}
+
+    whole = cli("train", file, "--out", out, "--overwrite", "--all-rows", "--json", *flags).json
+    assert (whole["n"], whole["folds"]) == (32, 3)
+    assert "every row" in cli("eval", file, "--prompt", out).err
+    chosen = cli(
+        "select", file, "--out", out, "--overwrite", "--json", "--no-baselines", *flags
+    ).json
+    assert [one["source"] for one in chosen["ranking"]] == [None]
+    assert all(was_seen(row, load_prompt(out).seen_rows) for row in load_task(file).unsplit)
+    assert "in_context" not in chosen["training"]["baselines"]
+
+
+def test_all_rows_leaves_a_test_file_alone(llama):
+    with pytest.raises(InputError, match="test rows of its own"):
+        train({"train": ROWS[:20], "test": ROWS[20:]}, model=llama, all_rows=True)
+
+
+@pytest.mark.parametrize(
+    ("settings", "limits", "sizes"),
+    [
+        ({}, {}, (29, 0)),
+        ({}, dict.fromkeys(SPLITS, 10), (10, 0)),
+        ({}, dict.fromkeys(SPLITS, 5), (5, 3)),
+        ({}, {"train": 10, "valid": 2}, (10, 2)),
+        ({"few_rows": "none"}, {}, (26, 3)),
+        ({"few_rows": 28}, {}, (26, 3)),
+        ({"keep_by": "f1"}, {}, (26, 3)),
+        ({"max_valid_rows": 2}, {}, (26, 2)),
+    ],
+)
+def test_which_rows_are_cross_validated(settings, limits, sizes):
+    recipe, task = RECIPES["default"].override(settings), load_task(ROWS)
+    own = limit_for_training(task, dict.fromkeys(SPLITS) | limits, recipe).splits
+    assert (len(own["train"]), len(own["valid"])) == sizes
+    assert not set(own["train"]) & set(task.splits["test"])
+    assert limit_for_training(task, dict.fromkeys(SPLITS), RECIPES["paper"]).splits["valid"]
+
+
+def test_given_settings_keep_their_meaning(llama):
+    given = {"batch_size": 16, "learning_rate": 0.01, "validate_every": 3, "patience": None}
+    found = train(ROWS, model=llama, settings=FEW | given, baselines=False)
+    assert [point.step for point in found.history] == [0, 3, 6, 8]
+    assert {name: found.prompt.provenance.settings[name] for name in given} == given
+    assert RECIPES["default"].override({"epochs": 1}).for_few_rows(32).total_steps(32) == 8
+    assert RECIPES["default"].override({"min_steps": 100}).for_few_rows(32).total_steps(32) == 100
+
+
+def test_folds_keep_a_context_together_and_spread_the_labels():
+    rows = [
+        {"question": f"Is it {n}?", "context": f"Text {n // 2}.", "answer": n < 12}
+        for n in range(24)
+    ]
+    examples = load_task(rows).unsplit
+    dealt = deal_folds(examples, 3, 0)
+    assert sorted(row for fold in dealt for row in fold) == [*range(24)]
+    for fold in dealt:
+        assert len({examples[row].context for row in fold}) == 4
+        assert sum(examples[row].answers == ("True",) for row in fold) == 4
+    one_document = [replace(example, context="The same.") for example in examples]
+    assert [*map(len, deal_folds(one_document, 3, 0))] == [8, 8, 8]
+
+
+def test_no_row_is_trained_on_by_the_prompt_that_judges_it(llama, monkeypatch):
+    taught, judged = [], []
+    real_gradients, real_costs = optimizer.accumulate_gradients, folds.row_costs
+
+    def gradients(model, lessons, *rest):
+        taught.append([{row.example for row in lesson.rows} for lesson in lessons])
+        return real_gradients(model, lessons, *rest)
+
+    def costs(model, prompt, rows):
+        judged.append({row.example for row in rows})
+        return real_costs(model, prompt, rows)
+
+    monkeypatch.setattr(optimizer, "accumulate_gradients", gradients)
+    monkeypatch.setattr(folds, "row_costs", costs)
+    found = train(ROWS, model=llama, settings=FEW, baselines=False)
+    every = set().union(*judged)
+    assert (len(every), found.kept_step, len(taught)) == (29, 8, 16)
+    for fold in range(3):
+        assert set().union(*(step[fold] for step in taught[:8])) == every - judged[fold]
+    assert set().union(*(step[0] for step in taught[8:])) == every
+
+
+def test_each_fold_is_scored_at_the_choice_of_the_others(llama, monkeypatch):
+    """Fold 0 alone gains from training, by enough to carry the final choice."""
+    calls, used, real = iter(range(99)), [], folds.CrossValidation.finish
+
+    def costs(model, prompt, rows):
+        point, fold = divmod(next(calls), 3)
+        return [10.0 + (-point if fold == 0 else point / 10)] * len(rows)
+
+    def finish(self, checkpoints):
+        used.append(real(self, checkpoints))
+        return used[0]
+
+    monkeypatch.setattr(folds, "row_costs", costs)
+    monkeypatch.setattr(folds.CrossValidation, "finish", finish)
+    found = train(ROWS, model=llama, settings=FEW, baselines=False)
+    assert found.kept_step == 8
+    untrained = [part.prompt.equal(found.prompt.start) for part in used[0].held_out]
+    assert untrained == [True, False, False]
+
+
+def test_choosing_among_noise_does_not_flatter():
+    """Six starts whose costs are pure noise. The best curve looks good, and the score must not."""
+    generator, dealt = np.random.default_rng(0), [range(n, 30, 3) for n in range(3)]
+    rule, nested, flattered = Rule([0, 1, 2, 4], 1, 0), [], []
+    for _ in range(300):
+        curves = generator.normal(size=(6, 4, 30))
+        *own, whole = (judge(curves, rows, rule).best[0] for rows in views(dealt))
+        nested += [curves[choice][fold].mean() for choice, fold in zip(own, dealt, strict=True)]
+        flattered.append(curves[whole].mean())
+    assert abs(np.mean(nested)) < 0.04
+    assert np.mean(flattered) < -0.25
+
+
+def test_a_judge_halves_the_field_and_stops_what_no_longer_improves():
+    rule = Rule([0, 1, 2, 4], 1, 0)
+    curves = [[[9], [5]], [[1], [4]], [[9], [3]], [[9], [np.nan]]]
+    assert judge(curves, [0], rule).wants == [2, 1]
+    curves[1].append([2])
+    curves[2].append([3.5])
+    assert judge(curves, [0], rule).wants == [1]
+    curves[1].append([1])
+    verdict = judge(curves, [0], rule)
+    assert (verdict.wants, verdict.best[0], verdict.reached) == ([], Choice(1, 0), [2, 4, 3, 2])
+
+
+def test_a_start_that_training_does_not_beat_is_kept(llama, tmp_path):
+    source = train(ROWS, model=llama, settings=FEW | {"steps": 60}, baselines=False).prompt
+    out, harmful = tmp_path / "kept.safetensors", {"learning_rate": 30}
+    found = train(ROWS, out, source=source, model=llama, settings=FEW | harmful, baselines=False)
+    assert found.kept_step == 0
+    assert load_prompt(out).tensor.equal(source.tensor)
+    assert any("the start is kept" in warning for warning in found.warnings)
+    assert any("29 of these 29" in warning for warning in found.warnings)
+
+
+@pytest.mark.parametrize("kind", ["t5", "llama"])
+def test_folds_trained_together_equal_folds_trained_apart(kind, tiny, llama, monkeypatch):
+    model = tiny if kind == "t5" else llama
+    recipe = RECIPES["default"].override(FEW | {"compare_options": True, "learning_rate": 0.01})
+    task = limit_for_training(load_task(choice_rows(30)), dict.fromkeys(SPLITS), recipe)
+    data = encode_task(task, model.tokenizer, recipe)
+    specs = [
+        Wish().spec(data.without(task.splits["train"][n::3]), recipe=recipe, seed=0)
+        for n in range(3)
+    ]
+    together, apart = ([PromptOptimizer(s, model, recipe.execution) for s in specs] for _ in "ab")
+    passes, real = [], model.answer_logits
+    monkeypatch.setattr(model, "answer_logits", lambda *given: passes.append(1) or real(*given))
+    for _ in range(2):
+        losses = PromptOptimizer.step_together(together)
+        torch.testing.assert_close(losses, torch.stack([one.step() for one in apart]))
+    assert len(passes) == 2 * (1 + 3)
+    for one, other in zip(together, apart, strict=True):
+        torch.testing.assert_close(one.tensors, other.tensors, atol=1e-4, rtol=1e-3)
+    assert not together[0].tensors[0].allclose(together[1].tensors[0], atol=1e-4)
+
+
+@pytest.mark.parametrize("stop", [3, 17, 30])
+def test_an_interrupted_race_of_folds_goes_on_to_the_same_prompt(llama, tmp_path, stop):
+    options = {"model": llama, "settings": FEW, "from_examples": 2, "checkpoint_seconds": 0}
+    options["sources"] = Prompt("noise", torch.linspace(-1, 1, 96).view(3, 32))
+    every, again = [], []
+    whole = select(ROWS, callback=every.append, baselines=False, **options)
+    assert len(every) > stop or stop == 30
+
+    def interrupt(update):
+        if update == every[min(stop, len(every) - 7)]:
+            raise KeyboardInterrupt
+
+    out = tmp_path / "p.safetensors"
+    with pytest.raises(KeyboardInterrupt):
+        select(ROWS, out=out, callback=interrupt, baselines=False, **options)
+    resumed = select(ROWS, out=out, callback=again.append, baselines=False, **options)
+    assert resumed.training.prompt.tensor.equal(whole.training.prompt.tensor)
+    assert (resumed.ranking, resumed.training.validation) == (
+        whole.ranking,
+        whole.training.validation,
+    )
+    assert len(again) < len(every)
+    assert [path.name for path in tmp_path.iterdir()] == [out.name]
+
+
+def test_a_fold_abstains_by_the_threshold_of_the_others():
+    def row(confidence, answerable):
+        return ScoredAnswer("", "", "a", ("a",) * answerable, answerable, answerable, confidence)
+
+    # Only its own rows would tell the second fold to abstain at 0.5.
+    found, threshold = with_thresholds([[row(0.9, 1), row(0.1, 0)], [row(0.6, 0)]], abstains=True)
+    assert (found[2].prediction, threshold) == ("a", 0.75)
+
+
+def test_a_few_row_prompt_can_abstain(llama):
+    rows = [{**row, "answer": "" if n % 3 else row["answer"]} for n, row in enumerate(ROWS)]
+    task = load_task(rows, abstain=True)
+    found = train(task, model=llama, settings=FEW)
+    assert found.prompt.provenance.abstain_below > 0
+    assert found.baselines["in_context"].em > 50
+    assert evaluate(task, found.prompt, model=llama).results[0].abstain_below > 0
+
+
+def test_the_smallest_and_the_most_alike_files_are_cross_validated(llama):
+    alike = [{"question": "Which?", "choices": [f"a{n}", "b"], "answer": "b"} for n in range(12)]
+    for task in (ROWS[:8], {"train": alike[:10], "test": alike[10:]}):
+        found = train(task, model=llama, settings=FEW | {"steps": 1})
+        assert (found.folds, "in_context" in found.baselines) == (3, True)
+
+
+def test_one_row_is_refused_before_the_model_is_loaded():
+    with pytest.raises(InputError, match="too few different rows"):
+        train(ROWS[:1], model="no/such-model")
