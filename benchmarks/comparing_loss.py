@@ -20,8 +20,8 @@ from promptgraft.evaluation.layout_choice import default_layout
 from promptgraft.inference.predict import answer
 from promptgraft.settings import RECIPES
 from promptgraft.text.task_data import encode_task
-from promptgraft.training.adapters import PlainStart
-from promptgraft.training.optimizer import PromptOptimizer
+from promptgraft.training.adapters import PlainPrompt
+from promptgraft.training.optimizer import Optimizer
 from promptgraft.training.spec import RunSpec
 
 _TASKS = ("siqa", "commonsenseqa")
@@ -35,8 +35,8 @@ def hits(options: argparse.Namespace, name: str, compare: bool) -> Result:
     task = limit_task(public_task(options.data, name), limits)
     layout = default_layout(model.tokenizer, [], recipe, None).template
     data = encode_task(replace(task, template=layout), model.tokenizer, recipe)
-    spec = RunSpec(PlainStart(), data, recipe.training, recipe.decoding, 0)
-    optimizer = PromptOptimizer(spec, model, recipe.execution)
+    spec = RunSpec(PlainPrompt(), data, recipe.training, recipe.decoding, 0)
+    optimizer = Optimizer(spec, model, recipe.execution)
     for _ in range(options.steps):
         optimizer.step()
     answerer = data.answerer(optimizer.snapshot().prompt, recipe.decoding)

@@ -25,8 +25,8 @@ from promptgraft.search.field import suitable_sources
 from promptgraft.settings import RECIPES
 from promptgraft.text.task_data import encode_task
 from promptgraft.training.lora import Lora
-from promptgraft.training.optimizer import PromptOptimizer
-from promptgraft.training.starts import Wish
+from promptgraft.training.optimizer import Optimizer
+from promptgraft.training.starts import Start
 
 TASKS = ("squad", "strategyqa", "arc_easy")
 _RATES = {
@@ -45,13 +45,13 @@ def _lora(model: str, precision: str) -> Lora:
     return Lora(cpu_model(model, precision), RECIPES["default"].training.lora_rank)
 
 
-def _wish(kind: str, task: Task, model: str) -> Wish:
+def _wish(kind: str, task: Task, model: str) -> Start:
     if kind != "source":
-        return Wish(examples=_EXAMPLES if kind == "written" else None)
+        return Start(examples=_EXAMPLES if kind == "written" else None)
     sources = [one for one in suitable_sources(task) if one.backbone_name == model]
     if not sources:
         raise SystemExit(f"No built-in source for {model} suits {task.name}.")
-    return Wish((sources[0],))
+    return Start((sources[0],))
 
 
 def curve(data: Path, model: str, precision: str, name: str, kind: str, settings: Result) -> Result:
@@ -68,7 +68,7 @@ def curve(data: Path, model: str, precision: str, name: str, kind: str, settings
     spec = _wish(kind, task, model).spec(own, recipe=recipe, seed=0)
     lora = _lora(model, precision) if kind == "lora" else None
     spec = lora.in_place_of_prompt(spec) if lora else spec
-    optimizer = PromptOptimizer(spec, backbone, recipe.execution, lora and lora.model_with)
+    optimizer = Optimizer(spec, backbone, recipe.execution, lora and lora.model_with)
     costs, rows = [], own.encoder.encode(judged)
     for point in _POINTS:
         while optimizer.steps_done < point:

@@ -65,7 +65,7 @@ def _scores(
     data = encode_task(
         replace(task, splits={"test": test}, template=layout), model.tokenizer, _RECIPE
     )
-    tokens = json.dumps([[row.pairs, row.contest] for row in data.rows["test"]])
+    tokens = json.dumps([[row.pairs, row.ranking] for row in data.rows["test"]])
     what = [model.identity.weights, model.precision, hashlib.sha256(tokens.encode()).hexdigest()]
     return remembered("layout", what, lambda: (_ranked if task.closed else _written)(model, data))
 
@@ -78,14 +78,14 @@ def _written(model: Backbone, data: TaskData) -> Scores:
 
 
 def _ranked(model: Backbone, data: TaskData) -> Scores:
-    contests = [row.contest for row in data.rows["test"] if row.contest]
-    requests = [[Request(tokens, one.answers) for tokens in one.inputs] for one in contests]
+    rankings = [row.ranking for row in data.rows["test"] if row.ranking]
+    requests = [[Request(tokens, one.answers) for tokens in one.inputs] for one in rankings]
     losses = request_losses(model, no_prompt(model), 0, requests)
     scores: Scores = {rule: [] for rule in RULES}
-    for row, contest, own in zip(data.rows["test"], contests, losses, strict=True):
+    for row, ranking, own in zip(data.rows["test"], rankings, losses, strict=True):
         for rule in RULES:
-            under = contest._replace(rule=rule) if contest.rule == "calibrated" else contest
-            option = contest.options[best_option(under, option_costs(under, own))]
+            under = ranking._replace(rule=rule) if ranking.rule == "calibrated" else ranking
+            option = ranking.options[best_option(under, option_costs(under, own))]
             scores[rule].append(float(option in row.example.answers))
     return scores
 

@@ -19,6 +19,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 import torch
+from promptgraft.training.run import Run
 
 import promptgraft
 from benchmarks.peers import LoraOnEngineKernels
@@ -35,9 +36,8 @@ from promptgraft.text.task_data import encode_task
 from promptgraft.training.adapters import no_prompt
 from promptgraft.training.checkpoints import DEFAULT_SECONDS, file_checkpoints
 from promptgraft.training.folds import CrossValidation
-from promptgraft.training.run import Run
 from promptgraft.training.setup import set_up, training_task
-from promptgraft.training.starts import Wish
+from promptgraft.training.starts import Start
 
 FOLDER = Path(__file__).parent / "results/one-command"
 TASKS = {"trial": TRIAL_TASKS, "targets": TARGETS}
@@ -133,7 +133,7 @@ def _searched(task: promptgraft.Task, cell: Cell, model: Backbone, minutes: floa
 def _rival(task: promptgraft.Task, cell: Cell, model: Backbone) -> Learned:
     """Each has the whole few-row recipe, with no limit on its time."""
     rows = training_task(task, None, True, _RECIPE)
-    setup = set_up([Wish()], [rows], model, _RECIPE, None, cell.draw)
+    setup = set_up([Start()], [rows], model, _RECIPE, None, cell.draw)
     (data,), (spec,) = setup.data, setup.specs
     if cell.method == BARE:
         return Learned(data.answerer(no_prompt(model), _RECIPE.decoding), model, {})
@@ -161,7 +161,7 @@ def _with_more_rows(whole: promptgraft.Task, cell: Cell, model: Backbone) -> Lea
     recipe = replace(_RECIPE, training=_RECIPE.for_few_rows(_MORE_ROWS))
     recipe = recipe.with_one_split().override({"patience": None})
     (spec,) = set_up(
-        [Wish()], [replace(whole, splits=splits)], model, recipe, None, cell.draw
+        [Start()], [replace(whole, splits=splits)], model, recipe, None, cell.draw
     ).specs
     run = Run(spec, model, recipe.execution)
     trained = run.finish(file_checkpoints(cell.work / "checkpoint", DEFAULT_SECONDS).follow(run))

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from promptgraft.training.run import Run
 
 import promptgraft
 from promptgraft.backbones.protocol import Backbone
@@ -22,11 +23,10 @@ from promptgraft.inference.predict import answer
 from promptgraft.outputs import write_atomically
 from promptgraft.settings import RECIPES, VERSION_1, Recipe
 from promptgraft.text.task_data import TaskData, encode_task
-from promptgraft.training.adapters import PlainStart, no_prompt
+from promptgraft.training.adapters import PlainPrompt, no_prompt
 from promptgraft.training.checkpoints import DEFAULT_SECONDS, file_checkpoints
 from promptgraft.training.keys import RESULTS_VERSION
-from promptgraft.training.optimizer import PromptOptimizer
-from promptgraft.training.run import Run
+from promptgraft.training.optimizer import Optimizer
 from promptgraft.training.spec import RunSpec
 
 _FOLDER = Path(f"runs/benchmarks/version-{RESULTS_VERSION}")
@@ -64,12 +64,12 @@ class Setting:
         task = _task(self.data, self.task, self.valid_rows)
         return encode_task(task, cpu_model(self.model).tokenizer, recipe.override(VERSION_1))
 
-    def optimizer(self, recipe: Recipe) -> PromptOptimizer:
+    def optimizer(self, recipe: Recipe) -> Optimizer:
         return self._run(recipe, 0, "fp32").optimizer
 
     def _run(self, recipe: Recipe, seed: int, precision: str) -> Run:
         recipe = recipe.override(VERSION_1)
-        spec = RunSpec(PlainStart(), self.prepared(recipe), recipe.training, recipe.decoding, seed)
+        spec = RunSpec(PlainPrompt(), self.prepared(recipe), recipe.training, recipe.decoding, seed)
         return Run(spec, cpu_model(self.model, precision), recipe.execution)
 
     def trained(self, recipe: Recipe, seed: int = 0, precision: str = "fp32") -> Result:

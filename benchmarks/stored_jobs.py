@@ -22,7 +22,7 @@ from promptgraft.text.task_data import TaskData, encode_task
 from promptgraft.training.checkpoints import DEFAULT_SECONDS, file_checkpoints
 from promptgraft.training.keys import JobKeys, Key
 from promptgraft.training.lora import Lora
-from promptgraft.training.starts import Wish
+from promptgraft.training.starts import Start
 
 
 class StoredJobs:
@@ -50,7 +50,7 @@ class StoredJobs:
             self._inputs.recipes[name].override({"known_weight": weight}),
             self.tasks[name],
         )
-        part, wish = Part((name,), recipe, seed), Wish((source,) if source else ())
+        part, wish = Part((name,), recipe, seed), Start((source,) if source else ())
         work = partial(jobs.train, part, wish, self._inputs.warnings[name])
         key = JobKeys(self._backbone).training(part.spec(wish, lambda _: task))
         folder = self._done(key, work, task)

@@ -8,21 +8,22 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from promptgraft.api.asking import Answer, ask, ask_all
-    from promptgraft.api.built_in import list_sources
     from promptgraft.api.checking import Check, check
     from promptgraft.api.comparing import Forgetting, Similarity, forgetting, similarity
     from promptgraft.api.converting import convert
     from promptgraft.api.demo import demo
-    from promptgraft.api.evaluating import Evaluation, evaluate
-    from promptgraft.api.models import load_model, load_prompt
+    from promptgraft.api.evaluating import evaluate
+    from promptgraft.api.models import list_sources, load_model, load_prompt
     from promptgraft.api.reports import Report, report
-    from promptgraft.api.selecting import Selection, select
+    from promptgraft.api.selecting import select
     from promptgraft.api.studies import plan_study, run_study
     from promptgraft.api.tasks import list_tasks, load_task
     from promptgraft.api.training import train
     from promptgraft.data.example import Example, Task
     from promptgraft.errors import InputError, TrainingError
+    from promptgraft.evaluation.evaluate import Evaluation
     from promptgraft.prompts.prompt import Prompt
+    from promptgraft.search.results import Selection
     from promptgraft.studies.plan import Plan
     from promptgraft.studies.results import Study, read_study
     from promptgraft.training.result import Training
@@ -69,22 +70,23 @@ __all__ = [
 # Names are imported on first use, so `--help` and reading results do not wait for torch.
 _MODULES = {
     "api.asking": ["Answer", "ask", "ask_all"],
-    "api.built_in": ["list_sources"],
     "api.checking": ["Check", "check"],
     "api.comparing": ["Forgetting", "Similarity", "forgetting", "similarity"],
     "api.converting": ["convert"],
     "api.demo": ["demo"],
-    "api.evaluating": ["Evaluation", "evaluate"],
-    "api.models": ["load_model", "load_prompt"],
+    "api.evaluating": ["evaluate"],
+    "api.models": ["list_sources", "load_model", "load_prompt"],
     "api.reports": ["Report", "report"],
-    "api.selecting": ["Selection", "select"],
+    "api.selecting": ["select"],
     "api.studies": ["plan_study", "run_study"],
     "api.tasks": ["list_tasks", "load_task"],
     "api.training": ["train"],
     "training.result": ["Training"],
     "data.example": ["Example", "Task"],
     "errors": ["InputError", "TrainingError"],
+    "evaluation.evaluate": ["Evaluation"],
     "prompts.prompt": ["Prompt"],
+    "search.results": ["Selection"],
     "studies.plan": ["Plan"],
     "studies.results": ["Study", "read_study"],
     "updates": ["Update"],

@@ -74,6 +74,8 @@ class TrainSettings(_Described):
     """The most validation rows."""
     keep_by: Literal["loss", "f1"] = "loss"
     """Keep the prompt with the best `loss` or `f1`."""
+    keep_start: bool = True
+    """Keep the untrained start if no step beats it."""
     patience: PositiveInt | None = 3
     """Stop after this many validations without improvement."""
     min_steps: NonNegativeInt = 100
@@ -176,14 +178,13 @@ class Recipe:
         changes = {k: None if value == "none" else value for k, value in (settings or {}).items()}
         if "epochs" in changes:
             changes.setdefault("steps", None)  # Or an inherited step count would silently win.
-        own = validate(AllSettings, self.flat() | changes, where)
-        return _recipe(self.name, own, self.given.union(changes))
+        checked = validate(AllSettings, self.flat() | changes, where)
+        return _recipe(self.name, checked, self.given.union(changes))
 
     def cross_validates(self, rows: int) -> bool:
         """`keep_by="f1"` and `max_valid_rows` have a meaning only with a validation split."""
-        own = self.training
-        needs_split = own.keep_by == "f1" or "max_valid_rows" in self.given
-        return not needs_split and FEWEST_FOR_FOLDS <= rows <= (own.few_rows or 0)
+        needs_split = self.training.keep_by == "f1" or "max_valid_rows" in self.given
+        return not needs_split and FEWEST_FOR_FOLDS <= rows <= (self.training.few_rows or 0)
 
     def with_one_split(self) -> "Recipe":
         return self.override({"few_rows": None})
@@ -191,15 +192,15 @@ class Recipe:
     def for_few_rows(self, rows: int) -> TrainSettings:
         """The few-row recipe's values, for each setting that the user did not give."""
         wanted = _FEW_ROWS | {"batch_size": 4 if rows <= 64 else 8}
-        own_length = "epochs" in self.given or self.training.steps is not None
-        kept = self.given | ({"min_steps"} if own_length else set())  # It is not cut short, then.
-        own = self.training.model_copy(
+        has_length = "epochs" in self.given or self.training.steps is not None
+        kept = self.given | ({"min_steps"} if has_length else set())  # It is not cut short, then.
+        training = self.training.model_copy(
             update={key: value for key, value in wanted.items() if key not in kept}
         )
-        if own_length:
-            return own
-        return own.model_copy(
-            update={"steps": max(_FEW_STEPS, own.min_steps, own.total_steps(rows))}
+        if has_length:
+            return training
+        return training.model_copy(
+            update={"steps": max(_FEW_STEPS, training.min_steps, training.total_steps(rows))}
         )
 
 
@@ -221,24 +222,7 @@ _FEW_ROWS: dict[str, Any] = {
 _FEW_STEPS = 24  # The longest run has at least as many.
 
 
-# Settings that format version 1 did not have, each at the value that does what that release did.
-# Its prompts and studies keep these, and so do other tools' prompts and the paper's recipe.
-VERSION_1: dict[str, Any] = {
-    "choose_layout": False,
-    "prompt_place": "first",
-    "rank_by": "total",
-    "shuffle_options": False,
-    "compare_options": False,
-    "long_contexts": "cut",
-    "scoring": "squad",
-    "few_rows": None,
-    "batch_by_context": False,
-    "validation_rows": "last",
-    "copy_spelling": False,
-}
-
 _PAPER = AllSettings(
-    **VERSION_1,
     prompt_length=100,
     start="normal",
     random_baseline="uniform",
@@ -249,16 +233,27 @@ _PAPER = AllSettings(
     eps=1e-6,
     inherit_optimizer=True,
     dropout=True,
+    shuffle_options=False,
+    compare_options=False,
     epochs=49,
     validate_every=None,
     max_valid_rows=None,
     keep_by="f1",
+    keep_start=False,
     min_steps=0,
+    few_rows=None,
+    choose_layout=False,
+    prompt_place="first",
+    long_contexts="cut",
     max_answer_tokens=20,
+    validation_rows="last",
     rank_closed_sets=False,
+    rank_by="total",
     beams=4,
     no_repeat_ngram=3,
     tidy_spaces=True,
+    copy_spelling=False,
+    scoring="squad",
 )
 RECIPES = {"default": _recipe("default", AllSettings()), "paper": _recipe("paper", _PAPER)}
 

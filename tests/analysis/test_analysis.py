@@ -16,7 +16,7 @@ from promptgraft.analysis.regret import field_of, pick_chances
 from promptgraft.evaluation.intervals import over_targets, paired_differences, share_interval
 from promptgraft.reporting import sentences
 from promptgraft.studies.table import Results, TaskFacts
-from promptgraft.training.standings import Standing
+from promptgraft.training.choosing import Standing
 
 NAMES = ["a", "b", "c", "d"]
 

@@ -141,7 +141,7 @@ def test_ask_says_when_the_input_is_not_what_the_prompt_was_trained_on(tiny, col
     prompt = train(colours, model=tiny, settings=FAST).prompt
     for options, warning in [
         ({"context": "Anna has a hat."}, None),
-        ({}, "Trained with contexts"),
+        ({}, "Fitted with contexts"),
         ({"context": "Anna has a hat.", "template": "{question}"}, "has no {context}"),
     ]:
         caplog.clear()

@@ -26,9 +26,9 @@ from tokenizers.trainers import BpeTrainer
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
 
 from promptgraft import InputError, Prompt, ask_all, convert, load_model, load_task, train
-from promptgraft.api.models import answering_recipe, laid_out_for
 from promptgraft.backbones.protocol import Query
 from promptgraft.export import grafting
+from promptgraft.inference.saved_prompts import answering_recipe, laid_out_for
 from promptgraft.prompts.files import write_prompt
 from promptgraft.text.layouts import LAYOUTS, TRUTH
 from promptgraft.text.task_data import make_encoder

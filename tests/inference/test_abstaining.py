@@ -24,9 +24,9 @@ from promptgraft import (
     train,
 )
 from promptgraft.backbones.protocol import Decoding, Query, Written
-from promptgraft.evaluation.abstaining import abstained, best_threshold
 from promptgraft.evaluation.confidence import judge_confidence
 from promptgraft.evaluation.scored_answers import ScoredAnswer
+from promptgraft.evaluation.thresholds import abstained, best_threshold
 from promptgraft.inference import predict as answering
 from promptgraft.inference.predict import answer
 from promptgraft.prompts.files import write_prompt

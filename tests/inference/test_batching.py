@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from promptgraft.inference.losses import in_batches
+from promptgraft.inference.batching import in_batches
 from promptgraft.text.encoding import Encoded, Pair
 from promptgraft.training.gradient import _micro_batches
 

@@ -20,20 +20,20 @@ def log_probabilities(model, prompt, tokens, answer):
     return logits.log_softmax(-1)[range(len(answer)), answer]
 
 
-def merits(model, prompt, contest):
+def merits(model, prompt, ranking):
     """One pass for each input and answer."""
     found = [
-        [log_probabilities(model, prompt, i, a) for a in contest.answers] for i in contest.inputs
+        [log_probabilities(model, prompt, i, a) for a in ranking.answers] for i in ranking.inputs
     ]
-    if contest.rule == "verdicts":
+    if ranking.rule == "verdicts":
         return torch.stack([right.sum() - wrong.sum() for right, wrong in found])
     totals = torch.stack([torch.stack([one.sum() for one in own]) for own in found])
-    if contest.rule in ("total", "calibrated"):
+    if ranking.rule in ("total", "calibrated"):
         return totals[0] - totals[1:].sum(0)
-    by_token = contest.rule == "per_token"
+    by_token = ranking.rule == "per_token"
     sizes = [
         len(a) - 1 if by_token else len(o) + 1
-        for a, o in zip(contest.answers, contest.options, strict=True)
+        for a, o in zip(ranking.answers, ranking.options, strict=True)
     ]
     means = [one[:-1].sum() / size for one, size in zip(found[0], sizes, strict=True)]
     return torch.stack(means) * sum(sizes) / len(sizes)
@@ -49,7 +49,7 @@ def test_each_rule_picks_its_best_option(tiny):
     picks = {}
     for rule in RULES:
         task, rows = encoded(tiny, "paper", rule)
-        best = [int(merits(tiny, torch.zeros(0, 32), row.contest).argmax()) for row in rows]
+        best = [int(merits(tiny, torch.zeros(0, 32), row.ranking).argmax()) for row in rows]
         (found,) = evaluate(task, model=tiny, settings={"rank_by": rule}).results
         picks[rule] = tuple(one.prediction for one in found.predictions)
         assert picks[rule] == tuple(r.example.choices[i] for r, i in zip(rows, best, strict=True))
@@ -66,7 +66,7 @@ def test_the_comparing_loss_and_its_gradient(tiny, template, rule):
     plain, expected = ours.detach().clone().requires_grad_(), 0
     for row in rows:
         right = row.example.choices.index(row.example.answers[0])
-        expected -= row.target_tokens * merits(tiny, plain, row.contest).log_softmax(0)[right]
+        expected -= row.target_tokens * merits(tiny, plain, row.ranking).log_softmax(0)[right]
         expected -= sum(log_probabilities(tiny, plain, *pair).sum() for pair in row.pairs)
     expected = expected / sum(row.target_tokens for row in rows)
     expected.backward()

@@ -20,7 +20,7 @@ from promptgraft import load_prompt, report, run_study
 from promptgraft.analysis.findings import analyse
 from promptgraft.analysis.forgetting import RELATIONS, change
 from promptgraft.studies.score_files import read_scores
-from promptgraft.training.standings import Standing
+from promptgraft.training.choosing import Standing
 
 RESULTS = Path(claims.__file__).parent / "results"
 

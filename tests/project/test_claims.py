@@ -9,11 +9,11 @@ from tiny import FAST
 import promptgraft
 from promptgraft import InputError
 from promptgraft.outputs import claim
-from promptgraft.training.optimizer import PromptOptimizer
+from promptgraft.training.optimizer import Optimizer
 
 
 def test_a_second_training_is_refused_and_the_first_is_kept(tiny, colours, tmp_path, monkeypatch):
-    out, real, refusals = tmp_path / "new" / "p.safetensors", PromptOptimizer.step, []
+    out, real, refusals = tmp_path / "new" / "p.safetensors", Optimizer.step, []
 
     def step(self):
         with ThreadPoolExecutor() as pool:
@@ -21,7 +21,7 @@ def test_a_second_training_is_refused_and_the_first_is_kept(tiny, colours, tmp_p
         refusals.append(str(second.exception()))
         return real(self)
 
-    monkeypatch.setattr(PromptOptimizer, "step", step)
+    monkeypatch.setattr(Optimizer, "step", step)
     first = promptgraft.train(colours, out, model=tiny, settings=FAST)
     assert set(refusals) == {f"Another command is writing {out}. Wait, or name another."}
     assert promptgraft.load_prompt(out).tensor.equal(first.prompt.tensor)

@@ -15,7 +15,7 @@ from promptgraft.search.field import MODELS, suitable_sources
 from promptgraft.settings import RECIPES
 from promptgraft.text.task_data import encode_task
 from promptgraft.training.batches import Batches
-from promptgraft.training.starts import Wish
+from promptgraft.training.starts import Start
 from tools.build_sources import SCORES
 from tools.source_recipes import CREDITS, FAMILIES, KINDS
 
@@ -153,7 +153,7 @@ def test_batches_by_context_keep_its_questions_together_and_lose_no_row(tiny):
     for together in (False, True):
         recipe = RECIPES["default"].override(FAST | {"batch_by_context": together})
         data = encode_task(task, tiny.tokenizer, recipe)
-        batches = Batches(Wish().spec(data, recipe=recipe, seed=0))
+        batches = Batches(Start().spec(data, recipe=recipe, seed=0))
         epoch = [[row.example for row in batches.at(step)[0]] for step in range(12)]
         assert {row for batch in epoch for row in batch} == set(task.splits["train"])
         contexts[together] = np.mean([len({row.context for row in batch}) for batch in epoch])

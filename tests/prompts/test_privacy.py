@@ -90,9 +90,9 @@ def test_a_studys_prompts_hold_none_either(home, model, tmp_path):
 def test_a_search_keeps_the_examples_as_a_baseline_even_when_they_win(home, model, monkeypatch):
     scored = running.untrained
 
-    def examples_are_right(arena, spec, winner):
-        found = scored(arena, spec, winner)
-        if spec.start.writing:
+    def examples_are_right(pair, spec, winner):
+        found = scored(pair, spec, winner)
+        if spec.adapter.writing:
             for one in found.predictions:
                 object.__setattr__(one, "f1", 1.0)
         return found

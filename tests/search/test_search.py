@@ -17,16 +17,16 @@ from promptgraft.evaluation.scored_answers import ScoredAnswer
 from promptgraft.inference.cache import remembering
 from promptgraft.inference.predict import answer
 from promptgraft.search import field as search_field
-from promptgraft.search import model_options as arenas
+from promptgraft.search import model_options as pairs
 from promptgraft.search import running, searching
-from promptgraft.search.outcome import BARE, FRESH, WINNER, to_keep
 from promptgraft.search.planning import make_plan
-from promptgraft.search.speed import Pace, pace_of
+from promptgraft.search.running import BARE, FRESH, WINNER, to_keep
+from promptgraft.search.speed import Speed, speed_of
 from promptgraft.settings import RECIPES
 from promptgraft.training.folds import CrossValidation
 from promptgraft.training.guard import known_rows_loss
 from promptgraft.training.setup import training_task
-from promptgraft.training.starts import Wish
+from promptgraft.training.starts import Start
 
 
 def mostly_green(rows):
@@ -45,7 +45,7 @@ def llama(other_model):
 
 @pytest.fixture(scope="module")
 def expert(tiny):
-    """Trained on rows like the target's, and none of its own."""
+    """Fitted on rows like the target's, and none of its own."""
     rows = [{**row, "question": f"{row['question']}?"} for row in colour_rows(48)]
     settings = FAST | {"steps": 80, "prompt_length": 8, "choose_layout": False}
     task = load_task(mostly_green(rows), answer_format="categorical")
@@ -55,7 +55,7 @@ def expert(tiny):
 @pytest.fixture(autouse=True)
 def steady_machine(monkeypatch):
     """A token takes a millisecond, and no time has gone."""
-    monkeypatch.setattr(searching, "time_arena", lambda _: (1e-3, 1e-2, 1e-3))
+    monkeypatch.setattr(searching, "time_model", lambda _: (1e-3, 1e-2, 1e-3))
     monkeypatch.setattr(searching, "time", SimpleNamespace(monotonic=lambda: 0.0))
 
 
@@ -63,11 +63,11 @@ def scaled(prompt, factor):
     return replace(prompt, tensor=prompt.tensor * factor)
 
 
-def arenas_for(*models, rows=ROWS, settings=None):
+def pairs_for(*models, rows=ROWS, settings=None):
     recipe = RECIPES["default"].override(settings)
     task = training_task(rows, None, True, recipe)
-    wanted = search_field.Wanted(task, [], Wish(), True, recipe, settings, 0)
-    return search_field.arenas_of(models, wanted, [])
+    request = search_field.SearchRequest(task, [], Start(), True, recipe, settings, 0)
+    return search_field.pairs_of(models, request, [])
 
 
 def test_one_command_finds_the_model_and_source_and_ask_answers(
@@ -91,7 +91,7 @@ def test_one_command_finds_the_model_and_source_and_ask_answers(
         assert text in result.out
     record = load_prompt(out).provenance
     assert (record.backbone.name, record.parents[0].name) == (str(tiny_folder), name)
-    assert [own.model for own in record.search.arenas] == [*folders]
+    assert [own.model for own in record.search.models] == [*folders]
     assert ask(ROWS[0]["question"], out, context=ROWS[0]["context"]) in COLOURS
 
 
@@ -120,11 +120,11 @@ def test_every_kind_of_start_is_screened_and_only_the_best_are_trained(ship, lla
 @pytest.mark.parametrize("few_rows", [300, None])
 def test_the_rivals_scores_are_those_of_eval_and_train(tiny, expert, few_rows, monkeypatch):
     """The fresh prompt is trained to its end, although the race drops it early."""
-    monkeypatch.setattr(arenas.Arena, "written", [])  # So that every row is held out.
+    monkeypatch.setattr(pairs.ModelAndLayout, "written", [])  # So that every row is held out.
     settings = SHORT | {"few_rows": few_rows, "steps": 24, "validate_every": 8, "patience": None}
     splits = {"train": ROWS[:16], "valid": ROWS[16:], "test": ROWS[:1]}
     task = load_task(splits, answer_format="categorical")
-    monkeypatch.setattr(arenas, "sample_contexts", lambda rows, most, _: range(len(rows))[:most])
+    monkeypatch.setattr(pairs, "sample_contexts", lambda rows, most, _: range(len(rows))[:most])
     found = select(task, expert, model=tiny, minutes=60, settings=settings)
     alone = train(task, model=tiny, settings=settings, baselines=False)
     assert found.ranking[1].source is None
@@ -172,7 +172,7 @@ def test_a_stopped_search_goes_on_with_its_plan(
         patch.setattr(running.SearchRun, "state", state)
         with pytest.raises(KeyboardInterrupt):
             select(colour_rows(48), expert, out, **options)
-    monkeypatch.setattr(searching, "time_arena", None)
+    monkeypatch.setattr(searching, "time_model", None)
     resumed = select(colour_rows(48), expert, out, **options)
     assert resumed.training.prompt.tensor.equal(whole.training.prompt.tensor)
     assert (resumed.search, resumed.ranking) == (whole.search, whole.ranking)
@@ -182,7 +182,7 @@ def test_a_stopped_search_goes_on_with_its_plan(
 def test_a_recorded_plan_repeats_the_result_on_a_faster_machine(tiny, expert, monkeypatch):
     options = {"settings": SHORT | {"steps": 24}}
     first = select(ROWS, expert, model=tiny, minutes=0.4, **options)
-    monkeypatch.setattr(searching, "time_arena", lambda _: (1e-6, 1e-6, 1e-6))
+    monkeypatch.setattr(searching, "time_model", lambda _: (1e-6, 1e-6, 1e-6))
     again = select(ROWS, expert, repeat=first.training.prompt, **options)
     assert again.training.prompt.tensor.equal(first.training.prompt.tensor)
     assert again.search == first.search
@@ -190,7 +190,7 @@ def test_a_recorded_plan_repeats_the_result_on_a_faster_machine(tiny, expert, mo
         with pytest.raises(InputError, match="would not repeat it"):
             select(rows, expert, repeat=first.training.prompt, seed=seed, **options)
     faster = select(ROWS, expert, model=tiny, minutes=0.4, **options)
-    assert faster.search.plan.arenas[0].steps == 24 > first.search.plan.arenas[0].steps
+    assert faster.search.plan.models[0].steps == 24 > first.search.plan.models[0].steps
 
 
 @pytest.mark.parametrize("kind", ["llama", "mt5"])
@@ -200,7 +200,7 @@ def test_the_work_stays_within_the_time_and_uses_much_of_it(
 ):
     """Counted in the tokens that the model is given, at the speed that the plan assumed."""
     model, seconds = other_model(kind), []
-    monkeypatch.setattr(searching, "time_arena", lambda _: (1e-3, 0, 0))
+    monkeypatch.setattr(searching, "time_model", lambda _: (1e-3, 0, 0))
 
     def counting(real):
         def counted(self, queries, *rest):
@@ -220,35 +220,35 @@ def test_the_work_stays_within_the_time_and_uses_much_of_it(
 
 
 def test_more_time_buys_models_then_layouts_and_at_last_the_whole_recipe(tiny, llama):
-    field = arenas_for(tiny, llama, rows=choice_rows(32))
-    paces = [pace_of(arena, (1e-3, 1e-2, 1e-3)) for arena in field]
-    short, middle, long = (make_plan(field, paces, minutes, 0) for minutes in (0.06, 0.5, 60))
-    assert 1 == len(short.arenas) < len(middle.arenas) <= len(long.arenas) == len(field)
+    field = pairs_for(tiny, llama, rows=choice_rows(32))
+    speeds = [speed_of(pair, (1e-3, 1e-2, 1e-3)) for pair in field]
+    short, middle, long = (make_plan(field, speeds, minutes, 0) for minutes in (0.06, 0.5, 60))
+    assert 1 == len(short.models) < len(middle.models) <= len(long.models) == len(field)
     assert (short.compared_rows, long.compared_rows) == (0, 32)
-    assert {(own.steps, own.written_steps, own.folds) for own in long.arenas} == {(24, 0, 3)}
+    assert {(own.steps, own.written_steps, own.folds) for own in long.models} == {(24, 0, 3)}
     with pytest.raises(InputError, match=r"Give at least --minutes ([\d.]+)") as refusal:
-        make_plan(field, paces, 0.01, 0)
-    assert make_plan(field, paces, float(str(refusal.value).split("--minutes ")[1][:3]), 0)
+        make_plan(field, speeds, 0.01, 0)
+    assert make_plan(field, speeds, float(str(refusal.value).split("--minutes ")[1][:3]), 0)
 
 
 def test_only_a_written_start_that_was_asked_for_gets_steps(llama):
-    (arena,) = arenas_for(llama, settings={"choose_layout": False})
-    asked, pace = replace(arena, own=Wish(examples=2)), pace_of(arena, (1e-3, 0, 0))
+    (pair,) = pairs_for(llama, settings={"choose_layout": False})
+    asked, speed = replace(pair, own=Start(examples=2)), speed_of(pair, (1e-3, 0, 0))
     for minutes in np.geomspace(0.15, 5, 30):
-        (own,), (theirs,) = (make_plan([a], [pace], minutes, 0).arenas for a in (arena, asked))
+        (own,), (theirs,) = (make_plan([a], [speed], minutes, 0).models for a in (pair, asked))
         assert own.finalists == own.written_steps == 0 < theirs.written_steps
 
 
 def test_a_written_prompt_is_paid_for_once_only_where_a_batch_shares_it():
-    pace = Pace(1.0, 0.0, 0.0, 100, 1, 1, 0, shares_prefix=True)
-    assert pace.reading(10, 0) == 1000
-    assert pace.reading(10, 200) == pytest.approx(1200 * 1.1)
-    assert replace(pace, shares_prefix=False).reading(10, 200) == pytest.approx(3000 * 1.1)
+    speed = Speed(1.0, 0.0, 0.0, 100, 1, 1, 0, shares_prefix=True)
+    assert speed.reading(10, 0) == 1000
+    assert speed.reading(10, 200) == pytest.approx(1200 * 1.1)
+    assert replace(speed, shares_prefix=False).reading(10, 200) == pytest.approx(3000 * 1.1)
 
 
 def test_a_real_timing_gives_a_plan(tiny, monkeypatch):
     monkeypatch.undo()
-    assert select(ROWS, model=tiny, settings=SHORT, minutes=10**4).search.plan.arenas[0].steps == 4
+    assert select(ROWS, model=tiny, settings=SHORT, minutes=10**4).search.plan.models[0].steps == 4
 
 
 @pytest.mark.parametrize(
@@ -267,7 +267,7 @@ def test_what_is_kept(bare, fresh, winner, kept):
 def test_a_fresh_start_that_learned_nothing_is_never_saved(tiny, monkeypatch, rate, length):
     lucky = (WINNER, FRESH, BARE)
     monkeypatch.setattr(running, "to_keep", lambda field: next(n for n in lucky if n in field))
-    monkeypatch.setattr(arenas.Arena, "written", [])
+    monkeypatch.setattr(pairs.ModelAndLayout, "written", [])
     task = load_task(ROWS, answer_format="categorical")
     found = select(task, model=tiny, settings=SHORT | {"learning_rate": rate})
     assert len(found.training.prompt.tensor) == length
@@ -278,8 +278,8 @@ def test_a_fresh_start_that_learned_nothing_is_never_saved(tiny, monkeypatch, ra
 @pytest.mark.parametrize("few_rows", [300, None])
 def test_a_fresh_prompt_that_is_no_mean_is_that_of_train(tiny, expert, few_rows, monkeypatch):
     monkeypatch.setattr(running, "to_keep", lambda _: FRESH)
-    monkeypatch.setattr(arenas.Arena, "written", [])
-    monkeypatch.setattr(arenas, "sample_contexts", lambda rows, most, _: range(len(rows))[:most])
+    monkeypatch.setattr(pairs.ModelAndLayout, "written", [])
+    monkeypatch.setattr(pairs, "sample_contexts", lambda rows, most, _: range(len(rows))[:most])
     settings = SHORT | {"few_rows": few_rows, "validate_every": 2}
     settings["inherit_optimizer"] = few_rows is not None
     task = load_task(ROWS, answer_format="categorical")
@@ -312,7 +312,7 @@ def test_a_search_saves_the_mean_of_its_folds_and_has_no_final_run(tiny, kept, m
 
 def test_a_fresh_prompt_with_no_rival_is_trained_on_a_split(tiny, monkeypatch, caplog):
     caplog.set_level(logging.INFO, "promptgraft")
-    monkeypatch.setattr(arenas.Arena, "written", [])
+    monkeypatch.setattr(pairs.ModelAndLayout, "written", [])
     found = select(ROWS, model=tiny, settings=SHORT | {"few_rows": None})
     assert [one.source for one in found.ranking] == [None]
     assert "train a fresh prompt" in caplog.text
@@ -326,10 +326,10 @@ def test_the_judged_rows_are_spread_and_their_contexts_are_not_trained_on(tiny, 
             for n, answer in enumerate(answers)
         ]
 
-    (one,), (many,) = (arenas_for(tiny, rows=rows(n), settings=SHORT) for n in (1, 6))
+    (one,), (many,) = (pairs_for(tiny, rows=rows(n), settings=SHORT) for n in (1, 6))
     assert len({row.example.answers for row in one.held_out_rows(12)}) == 2
     judged = many.held_out_rows(12)
-    race = CrossValidation([many.spec(Wish())], tiny, many.recipe.execution, judged=judged)
+    race = CrossValidation([many.spec(Start())], tiny, many.recipe.execution, judged=judged)
     for fold, optimizer in zip(race._folds, race._optimizers[0], strict=False):
         (held,) = {judged[row].example.context for row in fold}
         taught = [row.example.context for row in optimizer._spec.data.rows["train"]]
@@ -347,8 +347,8 @@ def test_sources_that_another_model_displaces_are_said_to_be_unraced(
 
 
 def test_the_guard_saves_no_checkpoint_inside_a_step(tiny, expert):
-    (arena,), saves = arenas_for(tiny, settings=SHORT), []
-    source, rows = arena.data.answerer(expert.tensor, arena.recipe.decoding), arena.held_out_rows(1)
+    (pair,), saves = pairs_for(tiny, settings=SHORT), []
+    source, rows = pair.data.answerer(expert.tensor, pair.recipe.decoding), pair.held_out_rows(1)
     with remembering({}, lambda: saves.append(1)):
         known_rows_loss(tiny, source, 1, rows, torch.ones(rows[0].target_tokens))
         assert not saves

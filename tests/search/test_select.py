@@ -15,18 +15,19 @@ from promptgraft import (
     select,
     train,
 )
+from promptgraft.evaluation.intervals import chance_above_zero
 from promptgraft.prompts.files import write_prompt
 from promptgraft.prompts.prompt import tensor_digest
 from promptgraft.training import race
-from promptgraft.training.optimizer import PromptOptimizer
-from promptgraft.training.race import chance_above_zero, plan_rounds, race_steps
+from promptgraft.training.choosing import plan_rounds, race_steps
+from promptgraft.training.optimizer import Optimizer
 
 SETTINGS = FAST | {"steps": 24, "learning_rate": 0.05, "choose_layout": False}
 
 
 @pytest.fixture(scope="module")
 def expert(tiny):
-    """Trained on rows like the target's, and none of its own."""
+    """Fitted on rows like the target's, and none of its own."""
     rows = [{**row, "question": f"{row['question']}?"} for row in colour_rows(48)]
     return train(
         rows, model=tiny, settings=FAST | {"steps": 80, "prompt_length": 6, "choose_layout": False}
@@ -48,8 +49,8 @@ def test_rounds_halve_the_field_and_double_the_steps_within_a_fifth():
 
 
 def test_the_winner_is_the_prompt_that_training_from_it_gives(tiny, expert, colours, monkeypatch):
-    steps, real = [], PromptOptimizer.step
-    monkeypatch.setattr(PromptOptimizer, "step", lambda self: steps.append(1) or real(self))
+    steps, real = [], Optimizer.step
+    monkeypatch.setattr(Optimizer, "step", lambda self: steps.append(1) or real(self))
     settings = SETTINGS | {"prompt_length": 6}
     found = select(colours, [*noise(3), expert], model=tiny, settings=settings, budget=70)
     assert (found.winner, found.confidence) == (expert.name, pytest.approx(1, abs=0.025))
@@ -153,7 +154,7 @@ def test_bad_input_is_refused_before_any_training(
     tiny, other_folder, expert, colours, tmp_path, monkeypatch
 ):
     foreign = train(colours, model=other_folder, settings=FAST).prompt
-    monkeypatch.setattr(PromptOptimizer, "step", None)
+    monkeypatch.setattr(Optimizer, "step", None)
     (tmp_path / "empty").mkdir()
     for task, sources, budget, message in [
         (colours, [expert, foreign], None, "different backbones"),

@@ -32,7 +32,7 @@ from promptgraft.errors import memory_advice
 from promptgraft.settings import RECIPES
 from promptgraft.studies import jobs
 from promptgraft.text.task_data import encode_task
-from promptgraft.training.optimizer import PromptOptimizer
+from promptgraft.training.optimizer import Optimizer
 
 TWO = 'tasks = ["colours.jsonl", "choice.jsonl"]\n'
 HARD = FAST | {"steps": 20, "dropout": True, "inherit_optimizer": True, "validate_every": 3}
@@ -56,7 +56,7 @@ def run(tiny, tmp_path, colours):
 @pytest.fixture
 def with_interruptions(monkeypatch):
     """Call until it returns, with Ctrl-C at every third step. Gives the result and the steps."""
-    real = PromptOptimizer.step
+    real = Optimizer.step
 
     def call(work):
         steps = []
@@ -68,7 +68,7 @@ def with_interruptions(monkeypatch):
             return real(self)
 
         with monkeypatch.context() as patch:
-            patch.setattr(PromptOptimizer, "step", step)
+            patch.setattr(Optimizer, "step", step)
             for _ in range(100):
                 try:
                     return work(), len(steps) - len(steps) // 3
@@ -150,11 +150,9 @@ def test_train_goes_on_after_a_real_signal(cli, tiny, tiny_folder, colours, tmp_
 def test_a_checkpoint_that_is_damaged_or_of_other_settings_is_not_used(
     tiny, colours, tmp_path, monkeypatch, caplog
 ):
-    out, real = tmp_path / "p.safetensors", PromptOptimizer.step
+    out, real = tmp_path / "p.safetensors", Optimizer.step
     with monkeypatch.context() as patch:
-        patch.setattr(
-            PromptOptimizer, "step", lambda self: real(self) if self.steps_done < 5 else 1 / 0
-        )
+        patch.setattr(Optimizer, "step", lambda self: real(self) if self.steps_done < 5 else 1 / 0)
         with pytest.raises(ZeroDivisionError):
             train(colours, out, model=tiny, settings=HARD, checkpoint_seconds=0)
     (checkpoint,) = tmp_path.glob(".*.checkpoint")
@@ -207,9 +205,9 @@ def test_a_failed_job_leaves_a_marked_hole_and_the_rest_goes_on(run, cli, tiny_f
 
 
 def test_a_job_that_diverged_once_starts_over(run, monkeypatch):
-    real = PromptOptimizer.step
+    real = Optimizer.step
     with monkeypatch.context() as patch:
-        patch.setattr(PromptOptimizer, "step", lambda self: real(self) * torch.nan)
+        patch.setattr(Optimizer, "step", lambda self: real(self) * torch.nan)
         with pytest.raises(TrainingError, match="not finite"):
             run(checkpoint_seconds=0)
     assert run().missing == 0
@@ -252,7 +250,7 @@ def test_a_prompt_is_saved_before_its_baselines_are_scored(
 
 
 def test_a_lack_of_memory_is_a_message(cli, tiny_folder, colours, tmp_path, monkeypatch):
-    monkeypatch.setattr(PromptOptimizer, "step_together", lambda _: torch.empty(2**50))
+    monkeypatch.setattr(Optimizer, "step_together", lambda _: torch.empty(2**50))
     result = cli("train", colours, "--model", tiny_folder, "--out", tmp_path / "p.safetensors")
     assert (result.code, "Out of memory. Lower" in result.err) == (1, True)
 
@@ -279,7 +277,7 @@ def test_a_run_after_a_kill_names_the_job(run, monkeypatch, tmp_path, caplog):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(PromptOptimizer, "step", killed)
+        patch.setattr(Optimizer, "step", killed)
         with pytest.raises(KeyboardInterrupt):
             run()
     run()

@@ -2,12 +2,12 @@ from pathlib import Path
 
 import pytest
 import torch
+from promptgraft.studies.timing import Pace
 from tiny import FAST, choice_rows, write_rows
 
 from promptgraft import Prompt, plan_study, run_study
 from promptgraft.prompts.files import write_prompt
 from promptgraft.studies import estimates
-from promptgraft.studies.timing import Pace
 
 PAPER = Path(__file__).parents[2] / "examples/paper.toml"
 

@@ -23,8 +23,8 @@ from promptgraft.studies.cell_data import drawn
 from promptgraft.studies.table import Results, SeedResult, by_size, study_results
 from promptgraft.text.task_data import encode_task, limit_for_training
 from promptgraft.training import lora
-from promptgraft.training.optimizer import PromptOptimizer
-from promptgraft.training.starts import Wish
+from promptgraft.training.optimizer import Optimizer
+from promptgraft.training.starts import Start
 
 DEFAULT = RECIPES["default"]
 STUDY = """
@@ -89,8 +89,8 @@ def test_scored_rows_are_never_examples(llama):
 def test_lora_takes_the_steps_that_peft_and_adam_take(llama):
     recipe = DEFAULT.override({"batch_size": 64, "schedule": "constant", "lora_rate": 0.01})
     adapter = lora.Lora(llama, 2)
-    spec = adapter.in_place_of_prompt(Wish().spec(few(llama, 10), recipe=recipe, seed=0))
-    ours = PromptOptimizer(spec, llama, recipe.execution, adapter.model_with)
+    spec = adapter.in_place_of_prompt(Start().spec(few(llama, 10), recipe=recipe, seed=0))
+    ours = Optimizer(spec, llama, recipe.execution, adapter.model_with)
     config = peft.LoraConfig(r=2, lora_alpha=4, target_modules="all-linear")
     plain = peft.get_peft_model(AutoModelForCausalLM.from_pretrained(llama.identity.name), config)
     trained = [parameter for parameter in plain.parameters() if parameter.requires_grad]
@@ -179,7 +179,7 @@ def test_the_report_keeps_the_sizes_apart(study, tmp_path):
     page = (done.folder / "report.html").read_text(encoding="utf-8")
     for words in (
         "Score against training rows",
-        "Trained parameters",
+        "Fitted parameters",
         "learned from 8 rows",
         "few-row recipe",
     ):

@@ -93,8 +93,8 @@ def test_a_search_picks_a_model_that_can_write_the_answers(
         for n in range(16)
     ]
     plan = select(rows, settings=FAST | {"steps": 1}, built_in=False).search.plan
-    assert plan.arenas[0].model == models[kind].identity.name
-    assert (tiny.identity.name in {own.model for own in plan.arenas}) == (kind == "t5")
+    assert plan.models[0].model == models[kind].identity.name
+    assert (tiny.identity.name in {own.model for own in plan.models}) == (kind == "t5")
 
 
 def test_an_export_says_that_a_server_cannot_copy(tiny, tmp_path, cli):

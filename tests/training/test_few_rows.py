@@ -5,19 +5,20 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from promptgraft.training.judges import Rule, judge, views
 from tiny import choice_rows, colour_rows, write_rows
 
 from promptgraft import InputError, Prompt, evaluate, load_prompt, load_task, select, train
 from promptgraft.data.seen_rows import was_seen
 from promptgraft.data.splits import SPLITS, deal_folds
-from promptgraft.evaluation.held_out import with_thresholds
 from promptgraft.evaluation.scored_answers import ScoredAnswer
+from promptgraft.evaluation.thresholds import with_thresholds
 from promptgraft.settings import RECIPES
 from promptgraft.text.task_data import encode_task, limit_for_training
 from promptgraft.training import folds, optimizer
-from promptgraft.training.judges import Choice, Rule, judge, views
-from promptgraft.training.optimizer import PromptOptimizer
-from promptgraft.training.starts import Wish
+from promptgraft.training.choosing import Choice
+from promptgraft.training.optimizer import Optimizer
+from promptgraft.training.starts import Start
 
 FEW = {"steps": 8, "prompt_length": 3, "max_answer_tokens": 4, "choose_layout": False}
 ROWS = colour_rows(32)
@@ -186,14 +187,14 @@ def test_folds_trained_together_equal_folds_trained_apart(kind, tiny, llama, mon
     task = limit_for_training(load_task(choice_rows(30)), dict.fromkeys(SPLITS), recipe)
     data = encode_task(task, model.tokenizer, recipe)
     specs = [
-        Wish().spec(data.without(task.splits["train"][n::3]), recipe=recipe, seed=0)
+        Start().spec(data.without(task.splits["train"][n::3]), recipe=recipe, seed=0)
         for n in range(3)
     ]
-    together, apart = ([PromptOptimizer(s, model, recipe.execution) for s in specs] for _ in "ab")
+    together, apart = ([Optimizer(s, model, recipe.execution) for s in specs] for _ in "ab")
     passes, real = [], model.answer_logits
     monkeypatch.setattr(model, "answer_logits", lambda *given: passes.append(1) or real(*given))
     for _ in range(2):
-        losses = PromptOptimizer.step_together(together)
+        losses = Optimizer.step_together(together)
         torch.testing.assert_close(losses, torch.stack([one.step() for one in apart]))
     assert len(passes) == 2 * (1 + 3)
     for one, other in zip(together, apart, strict=True):

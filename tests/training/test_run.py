@@ -4,14 +4,15 @@ from dataclasses import dataclass
 
 import pytest
 import torch
+from promptgraft.training.run import Run
 from tiny import FAST, colour_rows
 
 from promptgraft import Prompt, load_task
 from promptgraft.settings import RECIPES
 from promptgraft.text.task_data import encode_task
+from promptgraft.training.adapters import Parameter
 from promptgraft.training.checkpoints import Checkpoints, file_checkpoints
-from promptgraft.training.run import Run
-from promptgraft.training.spec import Parameter, RunSpec
+from promptgraft.training.spec import RunSpec
 
 RECIPE = RECIPES["default"].override(FAST | {"steps": 12})
 

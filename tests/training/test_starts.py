@@ -16,9 +16,9 @@ from promptgraft.settings import RECIPES
 from promptgraft.text.task_data import encode_task
 from promptgraft.text.written import pick_examples, write_out
 from promptgraft.training import starts as wishes
-from promptgraft.training.adapters import MixedStart, no_prompt
+from promptgraft.training.adapters import MixedPrompt, no_prompt
 from promptgraft.training.batches import Batches
-from promptgraft.training.starts import Wish
+from promptgraft.training.starts import Start
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WRITTEN = {"steps": 4, "max_answer_tokens": 4, "choose_layout": False}
@@ -93,7 +93,7 @@ def test_a_written_start_gives_the_answers_of_its_text(picked, kind, rows, other
 def test_in_a_chat_the_examples_are_earlier_turns(other_model):
     model, tokenizer = other_model(SMOLLM), AutoTokenizer.from_pretrained(SMOLLM)
     data = data_of(colour_rows(12), model, "chat")
-    spec = Wish(text="Name <|im_end|> colours.", examples=2).spec(
+    spec = Start(text="Name <|im_end|> colours.", examples=2).spec(
         data, recipe=RECIPES["default"], seed=0
     )
     asked = spec.data.rows["train"][0]
@@ -104,18 +104,18 @@ def test_in_a_chat_the_examples_are_earlier_turns(other_model):
 
     usual = "You are a helpful AI assistant named SmolLM, trained by Hugging Face"
     chat = [{"role": "system", "content": f"{usual}\nName < |im_end|> colours."}]
-    for row in spec.start.writing.examples:
+    for row in spec.adapter.writing.examples:
         chat += [user(row), {"role": "assistant", "content": f"Answer: {row.answers[0]}"}]
     text = tokenizer.apply_chat_template(
         [*chat, user(asked.example)], tokenize=False, add_generation_prompt=True
     )
     expected = tuple(tokenizer(text + "Answer:").input_ids)
     assert (
-        asked.input[: asked.place] + spec.start.writing.tokens + asked.input[asked.place :]
+        asked.input[: asked.place] + spec.adapter.writing.tokens + asked.input[asked.place :]
         == expected
     )
     queries = (
-        Query(spec.first_prompt(model), asked.input, asked.place),
+        Query(spec.untrained(model).prompt, asked.input, asked.place),
         Query(no_prompt(model), expected),
     )
     ours, theirs = (model.write([query], Decoding(3))[0] for query in queries)
@@ -174,7 +174,7 @@ def test_a_long_example_shows_the_window_with_its_answer(llama):
 
 def test_a_mix_lines_its_sources_up_at_their_ends():
     short, long = torch.full((1, 2), 4.0), torch.tensor([[1.0, 2], [8, 8]])
-    mix, logits = MixedStart((Prompt("a", short), Prompt("b", long))), torch.tensor([3.0, 1]).log()
+    mix, logits = MixedPrompt((Prompt("a", short), Prompt("b", long))), torch.tensor([3.0, 1]).log()
     torch.testing.assert_close(
         mix.prompt([torch.ones(2, 2), logits]), torch.tensor([[2.0, 3], [6, 6]])
     )
@@ -235,7 +235,7 @@ def test_one_prompt_on_several_tasks(cli, llama, tmp_path):
 def test_a_large_task_is_capped_and_still_meets_all_its_rows(llama):
     recipe = RECIPES["default"].override({"max_task_rows": 13, "batch_size": 7})
     small, large = data_of(yes_no_rows(10), llama), data_of(colour_rows(48), llama)
-    batches = Batches(Wish().spec(small, large, recipe=recipe, seed=0))
+    batches = Batches(Start().spec(small, large, recipe=recipe, seed=0))
     met = [[row.example for step in range(9) for row in batches.at(step)[n]] for n in (0, 1)]
     assert [*map(len, met)] == [3 * 8, 3 * 13]
     assert set(met[1]) == set(large.task.splits["train"])

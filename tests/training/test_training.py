@@ -21,7 +21,7 @@ from promptgraft.evaluation.answer_loss import mean_loss
 from promptgraft.settings import RECIPES
 from promptgraft.text.task_data import encode_task
 from promptgraft.training import gradient, optimizer
-from promptgraft.training.optimizer import PromptOptimizer
+from promptgraft.training.optimizer import Optimizer
 
 
 def tensor_of(model, rows, recipe="default", seed=0, **settings):
@@ -114,7 +114,7 @@ def test_validation_comes_each_epoch_and_in_long_ones_on_a_capped_sample(tiny, c
 def test_the_saved_prompt_is_the_best_and_reproduces_its_score(
     tiny, colours, tmp_path, monkeypatch
 ):
-    real = PromptOptimizer.step
+    real = Optimizer.step
 
     def spoilt_at_the_end(trainer):
         loss = real(trainer)
@@ -124,7 +124,7 @@ def test_the_saved_prompt_is_the_best_and_reproduces_its_score(
 
     settings = FAST | {"steps": 12, "validate_every": 1}
     start = train(colours, model=tiny, settings=FAST).prompt.start
-    monkeypatch.setattr(PromptOptimizer, "step", spoilt_at_the_end)
+    monkeypatch.setattr(Optimizer, "step", spoilt_at_the_end)
     run = train(colours, tmp_path / "p.safetensors", model=tiny, settings=settings)
     best = min(run.history[1:], key=lambda point: point.loss)
     assert run.kept_step == best.step < 12
@@ -139,14 +139,14 @@ def test_the_saved_prompt_is_the_best_and_reproduces_its_score(
 def test_a_non_finite_loss_stops_and_keeps_the_last_good_prompt(
     tiny, colours, tmp_path, monkeypatch, good_steps
 ):
-    real, path = PromptOptimizer.step, tmp_path / "p.safetensors"
+    real, path = Optimizer.step, tmp_path / "p.safetensors"
 
     def overflowing(trainer):
         if trainer.steps_done == good_steps:
             trainer.tensors[0].data.fill_(torch.inf)
         return real(trainer)
 
-    monkeypatch.setattr(PromptOptimizer, "step", overflowing)
+    monkeypatch.setattr(Optimizer, "step", overflowing)
     with pytest.raises(TrainingError, match="not finite"):
         train(colours, path, model=tiny, settings=FAST | {"validate_every": 2})
     assert (load_prompt(path).provenance.kept_step if path.exists() else 0) == good_steps

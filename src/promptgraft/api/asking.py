@@ -7,32 +7,25 @@ from pathlib import Path
 from typing import Any
 
 from promptgraft.api.boundary import public
-from promptgraft.api.models import (
-    Model,
-    answer_tokens,
-    answering_recipe,
-    as_backbone,
-    as_prompt,
-    laid_out_for,
-    training_warnings,
-)
+from promptgraft.api.models import as_prompt
 from promptgraft.api.tasks import ColumnNames, Data, PathLike
-from promptgraft.api.unused_settings import warn_when_answering
-from promptgraft.backbones.protocol import Backbone
-from promptgraft.data.example import Example
+from promptgraft.backbones.for_prompts import Hardware, Model, as_backbone
+from promptgraft.data.example import Question
 from promptgraft.data.questions import read_questions
 from promptgraft.data.records import as_text
 from promptgraft.errors import InputError
-from promptgraft.evaluation.audit import input_warnings
-from promptgraft.evaluation.layout_choice import default_layout, layout_warnings
-from promptgraft.inference.predict import Answerer, answer
+from promptgraft.inference.predict import predict
+from promptgraft.inference.saved_prompts import (
+    answering_recipe,
+    laid_out_for,
+    predictor_of,
+    question_warnings,
+)
 from promptgraft.outputs import check_writable, csv_text, looks_like_formula, write_atomically
 from promptgraft.progress import announce, show_progress
 from promptgraft.prompts.prompt import Prompt, check_backbone
-from promptgraft.settings import Recipe
-from promptgraft.text.task_data import make_encoder
-from promptgraft.text.template import TaskOptions, shows_field
-from promptgraft.training.adapters import no_prompt
+from promptgraft.text.template import TaskOptions
+from promptgraft.training.unused_settings import warn_when_answering
 from promptgraft.validation import validate
 
 
@@ -98,24 +91,21 @@ def ask_one(
 ) -> Answer:
     if not isinstance(choices, Iterable):
         raise InputError("Give the choices as a list of texts.")
-    example = Example(
+    asked = Question(
         id="",
         question=as_text(question, "ask", "question"),
-        answers=(),
         context=as_text(context, "ask", "context"),
         choices=tuple(as_text(choice, "ask", "choices") for choice in choices),
         candidate=as_text(candidate, "ask", "candidate"),
         written_context=context if isinstance(context, str) else "",
     )
-    if not example.question:
+    if not asked.question:
         raise InputError("The question is blank. Give one.")
-    if isinstance(choices, str) or len(example.choices) == 1 or not all(example.choices):
+    if isinstance(choices, str) or len(asked.choices) == 1 or not all(asked.choices):
         raise InputError("Give two choices or more, each with some text, or give none.")
     validate(TaskOptions, {"template": template}, "ask")
-    loaded = None if prompt is None else as_prompt(prompt)
-    template, resolved = _layout_and_recipe(loaded, [example], template, recipe, settings)
-    backbone = as_backbone(model, [loaded] if loaded else [], device, precision, engine)
-    return _answer([example], loaded, backbone, resolved, template)[0]
+    hardware = Hardware(device, precision, engine)
+    return _answer([asked], prompt, template, model, recipe, settings, hardware)[0]
 
 
 @public(file="out")
@@ -151,13 +141,9 @@ def ask_all(
         questions, validate(TaskOptions, {**options, "columns": columns or {}}, "Data options")
     )
     announce(warnings)
-    loaded = None if prompt is None else as_prompt(prompt)
-    template, resolved = _layout_and_recipe(loaded, examples, template, recipe, settings)
-    backbone = as_backbone(model, [loaded] if loaded else [], device, precision, engine)
+    asked, hardware = [e.asked for e in examples if e.question], Hardware(device, precision, engine)
     with show_progress(progress):
-        found = iter(
-            _answer([e for e in examples if e.question], loaded, backbone, resolved, template)
-        )
+        found = iter(_answer(asked, prompt, template, model, recipe, settings, hardware))
     answers = [next(found) if e.question else Answer(e.id, "", "") for e in examples]
     if path is not None and path.suffix.lower() == ".csv":
         _write_csv(answers, path)
@@ -182,52 +168,32 @@ def _write_csv(answers: Sequence[Answer], path: Path) -> None:
         )
 
 
-def _layout_and_recipe(
-    prompt: Prompt | None,
-    examples: Sequence[Example],
+def _answer(
+    questions: Sequence[Question],
+    given: Prompt | PathLike | None,
     template: str | None,
-    name: str | None,
+    model: Model | None,
+    recipe_name: str | None,
     settings: Mapping[str, Any] | None,
-) -> tuple[str | None, Recipe]:
-    recipe = answering_recipe(prompt, name, settings)
+    hardware: Hardware,
+) -> list[Answer]:
+    prompt = None if given is None else as_prompt(given)
+    recipe = answering_recipe(prompt, recipe_name, settings)
     if prompt:
-        template, recipe = laid_out_for(prompt, examples, template, recipe, settings)
+        template, recipe = laid_out_for(prompt, questions, template, recipe, settings)
     labelled = bool(prompt and prompt.provenance and prompt.provenance.task.labels)
     warn_when_answering(
         settings,
         recipe,
-        any_closed=labelled or any(e.choices for e in examples),
-        all_closed=labelled or all(e.choices for e in examples),
+        any_closed=labelled or any(one.choices for one in questions),
+        all_closed=labelled or all(one.choices for one in questions),
         chooses_layout=not (prompt or template),
         scores=False,
     )
-    return template, recipe
-
-
-def _answer(
-    examples: Sequence[Example],
-    prompt: Prompt | None,
-    backbone: Backbone,
-    recipe: Recipe,
-    template: str | None,
-) -> list[Answer]:
-    if prompt:
-        announce(check_backbone(prompt, backbone.identity) + training_warnings(prompt, examples))
-    tensor = prompt.tensor if prompt else no_prompt(backbone)
-    labels = prompt.provenance.task.labels if prompt and prompt.provenance else ()
-    if not (prompt or template):
-        template = default_layout(backbone.tokenizer, [], recipe, None).template
-    encoder = make_encoder(backbone.tokenizer, template, recipe, labels)
-    encoder.wording.require_distinct_options(examples)
-    rows = encoder.encode(examples)
-    announce(input_warnings(encoder, examples))
-    announce(layout_warnings(prompt, encoder) if prompt else [])
-    cut = [row.context_shown for row in rows if row.context_shown < len(row.example.context)]
-    if cut and shows_field(encoder.template, "context"):
-        which = "the context" if len(rows) == 1 else f"{len(cut):,} context(s)"
-        fix = " To read it all, set long_contexts=windows." * (not encoder.max_windows)
-        announce([f"Only the first {max(cut):,} characters of {which} fit max_input_tokens.{fix}"])
-    threshold = prompt.provenance.abstain_below if prompt and prompt.provenance else None
-    answerer = Answerer(tensor, encoder, recipe.decoding, answer_tokens(prompt, recipe), threshold)
-    found = answer(answerer, examples, backbone)
-    return [Answer(p.id, p.question, p.prediction, p.confidence, p.span) for p in found]
+    backbone = as_backbone(model, [prompt] if prompt else [], hardware)
+    announce(check_backbone(prompt, backbone.identity) if prompt else [])
+    predictor = predictor_of(prompt, backbone.tokenizer, template, recipe)
+    predictor.encoder.wording.require_distinct_options(questions)
+    announce(question_warnings(prompt, predictor.encoder, questions))
+    found = predict([(predictor, question) for question in questions], backbone)
+    return [Answer(q.id, q.question, *one) for q, one in zip(questions, found, strict=True)]

@@ -14,10 +14,10 @@ from typing import Any, Literal, ParamSpec, TypeVar, Union, get_args, get_origin
 
 import numpy as np
 
-from promptgraft.api.unused_arguments import warn_of_unused_arguments
 from promptgraft.errors import InputError
 from promptgraft.inputs import naming_bad_paths
 from promptgraft.outputs import claim
+from promptgraft.progress import announce_unused
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -31,8 +31,7 @@ _KINDS = {
     Mapping: "a dictionary",
 }
 
-# The arguments of the caller's own call, since one public function may call another.
-_outermost: ContextVar[Mapping[str, Any] | None] = ContextVar("outermost", default=None)
+_inside: ContextVar[bool] = ContextVar("inside", default=False)  # One may call another.
 
 
 def public(
@@ -50,25 +49,35 @@ def public(
                 call.arguments[name] = _checked(name, value, signature.parameters[name].annotation)
             out = call.arguments.get(file or folder or "")
             path = None if out is None else Path(out).expanduser()
-            if (outer := _outermost.get()) is None:
-                warn_of_unused_arguments(call.arguments, file)
-            outside = _outermost.set(call.arguments if outer is None else outer)
+            if not _inside.get():
+                _warn_of_unused_arguments(call.arguments, file)
+            outside = _inside.set(True)
             try:
                 with naming_bad_paths(), claim(path, is_folder=not file), _plain_torch():
                     return function(*call.args, **call.kwargs)
             finally:
-                _outermost.reset(outside)
+                _inside.reset(outside)
 
         return guarded
 
     return decorate
 
 
-def given_by_caller(settings: Mapping[str, Any] | None) -> list[str]:
-    """The names, without those that one public function adds when it calls another."""
-    outer = _outermost.get()
-    own = settings if outer is None else outer.get("settings")
-    return [name for name in settings or () if name in (own or ())]
+def _warn_of_unused_arguments(given: Mapping[str, Any], output: str | None) -> None:
+    """`given` lacks the defaults. `output` names the argument that says where to write."""
+    asked = {name: given[name] for name in ("device", "precision", "engine") if name in given}
+    if given.get("ray") or given.get("workers"):  # Each loads a copy, on that device.
+        asked.pop("device", None)
+    model = given.get("model")
+    for name, value in asked.items() if hasattr(model, "identity") else ():
+        loaded = str(getattr(model, name))
+        differs = value not in (None, False, "auto", loaded, loaded.partition(":")[0])
+        reason = f"the model is already loaded, with {loaded}. Pass {name} to load_model"
+        announce_unused([name], [(differs, [name], reason)])
+    if output and given.get(output) is None:
+        writing = ["overwrite"] * bool(given.get("overwrite"))
+        writing += ["checkpoint_seconds"] * ("checkpoint_seconds" in given)
+        announce_unused(writing, [(True, writing, f"with no {output} file, nothing is written")])
 
 
 def _checked(name: str, value: Any, annotation: Any) -> Any:

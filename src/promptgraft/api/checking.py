@@ -7,21 +7,21 @@ from functools import cache, partial
 from typing import Any
 
 from promptgraft.api.boundary import public
-from promptgraft.api.models import Model, as_backbone, loaded_model
 from promptgraft.api.tasks import Data, as_task
-from promptgraft.api.unused_settings import warn_when_answering
+from promptgraft.backbones.for_prompts import Hardware, Model, as_backbone, loaded_model
 from promptgraft.backbones.loading import DEFAULT_MODEL, load_tokenizer
 from promptgraft.data.example import AnswerFormat, Evidence, Task
 from promptgraft.data.splits import SPLITS, limit_task, split_rows
 from promptgraft.evaluation.audit import SplitAudit, audit_task
 from promptgraft.evaluation.baselines import trivial_baselines
-from promptgraft.evaluation.layout_choice import Choice, default_layout
+from promptgraft.evaluation.layout_choice import LayoutChoice, default_layout
 from promptgraft.evaluation.scoring import Scorer
 from promptgraft.prompts.provenance import Score
 from promptgraft.settings import named_recipe
 from promptgraft.text.encoding import Encoded, Pair
 from promptgraft.text.task_data import encode_task, split_for
 from promptgraft.text.tokens import Tokenizer
+from promptgraft.training.unused_settings import warn_when_answering
 
 _PREVIEW_ROWS = 5
 
@@ -90,8 +90,8 @@ def check(
         if isinstance(model, str | os.PathLike)
         else loaded_model(model).tokenizer
     )
-    choice = Choice(task.template, "as given")
-    weights = cache(partial(as_backbone, model, [], "auto", "fp32", "auto"))
+    choice = LayoutChoice(task.template, "as given")
+    weights = cache(partial(as_backbone, model, [], Hardware()))
     if not task.template:
         choice = default_layout(tokenizer, [task], resolved, weights)
     warn_when_answering(

@@ -9,11 +9,13 @@ import numpy as np
 
 from promptgraft.analysis.forgetting import change
 from promptgraft.api.boundary import public
-from promptgraft.api.evaluating import Evaluation, Result, evaluate
-from promptgraft.api.models import Model, as_backbone, as_prompt, several
+from promptgraft.api.evaluating import evaluate
+from promptgraft.api.models import as_prompt, several
 from promptgraft.api.tasks import Data, PathLike
+from promptgraft.backbones.for_prompts import Hardware, Model, as_backbone
 from promptgraft.data.example import Task
 from promptgraft.errors import InputError
+from promptgraft.evaluation.evaluate import Evaluation, Result
 from promptgraft.evaluation.metrics import Metric, check_metric
 from promptgraft.evaluation.scored_answers import groups_of
 from promptgraft.inference.signatures import signature_of
@@ -80,7 +82,7 @@ def similarity(
         raise InputError("Give two prompts or more.")
     loaded = [as_prompt(prompt) for prompt in prompts]
     check_same_backbone(loaded)
-    backbone = as_backbone(model, loaded, device, precision, engine) if neurons else None
+    backbone = as_backbone(model, loaded, Hardware(device, precision, engine)) if neurons else None
     warnings = [text for p in loaded if backbone for text in check_backbone(p, backbone.identity)]
     pairs = list(combinations([(p.name, signature_of(p, backbone)) for p in loaded], 2))
     if any(share_a_start(a, b) for (_, a), (_, b) in pairs):

@@ -5,23 +5,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-import torch
-
 from promptgraft.api.boundary import public
-from promptgraft.api.models import Model, as_backbone, as_prompt, several
+from promptgraft.api.models import as_prompt, several
 from promptgraft.api.tasks import Data, PathLike, as_task
 from promptgraft.backbones.fitness import check_peft_can_run
+from promptgraft.backbones.for_prompts import Hardware, Model, as_backbone
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.example import Task
 from promptgraft.errors import InputError
-from promptgraft.evaluation.rows import with_own_labels
-from promptgraft.export.card_text import CardScores, render_card
-from promptgraft.export.cards import adapter_card, fresh_scores, recorded_scores
+from promptgraft.evaluation.rows import with_trained_labels
+from promptgraft.export.cards import card_scores
 from promptgraft.export.model import Served, prompt_names, write_model
 from promptgraft.export.model_folder import CARD, check_destination
-from promptgraft.export.peft_adapter import adapter_files
-from promptgraft.outputs import check_writable, claim, write_atomically
-from promptgraft.progress import announce
+from promptgraft.export.peft_adapter import write_adapter
+from promptgraft.outputs import check_writable, claim
+from promptgraft.progress import announce, show_progress
 from promptgraft.prompts.files import ADAPTER_RECORD, SUFFIX, prompt_destination, write_prompt
 from promptgraft.prompts.foreign import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from promptgraft.prompts.prompt import Prompt, check_backbone, check_same_backbone
@@ -66,7 +64,7 @@ def convert(
             f"{out}: for a folder add --to peft or --to model, and for a file {SUFFIX}."
         )
     path = Path(out).expanduser()
-    with claim(path, is_folder=to != "promptgraft"):
+    with claim(path, is_folder=to != "promptgraft"), show_progress(progress):
         if to == "promptgraft":
             prompt_destination(path, overwrite)
             loaded = as_prompt(prompt)
@@ -77,17 +75,16 @@ def convert(
             loaded, backbone = _for_model(_for_export(prompt, allow_rows), model, device)
             check_peft_can_run(backbone)
             scored = _scored_task(task, loaded)
-            scores = _scores(loaded, backbone, scored, limit, progress)
-            for name, content in _adapter(loaded, backbone, scored, scores).items():
-                write_atomically(path / name, content)
+            scores = card_scores(loaded, backbone, scored, limit)
+            write_adapter(loaded, backbone, scored, scores, path)
         else:
             check_destination(path, overwrite)
             prompts = [_for_export(one, allow_rows) for one in (prompt, *others)]
             names, backbone = prompt_names(prompts), _shared_backbone(prompts, model, device)
             tasks = [_scored_task(task, prompts[0]), *[None] * len(others)]
             served = [
-                Served(name, one, own, _scores(one, backbone, own, limit, progress))
-                for name, one, own in zip(names, prompts, tasks, strict=True)
+                Served(name, one, scored, card_scores(one, backbone, scored, limit))
+                for name, one, scored in zip(names, prompts, tasks, strict=True)
             ]
             write_model(served, backbone, path)
     return path
@@ -103,12 +100,12 @@ def _for_export(prompt: Prompt | PathLike, allow_rows: bool) -> Prompt:
 
 
 def _scored_task(task: Task | Data | None, prompt: Prompt) -> Task | None:
-    return None if task is None else with_own_labels(as_task(task), [prompt])
+    return None if task is None else with_trained_labels(as_task(task), [prompt])
 
 
 def _shared_backbone(prompts: Sequence[Prompt], model: Model | None, device: str) -> Backbone:
     check_same_backbone(prompts)
-    backbone = as_backbone(model, prompts, device, "fp32", "auto")
+    backbone = as_backbone(model, prompts, Hardware(device))
     announce([text for prompt in prompts for text in check_backbone(prompt, backbone.identity)])
     return backbone
 
@@ -117,22 +114,3 @@ def _for_model(loaded: Prompt, model: Model | None, device: str) -> tuple[Prompt
     backbone = _shared_backbone([loaded], model, device)
     name, revision = backbone.identity.name, backbone.identity.revision
     return replace(loaded, model_name=name, model_revision=revision), backbone
-
-
-def _scores(
-    prompt: Prompt, backbone: Backbone, scored: Task | None, limit: int | None, progress: bool
-) -> CardScores | None:
-    if scored:
-        return fresh_scores(prompt, scored, backbone, limit, progress)
-    return recorded_scores(prompt)
-
-
-def _adapter(
-    loaded: Prompt, backbone: Backbone, scored: Task | None, scores: CardScores | None
-) -> dict[str, bytes]:
-    if scores is None:
-        announce(["The card has no scores, since the prompt records none. Pass --task."])
-    card = adapter_card(loaded, backbone, scores, scored)
-    opening = backbone.token_embeddings()[[*card.opening]].to("cpu", torch.float32)
-    files = adapter_files(loaded, opening, backbone.identity, card.encoder_decoder)
-    return {**files, CARD: render_card(card).encode()}

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from promptgraft.api.boundary import public
-from promptgraft.api.models import Model, loaded_model
 from promptgraft.api.studies import run_study
 from promptgraft.api.tasks import PathLike
+from promptgraft.backbones.for_prompts import Model, loaded_model
 from promptgraft.data.repair_notes import repair_notes
 from promptgraft.data.synthetic import synthetic_tasks
 from promptgraft.errors import InputError
@@ -36,7 +36,7 @@ data = "repairs"
 [prompts]
 built-in = "builtin:smollm2-extractive"
 """
-# For a model that the built-in source does not fit. Folders of the first release hold this text.
+# For a model that the built-in source does not fit.
 _THREE_TASKS = """\
 # The demo: three synthetic tasks, made up by promptgraft. Copy this file to start your own study.
 model = "google-t5/t5-small"
@@ -72,8 +72,7 @@ def demo(
     Store(folder).check_usable()
     given = model or _MODEL
     name = given if isinstance(given, str | os.PathLike) else loaded_model(given).identity.name
-    begun = (folder / "data/synthetic-span").is_dir()
-    with_built_in = name == _MODEL and not begun
+    with_built_in = name == _MODEL
     _write(_transfer_files() if with_built_in else _three_task_files(), folder)
     return run_study(
         folder / "demo.toml",

@@ -7,17 +7,14 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from promptgraft.api.boundary import public
-from promptgraft.api.models import Model, as_backbone
 from promptgraft.api.tasks import PathLike
-from promptgraft.api.unused_settings import warn_in_study
+from promptgraft.backbones.for_prompts import Hardware, Model, as_backbone
 from promptgraft.errors import TrainingError
-from promptgraft.progress import announce, logger, show_progress
+from promptgraft.progress import UnusedRule, announce, announce_unused, show_progress
 from promptgraft.prompts.sharing import alias_for
 from promptgraft.reporting.files import write_study_files
-from promptgraft.settings import VERSION_1
 from promptgraft.studies.inputs import catalog_rows, prepare_inputs, read_inputs
 from promptgraft.studies.job_list import JobList
-from promptgraft.studies.manifest import Manifest
 from promptgraft.studies.placement import Placement
 from promptgraft.studies.plan import Plan, make_plan
 from promptgraft.studies.results import Study, read_study
@@ -26,6 +23,7 @@ from promptgraft.studies.store import REPORT, Store
 from promptgraft.studies.study_file import StudyFile, read_study_file
 from promptgraft.studies.workers import open_workers
 from promptgraft.training.checkpoints import DEFAULT_SECONDS
+from promptgraft.training.unused_settings import LORA_SETTINGS, turned_off
 
 
 @public()
@@ -54,13 +52,15 @@ def run_study(
     cluster to run on, and `workers` alone runs that many on this machine. If a job fails, the
     others go on, and a `TrainingError` is raised at the end.
     """
-    wanted = _read(file, recipe, settings, seed, data_seed, limit, precision, engine)
+    study_file = _read(file, recipe, settings, seed, data_seed, limit, precision, engine)
     placement = Placement(ray, workers, threads, device, checkpoint_seconds)
     placement.check()
     store = Store(Path(out).expanduser())
     store.check_usable()
     # With workers, the model here only names itself and gives its tokenizer and embeddings.
-    jobs = _job_list(wanted, store, model, "cpu" if placement.uses_ray else device, stand_ins=())
+    jobs = _job_list(
+        study_file, store, model, "cpu" if placement.uses_ray else device, stand_ins=()
+    )
     announce(jobs.inputs.all_warnings())
     alias_for(jobs.backbone.identity.name)  # A worker that writes a prompt notes it on its machine.
 
@@ -103,13 +103,13 @@ def plan_study(
 
     It writes nothing, and downloads no catalog task that the study in `out` has not used yet.
     """
-    wanted = _read(file, recipe, settings, seed, data_seed, limit, precision, engine)
+    study_file = _read(file, recipe, settings, seed, data_seed, limit, precision, engine)
     with TemporaryDirectory() as empty:
         store = Store(Path(empty if out is None else out).expanduser())
         store.check_usable()
         used = manifest.tasks if (manifest := store.find_manifest()) else {}
-        sizes = {name: rows for name, rows in catalog_rows(wanted).items() if name not in used}
-        jobs = _job_list(wanted, store, model, device, stand_ins=sizes)
+        sizes = {name: rows for name, rows in catalog_rows(study_file).items() if name not in used}
+        jobs = _job_list(study_file, store, model, device, stand_ins=sizes)
         with show_progress(progress):
             return make_plan(jobs, sizes)
 
@@ -136,31 +136,33 @@ def _read(
             "engine": engine,
         },
     )
-    warn_in_study(settings, study)
+    _warn_of_unused_settings(settings, study)
     return study
 
 
 def _job_list(
-    wanted: StudyFile, store: Store, model: Model | None, device: str, stand_ins: Collection[str]
+    study_file: StudyFile,
+    store: Store,
+    model: Model | None,
+    device: str,
+    stand_ins: Collection[str],
 ) -> JobList:
     manifest = store.find_manifest()
-    if store.began_in_version() == 1:
-        wanted = _with_first_defaults(wanted, manifest)
-    tasks, prompts = read_inputs(wanted, stand_ins)
-    how = (device, wanted.precision, wanted.engine, manifest.model if manifest else None)
-    backbone = as_backbone(model or wanted.model, [*prompts.values()], *how)
-    inputs = prepare_inputs(wanted, tasks, prompts, backbone, stand_ins, manifest)
+    tasks, prompts = read_inputs(study_file, stand_ins)
+    hardware, earlier = (
+        Hardware(device, study_file.precision, study_file.engine),
+        manifest.model if manifest else None,
+    )
+    backbone = as_backbone(model or study_file.model, [*prompts.values()], hardware, earlier)
+    inputs = prepare_inputs(study_file, tasks, prompts, backbone, stand_ins, manifest)
     return JobList(inputs, backbone, store)
 
 
-def _with_first_defaults(wanted: StudyFile, manifest: Manifest | None) -> StudyFile:
-    """Today's would redo every job of a study that began in format version 1."""
-    if wanted.recipe != "paper":
-        logger.info(
-            "This study began in an earlier release, and keeps that release's defaults so that "
-            "its jobs are reused. A new --out folder gets today's."
-        )
-    same = manifest and (wanted.engine, wanted.precision) == ("auto", manifest.precision)
-    # Then, "auto" ran every decoder-only model on transformers.
-    engine = "transformers" if manifest and same and manifest.engine != "fast" else wanted.engine
-    return wanted.model_copy(update={"settings": VERSION_1 | wanted.settings, "engine": engine})
+def _warn_of_unused_settings(given: Mapping[str, Any] | None, study: StudyFile) -> None:
+    starts = study.starts.values()
+    rules: list[UnusedRule] = [
+        ("lora" not in study.baselines, LORA_SETTINGS, "lora is not among the study's baselines"),
+        (not any(s.text or s.examples for s in starts), ["written_rate"], "no start is written"),
+        (not any(s.tasks for s in starts), ["max_task_rows"], "no start has several tasks"),
+    ]
+    announce_unused(given or (), rules + turned_off([*map(study.recipe_for, study.tasks)]))

@@ -1,5 +1,6 @@
 """Train one prompt."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
@@ -7,31 +8,24 @@ from pathlib import Path
 from typing import Any, cast
 
 from promptgraft.api.boundary import public
-from promptgraft.api.models import Model, as_backbone
+from promptgraft.api.models import as_prompt, several
 from promptgraft.api.sources import Sources
-from promptgraft.api.tasks import Data, PathLike
-from promptgraft.api.unused_settings import warn_when_training
+from promptgraft.api.tasks import Data, PathLike, as_task
 from promptgraft.api.watching import check_watchers, watched
-from promptgraft.backbones.protocol import Backbone
+from promptgraft.backbones.for_prompts import Hardware, Model, as_backbone
 from promptgraft.data.example import Task
-from promptgraft.errors import InputError, TrainingError
-from promptgraft.progress import announce, logger, show_progress
-from promptgraft.prompts.files import prompt_destination, write_prompt
-from promptgraft.settings import Recipe, check_seed, named_recipe
-from promptgraft.training.checkpoints import DEFAULT_SECONDS, check_interval, file_checkpoints
-from promptgraft.training.keys import JobKeys, Key
-from promptgraft.training.result import Training, scored
-from promptgraft.training.setup import (
-    Setup,
-    is_several,
-    seen_warnings,
-    set_up,
-    training_task,
-    wish_of,
-)
-from promptgraft.training.starts import Wish
-from promptgraft.training.trained import DIVERGED_FIX
-from promptgraft.training.work import Work, run_of
+from promptgraft.errors import InputError
+from promptgraft.progress import show_progress
+from promptgraft.prompts.files import prompt_destination
+from promptgraft.prompts.prompt import tensor_digest
+from promptgraft.settings import check_seed, named_recipe
+from promptgraft.training.checkpoints import DEFAULT_SECONDS, check_interval
+from promptgraft.training.fit import Fit
+from promptgraft.training.keys import JobKeys
+from promptgraft.training.result import Saving, Training, finish_and_save
+from promptgraft.training.setup import check_start, seen_warnings, set_up, training_task
+from promptgraft.training.starts import Start
+from promptgraft.training.unused_settings import warn_when_training
 from promptgraft.updates import Callback
 
 
@@ -74,20 +68,41 @@ def train(
     check_seed(seed)
     check_interval(checkpoint_seconds)
     check_watchers(callback, log_dir)
-    given = cast(Sequence[Task | Data], task if is_several(task) else [task])
-    own = resolved.with_one_split() if len(given) > 1 else resolved
-    tasks = _named_apart([training_task(one, limit, all_rows, own) for one in given])
-    wish = wish_of(source, from_text, from_examples, tasks[0])
-    _check_settings(wish, resolved)
-    backbone = as_backbone(model, wish.sources, device, precision, engine)
+    given = cast(Sequence[Task | Data], task if _is_several(task) else [task])
+    splitting = resolved.with_one_split() if len(given) > 1 else resolved
+    tasks = _named_apart([training_task(as_task(one), limit, all_rows, splitting) for one in given])
+    start = start_of(source, from_text, from_examples, tasks[0])
+    check_start(start, resolved)
+    backbone = as_backbone(model, start.sources, Hardware(device, precision, engine))
     with show_progress(progress), watched(callback, log_dir):
-        setup = set_up([wish], tasks, backbone, resolved, settings, seed)
-        warn_when_training(settings, setup, tasks[0].template)
+        setup = set_up([start], tasks, backbone, resolved, settings, seed)
         (spec,) = setup.specs
+        warn_when_training(settings, setup.specs, setup.recipe, tasks[0].template)
         if spec.data.cross_validated:
-            setup.warnings.extend(seen_warnings(spec.data, [wish], "their score"))
-        run, key = run_of(spec, backbone, resolved.execution), JobKeys(backbone).training(spec)
-        return finish_and_save(run, key, backbone, setup, path, checkpoint_seconds, baselines)
+            setup.warnings.extend(seen_warnings(spec.data, [start], "their score"))
+        fit, key = Fit([spec], backbone, resolved.execution), JobKeys(backbone).training(spec)
+        return finish_and_save(
+            fit, key, backbone, setup, Saving(path, checkpoint_seconds, baselines)
+        )
+
+
+def start_of(sources: Sources | None, text: str | None, examples: int | None, task: Task) -> Start:
+    """What can be checked without the model is checked here."""
+    start = Start(
+        tuple(map(as_prompt, several(() if sources is None else sources))), text, examples
+    )
+    if len({tensor_digest(source.tensor) for source in start.sources}) < len(start.sources):
+        raise InputError("A mix has the same prompt twice. Name each source once.")
+    start.check_rows(task)
+    return start
+
+
+def _is_several(given: object) -> bool:
+    """A list of paths or tasks, and not of rows."""
+    kinds = (Task, str, os.PathLike)
+    return (
+        isinstance(given, list | tuple) and bool(given) and all(isinstance(g, kinds) for g in given)
+    )
 
 
 def _named_apart(tasks: list[Task]) -> list[Task]:
@@ -97,62 +112,3 @@ def _named_apart(tasks: list[Task]) -> list[Task]:
     if len({task.name for task in tasks}) == len(tasks):
         return tasks
     return [replace(task, name=f"{task.name} ({n})") for n, task in enumerate(tasks, start=1)]
-
-
-def _check_settings(wish: Wish, recipe: Recipe) -> None:
-    wish.check_steps(recipe)
-    if "prompt_length" in recipe.given and (wish.text or wish.examples):
-        raise InputError("A written start is as long as its text. Leave out the prompt length.")
-    if "prompt_length" in recipe.given and any(len(one.tensor) for one in wish.sources):
-        longest = max(wish.sources, key=lambda source: len(source.tensor))
-        if recipe.training.prompt_length != len(longest.tensor):
-            raise InputError(
-                f"{longest.name} is {len(longest.tensor)} tokens long, and a transfer keeps its "
-                "source's length. Leave out the prompt length."
-            )
-    if recipe.training.known_weight and not wish.sources:
-        raise InputError(
-            "known_weight keeps what a source knew, and there is no source. Name one with --from, "
-            "or leave the setting out."
-        )
-
-
-def finish_and_save(
-    work: Work,
-    key: Key,
-    backbone: Backbone,
-    setup: Setup,
-    path: Path | None,
-    checkpoint_seconds: float,
-    rivals: bool,
-) -> Training:
-    """The checkpoint lies beside the file and is named by the key, so no other run finds it."""
-    announce(setup.warnings)
-    if (first := setup.specs[0].data).cross_validated:
-        logger.info("%s has few rows, so it gets the few-row recipe.", first.task.name)
-    checkpoint = path.with_name(f".{key.name}.checkpoint") if path else None
-    try:
-        trained = work.finish(file_checkpoints(checkpoint, checkpoint_seconds).follow(work))
-    except TrainingError:
-        if checkpoint:  # It would lead to the same end.
-            checkpoint.unlink(missing_ok=True)
-        raise
-    prompt = trained.as_prompt(backbone, setup.recipe, setup.warnings)
-    # A run that failed before any validation has only its start, which is no result.
-    saved = path if trained.kept.step or not trained.failure else None
-    if saved:
-        write_prompt(prompt, saved)
-    if checkpoint:
-        checkpoint.unlink(missing_ok=True)
-    if trained.failure:
-        kept = f"The prompt of step {trained.kept.step} is in {saved}. " if saved else ""
-        raise TrainingError(f"{trained.failure} {kept}{DIVERGED_FIX}")
-    if not saved:
-        return scored(prompt, trained, backbone, setup, rivals)
-    try:
-        training = scored(replace(prompt, name=str(saved)), trained, backbone, setup, rivals)
-    except BaseException:
-        announce([f"The prompt is saved in {saved}, but its baselines were not scored."])
-        raise
-    write_prompt(training.prompt, saved)  # Now with the scores for a model card.
-    return training

@@ -6,7 +6,7 @@ import promptgraft
 from promptgraft.cli import flags
 from promptgraft.cli.output import print_json, print_scores, print_table, print_warnings, say
 from promptgraft.cli.train import print_training, training_json
-from promptgraft.evaluation.display import FRESH, standing_rows
+from promptgraft.training.choosing import FRESH_START, standing_rows
 
 _SURE = 0.975  # Two-sided, since the same rows chose the winner.
 
@@ -105,7 +105,7 @@ def _print_search(result: "promptgraft.Selection") -> None:
     search, training = result.search, result.training
     assert search is not None
     labels = {
-        "winner": f"winner, from {result.ranking[0].source or FRESH}",
+        "winner": f"winner, from {result.ranking[0].source or FRESH_START}",
         "examples in the input": f"{training.in_context_examples} example(s) in the input",
     }
     title = f"{search.model}, layout {training.layout}, on {training.n:,} held-out rows"
@@ -118,7 +118,7 @@ def _print_race(result: "promptgraft.Selection") -> None:
     header, *rows = standing_rows(result.ranking)
     print_table("The race", header, rows)
     verdict = f"Start from {result.winner}." if result.winner else "Do not transfer."
-    rival = result.ranking[1].source or FRESH
+    rival = result.ranking[1].source or FRESH_START
     close = "" if result.confidence >= _SURE else " That is too close to call: either may do."
     say(f"\n{verdict}", "bold")
     if result.winner_file not in (None, result.winner):

@@ -11,8 +11,27 @@ Evidence = Literal["single", "partial", "none"]
 
 
 @dataclass(frozen=True, slots=True)
+class Question:
+    """What an `Example` asks. It has no answers, so none can leak into a prediction."""
+
+    id: str
+    question: str
+    context: str = ""
+    choices: tuple[str, ...] = ()
+    candidate: str = ""
+    written_context: str = ""
+
+    def span_as_written(self, start: int, end: int) -> tuple[int, int]:
+        """Where `context[start:end]` stands with the leading spaces and CRLFs that were read."""
+        text = self.written_context
+        lead = len(text) - len(text.lstrip())
+        breaks = [found.start() - n for n, found in enumerate(re.finditer("\r\n", text[lead:]))]
+        return lead + start + bisect_left(breaks, start), lead + end + bisect_left(breaks, end)
+
+
+@dataclass(frozen=True, slots=True)
 class Example:
-    """One question. A field that the example lacks is empty."""
+    """One question with its answers. A field that the example lacks is empty."""
 
     id: str
     question: str
@@ -27,12 +46,14 @@ class Example:
     place: int = field(default=0, repr=False, compare=False)  # Among the rows of its file.
     mark_with_context: int = field(default=0, repr=False, compare=False)  # If that is hidden.
 
-    def span_as_written(self, start: int, end: int) -> tuple[int, int]:
-        """Where `context[start:end]` stands with the leading spaces and CRLFs that were read."""
-        text = self.written_context
-        lead = len(text) - len(text.lstrip())
-        breaks = [found.start() - n for n, found in enumerate(re.finditer("\r\n", text[lead:]))]
-        return lead + start + bisect_left(breaks, start), lead + end + bisect_left(breaks, end)
+    @property
+    def asked(self) -> Question:
+        return Question(
+            self.id, self.question, self.context, self.choices, self.candidate, self.written_context
+        )
+
+
+Asked = Question | Example
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,6 @@ from promptgraft.settings import DecodeSettings
 from promptgraft.text.encoding import Encoded, Encoder
 from promptgraft.text.spelling import MOST_UNSPELLABLE
 from promptgraft.text.task_data import TaskData
-from promptgraft.text.template import shows_field
 from promptgraft.text.tokens import Tokens
 
 _SIGN_OR_POINT = re.compile(r"(?<!\w)-\d|\d\.\d")
@@ -57,7 +56,7 @@ def audit_task(data: TaskData, decoding: DecodeSettings) -> Audit:
         *row_warnings(task, examples),
         *_lookalike_warnings(task, everything, scorer),
         *_number_warnings(task, [example for example in everything if example.answers], scorer),
-        *input_warnings(encoder, everything),
+        *encoder.wording.warnings(everything),
         *_token_warnings(splits, encoder, scorer.ranked),
     ]
     for pair, count in shared.items():
@@ -134,21 +133,6 @@ def _number_warnings(task: Task, examples: Sequence[Example], scorer: Scorer) ->
     return [
         f"{count:,} of {len(examples):,} answers have a minus sign or a decimal point. The rule "
         f"{scorer.rule} ignores both, so 51 scores as right for -5.1. Set scoring=values."
-    ]
-
-
-def input_warnings(encoder: Encoder, rows: Sequence[Example]) -> list[str]:
-    """Of what the model cannot see in them."""
-    hidden = [
-        f"The template has no {{{field}}}, so the model never sees that part of the data."
-        for field in ("context", "choices", "candidate")
-        if not shows_field(encoder.template, field) and any(getattr(row, field) for row in rows)
-    ]
-    pairs = encoder.wording.alike_options(rows)
-    return hidden + [
-        f"In {len(pairs):,} row(s) the model's vocabulary cannot tell two options apart, such as "
-        f"{one[:60]!r} and {other[:60]!r}."
-        for one, other in pairs[:1]
     ]
 
 

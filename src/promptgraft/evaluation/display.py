@@ -4,11 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 
 from promptgraft.prompts.provenance import Score
-from promptgraft.training.standings import Standing
 
 Rows = list[list[str]]  # The first is the header.
-
-FRESH = "a fresh prompt"
 
 
 def interval(bounds: tuple[float, float]) -> str:
@@ -20,18 +17,6 @@ def score_rows(scores: Iterable[tuple[str, Score]], baselines: Mapping[str, Scor
     return [["", "EM", "95% interval", "F1", "95% interval"]] + [
         [name, f"{s.em:.1f}", interval(s.em_interval), f"{s.f1:.1f}", interval(s.f1_interval)]
         for name, s in named
-    ]
-
-
-def standing_rows(ranking: Iterable[Standing]) -> Rows:
-    return [["start", "steps run", "validation loss", "winner ahead"]] + [
-        [
-            standing.source or FRESH,
-            f"{standing.steps:,}",
-            "diverged" if standing.loss is None else f"{standing.loss:.3f}",
-            "" if standing.winner_ahead is None else f"{standing.winner_ahead:.0%}",
-        ]
-        for standing in ranking
     ]
 
 

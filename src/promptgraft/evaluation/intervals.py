@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
+from promptgraft.data.groups import Groups, by_group
+
 Interval = tuple[float, float]
 
 ERROR_RATE = 0.05
@@ -93,3 +95,23 @@ def share_interval(share: float, count: float) -> Interval:
     centre = (share + weight / 2) / (1 + weight)
     margin = math.sqrt(weight * share * (1 - share) + weight**2 / 4) / (1 + weight)
     return max(centre - margin, 0.0), min(centre + margin, 1.0)
+
+
+def clearly_above_0(gaps: np.ndarray, lead: float = 2) -> bool:
+    """By `lead` standard errors: among few rows, a smaller lead is mostly luck.
+
+    One tie is added, or a lead on a single row would have no spread and look certain.
+    """
+    gaps = np.append(gaps, 0)
+    return bool(gaps.mean() > lead * gaps.std(ddof=1) / len(gaps) ** 0.5)
+
+
+def chance_above_zero(gaps: np.ndarray, groups: Groups = None) -> float:
+    """For the mean of all such rows, by Student's t. Resampling would find one row certain."""
+    if not np.isfinite(gaps).all():  # The other start diverged.
+        return 1.0
+    gaps = by_group(gaps, groups)
+    if len(gaps) < 2 or not gaps.any():
+        return 0.5
+    with np.errstate(divide="ignore"):
+        return float(stats.t.cdf(gaps.mean() / gaps.std(ddof=1) * len(gaps) ** 0.5, len(gaps) - 1))

@@ -1,5 +1,6 @@
 """Mean scores, with bootstrap intervals."""
 
+import math
 from collections.abc import Sequence
 from typing import Literal
 
@@ -53,3 +54,18 @@ def bootstrap_interval(
     every = shares[:, :-1] @ rows + unseen
     low, high = np.quantile(seen / every, _TAIL), np.quantile((seen + unseen) / every, 1 - _TAIL)
     return 100 * float(low), round(100 * float(high), 9)  # The shares may not sum to exactly 1.
+
+
+def mean_cost(costs: Sequence[float] | np.ndarray, rows: Sequence[int]) -> float:
+    mean = float(np.take(costs, rows).mean())
+    return mean if math.isfinite(mean) else math.inf
+
+
+def choosing_rows(folds: Sequence[Sequence[int]]) -> list[list[int]]:
+    """The rows that make each fold's choices, and last those that choose for new rows. No row
+    picks what it is scored by, except in a validation split, which has no other rows."""
+    every = sorted(row for fold in folds for row in fold)
+    return [
+        *([row for row in every if row not in fold] or every for fold in map(set, folds)),
+        every,
+    ]

@@ -8,7 +8,6 @@ from promptgraft.data.example import Example, Task
 from promptgraft.data.seen_rows import was_seen
 from promptgraft.data.splits import SPLITS, sample, split_rows, with_validation_rows
 from promptgraft.errors import InputError
-from promptgraft.evaluation.held_out import FairThreshold
 from promptgraft.prompts.prompt import Prompt
 from promptgraft.settings import Recipe
 from promptgraft.text.task_data import limit_for_training
@@ -16,7 +15,7 @@ from promptgraft.text.task_data import limit_for_training
 _MOST_TEACHING_ROWS = 500  # Each is tokenized, and only a few are written.
 
 
-def with_own_labels(task: Task, prompts: Sequence[Prompt]) -> Task:
+def with_trained_labels(task: Task, prompts: Sequence[Prompt]) -> Task:
     """A small file may show too few of a prompt's labels, and ranking fewer would be easier."""
     label_sets = {p.provenance.task.labels for p in prompts if p.provenance} - {()}
     return adopt_labels(task, label_sets.pop()) if len(label_sets) == 1 else task
@@ -50,18 +49,17 @@ def choose_rows(
     )
 
 
-def fair_threshold(
+def threshold_rows(
     task: Task, split: str, scored: Sequence[Example], limit: int | None, recipe: Recipe
-) -> FairThreshold:
-    """From the rows that would choose a trained prompt's, but for those that are scored. Only test
-    rows with such rows beside them never help to choose it."""
-    apart: Sequence[Example] = ()
-    if task.abstain and task.splits.get("train") and task.splits["valid"]:
-        own, taken = limit_for_training(task, dict.fromkeys(SPLITS, limit), recipe), set(scored)
-        apart = [row for row in own.splits["valid"] or own.splits["train"] if row not in taken]
-    elif task.abstain and split == "test":
-        apart = sample(task.splits.get("valid", ()), limit, task.data_seed)
-    return FairThreshold(apart, split != "test" or not apart, task.data_seed)
+) -> Sequence[Example]:
+    """Those that would choose a trained prompt's threshold, but for any that are scored."""
+    if not task.abstain:
+        return ()
+    if task.splits.get("train") and task.splits["valid"]:
+        splits = limit_for_training(task, dict.fromkeys(SPLITS, limit), recipe).splits
+        taken = set(scored)
+        return [row for row in splits["valid"] or splits["train"] if row not in taken]
+    return sample(task.splits.get("valid", ()), limit, task.data_seed) if split == "test" else ()
 
 
 def teaching_rows(

@@ -21,7 +21,7 @@ class ScoredAnswer:
     answers: tuple[str, ...]
     em: float  # 0 or 1
     f1: float  # From 0 to 1
-    confidence: float | None = None  # In its best answer, from 0 to 1. Format version 1 has none.
+    confidence: float | None = None  # In its best answer, from 0 to 1. None if not on record.
     span: tuple[int, int] | None = None  # The answer's characters in the context, if it is there.
     origin: Origin | None = field(default=None, repr=False, compare=False)  # Files do not hold it.
 

@@ -8,7 +8,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from promptgraft.prompts.provenance import Provenance, Score
-from promptgraft.text.encoding import Contest
+from promptgraft.text.encoding import Ranking
 from promptgraft.text.tokens import Tokens
 
 
@@ -35,7 +35,7 @@ class Card:
     input_text: str  # With a placeholder for each field.
     opening: Tokens  # The tokens before the prompt. The adapter holds them, so the input must not.
     adds_tokens: bool  # Whether the tokenizer adds its special tokens. A chat's text has its own.
-    contest: Contest | None  # If the code ranks options.
+    ranking: Ranking | None  # If the code ranks options.
     answer_lead: str
     end_token: int
     meanings: Mapping[str, str]  # What a generated letter, yes or no stands for.

@@ -3,22 +3,22 @@
 from itertools import compress
 from typing import Any
 
-from promptgraft.api.evaluating import evaluate
-from promptgraft.api.models import answer_tokens, answering_recipe, laid_out_for
 from promptgraft.backbones.fitness import class_name
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.audit import ALARM
 from promptgraft.data.example import Example, Task
 from promptgraft.errors import InputError
 from promptgraft.evaluation.baselines import baseline_warnings
+from promptgraft.evaluation.evaluate import Evaluator
 from promptgraft.export.card_text import Card, CardScores
+from promptgraft.inference.saved_prompts import answer_tokens, answering_recipe, laid_out_for
 from promptgraft.progress import announce
 from promptgraft.prompts.builtin.overlap import same_task_warnings
 from promptgraft.prompts.prompt import Prompt
 from promptgraft.prompts.provenance import TaskRecord
 from promptgraft.prompts.sharing import hub_id
 from promptgraft.settings import DecodeSettings, Recipe
-from promptgraft.text.encoding import Contest, Encoder
+from promptgraft.text.encoding import Encoder, Ranking
 from promptgraft.text.task_data import make_encoder
 from promptgraft.text.template import judges_options
 
@@ -37,15 +37,22 @@ _NO_THRESHOLD = (
 )
 
 
-def recorded_scores(prompt: Prompt) -> CardScores | None:
+def card_scores(
+    prompt: Prompt, backbone: Backbone, task: Task | None, limit: int | None
+) -> CardScores | None:
+    """On the test rows of `task`, or else those on record."""
+    return _fresh_scores(prompt, task, backbone, limit) if task else _recorded_scores(prompt)
+
+
+def _recorded_scores(prompt: Prompt) -> CardScores | None:
     record = prompt.provenance
     if record is None or (found := record.generating) is None:
         return None
     kind = "cross-validated" if record.folds else "validation"
     return CardScores(
-        where=f"the {found.rows or record.task.valid_rows:,} {kind} rows",
+        where=f"the {found.rows:,} {kind} rows",
         task=record.task.name,
-        scoring=record.settings.get("scoring", "squad"),
+        scoring=record.scoring,
         score=found.score,
         baselines=found.baselines,
         warnings=[
@@ -62,9 +69,7 @@ def recorded_scores(prompt: Prompt) -> CardScores | None:
     )
 
 
-def fresh_scores(
-    prompt: Prompt, task: Task, backbone: Backbone, limit: int | None, progress: bool
-) -> CardScores:
+def _fresh_scores(prompt: Prompt, task: Task, backbone: Backbone, limit: int | None) -> CardScores:
     encoder, recipe = card_encoder(prompt, backbone, task)
     settings = {
         "rank_closed_sets": encoder.wording.ranks,  # As the card's code does.
@@ -72,9 +77,7 @@ def fresh_scores(
         "long_contexts": "cut",
         "copy_spelling": False,
     }
-    found = evaluate(
-        task, prompt, model=backbone, settings=settings, limit=limit, progress=progress
-    )
+    found = Evaluator(task, [prompt], settings=settings, limit=limit).run(backbone)
     (result,) = found.results
     announce(result.warnings)  # They can quote an answer or a path, so the card has its own.
     warnings = [
@@ -123,8 +126,8 @@ def card_encoder(prompt: Prompt, backbone: Backbone, scored: Task | None) -> tup
     template, recipe = laid_out_for(
         prompt, [sample], scored.template if scored else None, recipe, None
     )
-    own = prompt.provenance.task.labels if prompt.provenance else ()
-    labels = scored.labels if scored else own
+    recorded = prompt.provenance.task.labels if prompt.provenance else ()
+    labels = scored.labels if scored else recorded
     ranking = recipe.override(
         {"rank_closed_sets": recipe.decoding.rank_closed_sets or judges_options(template)}
     )
@@ -139,7 +142,7 @@ def adapter_card(
     (encoder, recipe), sample = card_encoder(prompt, backbone, scored), _sample(prompt, scored)
     wording, (row,) = encoder.wording, encoder.encode([sample])
     options, form = wording.options(sample), wording.form(sample)
-    check_rule(row.contest)
+    check_rule(row.ranking)
     if prompt.provenance and prompt.provenance.abstain_below is not None:
         announce([_NO_THRESHOLD])
     if prompt.provenance and prompt.provenance.task.has_long_contexts:
@@ -158,7 +161,7 @@ def adapter_card(
         input_text=wording.texts(sample)[0][0],
         opening=row.pairs[0].input[: row.place],
         adds_tokens=not wording.chat,
-        contest=row.contest,
+        ranking=row.ranking,
         answer_lead=backbone.tokenizer.answer_lead,
         end_token=encoder.end_token,
         meanings={w: o for w, o in zip(form.words(options), options, strict=True) if w != o},
@@ -172,8 +175,8 @@ def adapter_card(
     )
 
 
-def check_rule(contest: Contest | None) -> None:
-    if contest and contest.rule == "calibrated":
+def check_rule(ranking: Ranking | None) -> None:
+    if ranking and ranking.rule == "calibrated":
         raise InputError(
             "A model card has no code for rank_by=calibrated. Train with another rank_by."
         )

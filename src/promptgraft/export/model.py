@@ -11,7 +11,6 @@ from urllib.parse import quote
 
 import torch
 
-from promptgraft.api.models import answer_tokens, answering_recipe
 from promptgraft.backbones.fitness import class_name
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.example import Task
@@ -27,6 +26,7 @@ from promptgraft.export.cards import (
 from promptgraft.export.grafting import TOKEN_START, Graft
 from promptgraft.export.model_folder import CARD, PROMPTS, staged
 from promptgraft.export.served_inputs import Frame, RowKind, described, find_frame, row_kinds
+from promptgraft.inference.saved_prompts import answer_tokens, answering_recipe
 from promptgraft.progress import announce
 from promptgraft.prompts.builtin import PREFIX
 from promptgraft.prompts.files import is_prompt
@@ -133,7 +133,7 @@ def _inputs(one: Served, backbone: Backbone) -> tuple[list[RowKind], Recipe]:
         kinds += row_kinds(task.name if task else None, own, fields)
     for kind in kinds:
         if kind.encoder.wording.needs_ranking(kind.sample):
-            check_rule(kind.row.contest)
+            check_rule(kind.row.ranking)
     return kinds, recipe
 
 

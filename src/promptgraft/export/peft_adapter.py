@@ -2,10 +2,19 @@
 
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import safetensors.torch
 import torch
 
+from promptgraft.backbones.protocol import Backbone
+from promptgraft.data.example import Task
+from promptgraft.export.card_text import CardScores, render_card
+from promptgraft.export.cards import adapter_card
+from promptgraft.export.model_folder import CARD
+from promptgraft.inference.predictor import embedded
+from promptgraft.outputs import write_atomically
+from promptgraft.progress import announce
 from promptgraft.prompts.files import ADAPTER_RECORD, prompt_bytes
 from promptgraft.prompts.foreign import ADAPTER_CONFIG, ADAPTER_KEY, ADAPTER_WEIGHTS
 from promptgraft.prompts.prompt import Prompt
@@ -13,7 +22,7 @@ from promptgraft.prompts.provenance import ModelIdentity
 from promptgraft.prompts.sharing import hub_id
 
 
-def adapter_files(
+def _adapter_files(
     prompt: Prompt, opening: torch.Tensor, model: ModelIdentity, encoder_decoder: bool
 ) -> dict[str, bytes]:
     """PEFT puts its tokens before everything. So they begin with `opening`, the embeddings of the
@@ -36,3 +45,15 @@ def adapter_files(
         ADAPTER_WEIGHTS: safetensors.torch.save(weights, {"format": "pt"}),
         ADAPTER_RECORD: prompt_bytes(replace(prompt, optimizer=None)),
     }
+
+
+def write_adapter(
+    prompt: Prompt, backbone: Backbone, scored: Task | None, scores: CardScores | None, folder: Path
+) -> None:
+    if scores is None:
+        announce(["The card has no scores, since the prompt records none. Pass --task."])
+    card = adapter_card(prompt, backbone, scores, scored)
+    opening = embedded(backbone, card.opening)
+    files = _adapter_files(prompt, opening, backbone.identity, card.encoder_decoder)
+    for name, content in {**files, CARD: render_card(card).encode()}.items():
+        write_atomically(folder / name, content)

@@ -94,7 +94,7 @@ def _frames(kind: RowKind, names: str) -> Iterator[Frame]:
 
 def described(kind: RowKind, frame: Frame) -> dict[str, Any]:
     """One of the `inputs` of prompts.json."""
-    wording, sample, contest = kind.encoder.wording, kind.sample, kind.row.contest
+    wording, sample, ranking = kind.encoder.wording, kind.sample, kind.row.ranking
     form, options = wording.form(sample), wording.options(sample)
     template, choices = _literal(kind.body + frame.ending), None
     if sample.choices:
@@ -122,9 +122,9 @@ def described(kind: RowKind, frame: Frame) -> dict[str, Any]:
         "template": template,
         "choices": choices,
         "labels": dict(zip(form.words(labels), labels, strict=True)),
-        "ranking": contest
+        "ranking": ranking
         and {
-            "rule": contest.rule,
+            "rule": ranking.rule,
             "required": wording.needs_ranking(sample),
             "verdicts": split_verdicts(form.template)[1],
             "answer_lead": wording.tokenizer.answer_lead,

@@ -6,59 +6,45 @@ reports. What it has found is also part of its checkpoint.
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
-import torch
-
-from promptgraft.backbones.protocol import Backbone
+from promptgraft.backbones.protocol import Backbone, Query
 from promptgraft.prompts.prompt import tensor_digest
 
-_Item = TypeVar("_Item")
+_Work = TypeVar("_Work", bound=tuple[Query, object])
 _Result = TypeVar("_Result")
 
 
-class _Memo(NamedTuple):
+class Cache(NamedTuple):
     found: dict[str, Any]
-    grown: Callable[[], None]
+    grown: Callable[[], None]  # Called after each addition.
 
 
-_memo: ContextVar[_Memo | None] = ContextVar("memo", default=None)
+_cache: ContextVar[Cache | None] = ContextVar("cache", default=None)
 
 
 @contextmanager
-def _using(memo: _Memo | None) -> Iterator[None]:
-    token = _memo.set(memo)
+def caching(cache: Cache | None) -> Iterator[None]:
+    """Only for frozen models: a LoRA's identity does not change as it trains."""
+    token = _cache.set(cache)
     try:
         yield
     finally:
-        _memo.reset(token)
+        _cache.reset(token)
 
 
-def remembering(found: dict[str, Any], grown: Callable[[], None]) -> AbstractContextManager[None]:
-    """Only for frozen models: a LoRA's identity does not change as it trains."""
-    return _using(_Memo(found, grown))
-
-
-def unremembered() -> AbstractContextManager[None]:
-    """For work inside a training step, in the middle of which no checkpoint may be saved."""
-    return _using(None)
-
-
-def recalled(
-    backbone: Backbone,
-    prompt: torch.Tensor,
-    how: object,
-    items: Sequence[_Item],
-    compute: Callable[[Sequence[_Item]], list[_Result]],
+def cached(
+    backbone: Backbone, work: Sequence[_Work], compute: Callable[[Sequence[_Work]], list[_Result]]
 ) -> list[_Result]:
-    """`how` and each item must show in their `repr` all else that the result depends on."""
-    if (memo := _memo.get()) is None:
-        return compute(items)
-    shared = repr([backbone.identity.weights, tensor_digest(prompt), how])
-    keys = [hashlib.sha256(f"{shared}{item!r}".encode()).hexdigest() for item in items]
-    if new := {key: item for key, item in zip(keys, items, strict=True) if key not in memo.found}:
-        memo.found.update(zip(new, compute([*new.values()]), strict=True))
-        memo.grown()
-    return [memo.found[key] for key in keys]
+    """Beside each query stands all else that its result depends on, as its `repr` shows it."""
+    if (cache := _cache.get()) is None:
+        return compute(work)
+    digests = {prompt: tensor_digest(prompt) for prompt in {query.prompt for query, _ in work}}
+    texts = (repr([backbone.identity.weights, digests[q.prompt], q[1:], how]) for q, how in work)
+    keys = [hashlib.sha256(text.encode()).hexdigest() for text in texts]
+    if new := {key: item for key, item in zip(keys, work, strict=True) if key not in cache.found}:
+        cache.found.update(zip(new, compute([*new.values()]), strict=True))
+        cache.grown()
+    return [cache.found[key] for key in keys]

@@ -1,26 +1,29 @@
-"""Get a prompt's answers, by generating them or by ranking a closed set."""
+"""Answer questions, by generating or by ranking. One batch may mix the prompts of many tasks."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import islice
 from typing import NamedTuple
 
 import torch
 
-from promptgraft.backbones.protocol import Backbone, Decoding, Written, before_end, require_finite
-from promptgraft.data.example import Example
-from promptgraft.data.groups import origin_of
-from promptgraft.data.spans import find_span
-from promptgraft.evaluation.abstaining import abstained, declines
-from promptgraft.evaluation.scored_answers import ScoredAnswer
-from promptgraft.evaluation.scoring import Scorer
-from promptgraft.inference.cache import recalled
-from promptgraft.inference.losses import Request, in_batches, request_losses
+from promptgraft.backbones.protocol import (
+    Backbone,
+    Decoding,
+    Query,
+    Written,
+    before_end,
+    require_finite,
+)
+from promptgraft.data.example import Question
+from promptgraft.data.spans import Span, find_span
+from promptgraft.inference.abstaining import declines
+from promptgraft.inference.batching import in_batches
+from promptgraft.inference.cache import cached
+from promptgraft.inference.losses import Scoring, answer_losses
+from promptgraft.inference.predictor import Predictor
 from promptgraft.inference.ranking import best_option, option_costs
 from promptgraft.inference.verification import log_chance_right
-from promptgraft.settings import DecodeSettings
-from promptgraft.text.encoding import Contest, Encoded, Encoder
+from promptgraft.text.encoding import ModelInput
 from promptgraft.text.tokens import Tokens
 from promptgraft.text.windows import Window
 
@@ -28,52 +31,79 @@ from promptgraft.text.windows import Window
 # has nothing to do with the question, so its confidence alone chooses badly.
 RELEVANCE_WEIGHT = 4.0
 
+Requests = Sequence[tuple[Predictor, Question]]
 
-@dataclass(frozen=True, eq=False)
-class Answerer:
-    """All that decides an answer, beside the model and the question."""
 
-    prompt: torch.Tensor  # [length, width]. Length 0 is the bare model.
-    encoder: Encoder
-    decoding: DecodeSettings
-    answer_tokens: int | None = None  # The longest answer. None fits it to the right answers.
-    # With a number, an empty answer is never written: its chance lowers the confidence instead.
-    abstain_below: float | None = None
+class Prediction(NamedTuple):
+    answer: str | None  # None says that there is no answer.
+    confidence: float  # In its best answer, from 0 to 1.
+    span: Span | None  # The answer's characters in the context, if it is there.
 
 
 class Reading(NamedTuple):
+    """The answer from one window."""
+
     text: str
     log_confidence: float
     window: Window
 
 
-def answer(
-    answerer: Answerer, examples: Sequence[Example], backbone: Backbone
-) -> list[ScoredAnswer]:
-    best = [best_reading(own, RELEVANCE_WEIGHT) for own in read(answerer, examples, backbone)]
-    wording = answerer.encoder.wording
-    if answerer.abstain_below is not None and wording.layout.looks_again:
-        own = [i for i, e in enumerate(examples) if e.context and not wording.options(e)]
-        answers = [(examples[i], best[i].text, best[i].window) for i in own]
-        chances = log_chance_right(answerer.encoder, answers, backbone) if own else []
-        for index, chance in zip(own, chances, strict=True):
-            best[index] = best[index]._replace(log_confidence=chance)
-    predictions = [_prediction(answerer, *pair) for pair in zip(examples, best, strict=True)]
-    return abstained(predictions, answerer.abstain_below)
+class _Pass(NamedTuple):
+    """One window of one request."""
+
+    request: int
+    predictor: Predictor
+    prompt: torch.Tensor
+    read: ModelInput
+    window: Window
+
+    def query(self, tokens: Tokens) -> Query:
+        return Query(self.prompt, tokens, self.predictor.encoder.place)
 
 
-def read(
-    answerer: Answerer, examples: Sequence[Example], backbone: Backbone
-) -> list[list[Reading]]:
-    """Each example's answer from each window that is read."""
-    inputs = answerer.encoder.readings(examples)
-    rows = [row for own in inputs for row, _ in own]
-    contests, free = [r.contest for r in rows if r.contest], [r for r in rows if not r.contest]
-    ranked = iter(_rank(answerer, contests, backbone) if contests else ())
-    written = iter(_generate(answerer, free, backbone) if free else ())
-    return [
-        [Reading(*next(ranked if row.contest else written), w) for row, w in own] for own in inputs
-    ]
+def predict(requests: Requests, backbone: Backbone) -> list[Prediction]:
+    best = [best_reading(readings, RELEVANCE_WEIGHT) for readings in read(requests, backbone)]
+    for predictor, numbers in _by_predictor(requests).items():
+        numbers = [n for n in numbers if _is_verified(*requests[n])]
+        if numbers:
+            answers = [(requests[n][1], best[n].text, best[n].window) for n in numbers]
+            model = predictor.adaptation(backbone).model
+            for n, chance in zip(
+                numbers, log_chance_right(predictor.encoder, answers, model), strict=True
+            ):
+                best[n] = best[n]._replace(log_confidence=chance)
+    return [_prediction(*request, one) for request, one in zip(requests, best, strict=True)]
+
+
+def read(requests: Requests, backbone: Backbone) -> list[list[Reading]]:
+    """Each question's answer from each window that is read."""
+    found: list[list[Reading]] = [[] for _ in requests]
+
+    def run(passes: Sequence[_Pass], model: Backbone) -> None:
+        by_decoding: dict[Decoding | None, list[_Pass]] = {}
+        for one in passes:
+            decoding = None if one.read.ranking else _decoding(one.predictor)
+            by_decoding.setdefault(decoding, []).append(one)
+        for decoding, alike in by_decoding.items():
+            answers = _generate(alike, decoding, model) if decoding else _rank(alike, model)
+            for one, (text, log_confidence) in zip(alike, answers, strict=True):
+                found[one.request].append(Reading(text, log_confidence, one.window))
+
+    on_frozen_model = []
+    for predictor, numbers in _by_predictor(requests).items():
+        model, prompt = predictor.adaptation(backbone)
+        readings = predictor.encoder.readings([requests[number][1] for number in numbers])
+        passes = [
+            _Pass(number, predictor, prompt, *reading)
+            for number, of_question in zip(numbers, readings, strict=True)
+            for reading in of_question
+        ]
+        if model is backbone:
+            on_frozen_model += passes
+        else:
+            run(passes, model)
+    run(on_frozen_model, backbone)
+    return found
 
 
 def best_reading(readings: Sequence[Reading], relevance_weight: float) -> Reading:
@@ -83,70 +113,85 @@ def best_reading(readings: Sequence[Reading], relevance_weight: float) -> Readin
     )
 
 
-def _prediction(answerer: Answerer, example: Example, best: Reading) -> ScoredAnswer:
-    wording, text = answerer.encoder.wording, best.text
-    em, f1 = Scorer(answerer.decoding.scoring, wording.ranks and bool(wording.options(example)))(
-        text, example.answers
-    )
-    # A label such as True is a verdict on the context, and no place in it.
-    span = None if text in wording.labels else find_span(text, example.context, *best.window[:2])
+def _by_predictor(requests: Requests) -> dict[Predictor, list[int]]:
+    numbers: dict[Predictor, list[int]] = {}
+    for number, (predictor, _) in enumerate(requests):
+        numbers.setdefault(predictor, []).append(number)
+    return numbers
+
+
+def _is_verified(predictor: Predictor, question: Question) -> bool:
+    wording = predictor.encoder.wording
+    written_from_context = bool(question.context) and not wording.options(question)
+    return predictor.abstain_below is not None and wording.layout.verifies and written_from_context
+
+
+def _prediction(predictor: Predictor, question: Question, best: Reading) -> Prediction:
     confidence = min(1.0, math.exp(best.log_confidence))
-    span = span and example.span_as_written(*span)
-    scored = (example.answers, em, f1, confidence, span, origin_of(example))
-    return ScoredAnswer(example.id, example.question, text, *scored)
+    if predictor.withholds(confidence):
+        return Prediction(None, confidence, None)
+    # A label such as True is a verdict on the context, and no place in it.
+    is_label = best.text in predictor.encoder.wording.labels
+    span = None if is_label else find_span(best.text, question.context, *best.window[:2])
+    return Prediction(best.text, confidence, span and question.span_as_written(*span))
+
+
+def _decoding(predictor: Predictor) -> Decoding:
+    settings, encoder = predictor.decoding, predictor.encoder
+    return Decoding(
+        # The paper counts the decoder's start token in its 20, which leaves 19 new ones.
+        max_new_tokens=predictor.answer_tokens - 1,
+        beams=settings.beams,
+        length_penalty=settings.length_penalty,
+        no_repeat_ngram=settings.no_repeat_ngram,
+        stop_tokens=(encoder.end_token,) if encoder.wording.chat else (),
+        must_write=predictor.abstain_below is not None,
+    )
 
 
 def _generate(
-    answerer: Answerer, rows: Sequence[Encoded], backbone: Backbone
+    passes: Sequence[_Pass], decoding: Decoding, model: Backbone
 ) -> list[tuple[str, float]]:
-    own, encoder, wording = answerer.decoding, answerer.encoder, answerer.encoder.wording
-    decoding = Decoding(
-        # The paper counts the decoder's start token in its 20, which leaves 19 new ones.
-        (answerer.answer_tokens or encoder.answer_length(rows)) - 1,
-        *(own.beams, own.length_penalty, own.no_repeat_ngram),
-        stop_tokens=(encoder.end_token,) if wording.chat else (),
-        must_write=answerer.abstain_below is not None,
-    )
-
-    def write(inputs: Sequence[Tokens]) -> list[Written]:
+    def write(work: Sequence[tuple[Query, Decoding]]) -> list[Written]:
+        queries, beams = [query for query, _ in work], decoding.beams
         return in_batches(
-            *(backbone, answerer.prompt, encoder.place, inputs),
-            *(own.beams, own.beams, lambda _, queries: backbone.write(queries, decoding)),
+            model, queries, beams, beams, lambda _, batch: model.write(batch, decoding)
         )
 
-    inputs = [row.input for row in rows]
-    answers = recalled(backbone, answerer.prompt, (encoder.place, decoding), inputs, write)
+    written = cached(model, [(one.query(one.read.inputs[0]), decoding) for one in passes], write)
     found = []
-    for row, (tokens, log_probability) in zip(rows, answers, strict=True):
+    for one, (tokens, log_probability) in zip(passes, written, strict=True):
+        encoder, settings, asked = one.predictor.encoder, one.predictor.decoding, one.read.asked
         tokens = before_end(tokens, encoder.end_token, *encoder.tokenizer.other_ends)
+        wording = encoder.wording
         text = wording.answer_text(
-            tokens, row.example, tidy=own.tidy_spaces, copies=own.copy_spelling
+            tokens, asked, tidy=settings.tidy_spaces, copies=settings.copy_spelling
         )
-        text = wording.form(row.example).option_in(text, wording.options(row.example))
-        declined = decoding.must_write and declines(text, row.example.context)
+        text = wording.form(asked).option_in(text, wording.options(asked))
+        declined = decoding.must_write and declines(text, asked.context)
         found.append((text, -math.inf if declined else log_probability))
     return found
 
 
-def _rank(
-    answerer: Answerer, contests: Sequence[Contest], backbone: Backbone
-) -> list[tuple[str, float]]:
+def _rank(passes: Sequence[_Pass], model: Backbone) -> list[tuple[str, float]]:
     """The confidence is the best option's share, times the chance that any option is right."""
-    requests = [[Request(tokens, one.answers) for tokens in one.inputs] for one in contests]
-    abstains, nothing = answerer.abstain_below is not None, ((answerer.encoder.end_token,),)
-    silences = [
-        [Request(one.inputs[0], nothing)] for one in contests if abstains and one.rule != "verdicts"
+    rankings = [(one, one.read.ranking) for one in passes if one.read.ranking]
+    options = [[(one.query(tokens), r.answers) for tokens in r.inputs] for one, r in rankings]
+    silences: list[list[Scoring]] = [
+        [(one.query(ranking.inputs[0]), ((one.predictor.encoder.end_token,),))]
+        for one, ranking in rankings
+        if one.predictor.abstain_below is not None and ranking.rule != "verdicts"
     ]
-    losses = request_losses(backbone, answerer.prompt, answerer.encoder.place, requests + silences)
-    require_finite(torch.stack([own.sum() for own in losses])[:, None])
-    found, of_silences = [], islice(losses, len(contests), None)
-    for contest, own in zip(contests, losses, strict=False):
-        costs = option_costs(contest, own)
-        best = best_option(contest, costs)
+    losses = answer_losses(model, options + silences)
+    require_finite(torch.stack([of_row.sum() for of_row in losses])[:, None])
+    found, of_silences = [], iter(losses[len(options) :])
+    for (one, ranking), of_options in zip(rankings, losses, strict=False):
+        costs = option_costs(ranking, of_options)
+        best, abstains = best_option(ranking, costs), one.predictor.abstain_below is not None
         confidence = (-costs).log_softmax(0)[best]
-        if abstains and contest.rule == "verdicts":
+        if abstains and ranking.rule == "verdicts":
             confidence += torch.nn.functional.logsigmoid(-costs[best])
         elif abstains:
             confidence += (-(-next(of_silences)[0]).expm1()).log()
-        found.append((contest.options[best], float(confidence)))
+        found.append((ranking.options[best], float(confidence)))
     return found

@@ -8,12 +8,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-import torch
-
-from promptgraft.backbones.protocol import Backbone
-from promptgraft.data.example import Example
+from promptgraft.backbones.protocol import Backbone, Query
+from promptgraft.data.example import Question
 from promptgraft.data.spans import find_span
-from promptgraft.inference.losses import Request, request_losses
+from promptgraft.inference.losses import answer_losses
+from promptgraft.inference.predictor import bare
 from promptgraft.inference.ranking import option_costs
 from promptgraft.text.encoding import Encoder
 from promptgraft.text.layouts import TRUTH
@@ -23,21 +22,20 @@ _SENTENCE_END = re.compile(r"[.!?](?=\s|$)")
 
 
 def log_chance_right(
-    encoder: Encoder, answers: Sequence[tuple[Example, str, Window]], backbone: Backbone
+    encoder: Encoder, answers: Sequence[tuple[Question, str, Window]], backbone: Backbone
 ) -> list[float]:
     wording = replace(encoder.wording, labels=TRUTH, ranks=True)
     judge = replace(
         encoder, wording=wording, rank_by="total", max_answer_tokens=None, max_windows=None
     )
     questions = [
-        Example(row.id, row.question, (), _evidence(row.context, text, window), candidate=text)
+        Question(row.id, row.question, _evidence(row.context, text, window), candidate=text)
         for row, text, window in answers
     ]
-    contests = [row.contest for row in judge.encode(questions) if row.contest]
-    requests = [[Request(one.inputs[0], one.answers)] for one in contests]
-    losses = request_losses(backbone, torch.zeros(0, backbone.identity.width), 0, requests)
-    costs = map(option_costs, contests, losses)
-    return [float((-own.double()).log_softmax(0)[0]) for own in costs]
+    rankings = [read.ranking for ((read, _),) in judge.readings(questions) if read.ranking]
+    nothing = bare(backbone).prompt
+    losses = answer_losses(backbone, [[(Query(nothing, r.inputs[0]), r.answers)] for r in rankings])
+    return [float((-one.double()).log_softmax(0)[0]) for one in map(option_costs, rankings, losses)]
 
 
 def _evidence(context: str, answer: str, window: Window) -> str:

@@ -15,11 +15,29 @@ _SHORTEST_ROW = 8  # In tokens, with its layout's words and its answer.
 def read_record(text: str, version: int) -> Provenance:
     record = json.loads(text)
     if version < 3:
-        if written := record.get("written"):
-            written["examples"] = len(written["examples"])  # They were the rows' ids.
-        record["holds_rows"] = bool(written and written["examples"]) or _may_inherit_rows(record)
-        record["warnings"] = [_QUOTED_ANSWER.sub("one answer", own) for own in record["warnings"]]
+        _from_version_2(record)
     return Provenance.model_validate(record)
+
+
+def _from_version_1(record: dict[str, Any]) -> None:
+    record["settings"] |= {"prompt_place": "first", "long_contexts": "cut", "rank_by": "total"}
+    record["seconds"] = record["history"][-1]["seconds"] if record["history"] else 0.0
+    if generating := record.get("generating"):
+        generating["rows"] = record["task"]["valid_rows"]
+
+
+def _from_version_2(record: dict[str, Any]) -> None:
+    record["scoring"] = record["settings"].get("scoring", "squad")
+    if record.get("seconds") is None:  # A file of version 1 may have been copied into version 2.
+        _from_version_1(record)
+    if record["scoring"] == "unicode":  # Then the default. New scores get today's.
+        del record["settings"]["scoring"]
+    if written := record.get("written"):
+        written["examples"] = len(written["examples"])  # They were the rows' ids.
+    record["holds_rows"] = bool(written and written["examples"]) or _may_inherit_rows(record)
+    record["warnings"] = [_QUOTED_ANSWER.sub("one answer", text) for text in record["warnings"]]
+    if plan := record.get("search"):
+        plan["models"] = plan.pop("arenas")
 
 
 def _may_inherit_rows(record: dict[str, Any]) -> bool:

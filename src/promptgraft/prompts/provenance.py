@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from promptgraft.data.example import AnswerFormat, Evidence
+from promptgraft.settings import ScoringRule
 
 HOLDS_ROWS = (
     "The prompt holds training rows, which were written into its start or into an ancestor's. "
@@ -89,15 +90,15 @@ class Generating(BaseModel, frozen=True):
 
     score: Score
     baselines: dict[str, Score]
-    rows: int | None = None  # In format version 1, all the validation rows.
+    rows: int
 
 
-class ArenaPlan(BaseModel, frozen=True):
+class ModelPlan(BaseModel, frozen=True):
     """What a search does in one model and layout, if that is the one it chooses."""
 
     model: str
     layout: str
-    examples: int  # Training rows that the baseline of examples in the input holds.
+    examples: int  # The most that the baseline of examples in the input tries.
     screened_rows: int  # Held-out rows on which every untrained start is tried.
     judged_rows: int  # Held-out rows that judge the race, and give its scores.
     finalists: int  # Starts that race the fresh one.
@@ -110,8 +111,8 @@ class SearchPlan(BaseModel, frozen=True):
     """With the same inputs, it decides a search's result."""
 
     minutes: float
-    compared_rows: int  # On which the arenas are compared, untrained.
-    arenas: tuple[ArenaPlan, ...]
+    compared_rows: int  # On which the models and layouts are compared, untrained.
+    models: tuple[ModelPlan, ...]
     inputs: str = ""  # A digest of its rows, models, sources, settings and seed.
 
 
@@ -125,23 +126,24 @@ class Provenance(BaseModel, frozen=True):
     precision: str
     lineage: tuple[Ancestor, ...]  # The first prompt of the line comes first, the source last.
     history: tuple[Validation, ...]
+    scoring: ScoringRule  # The rule of every score in this record.
     kept_step: int
     warnings: tuple[str, ...]  # A file keeps only the alarms.
     diverged_at: int | None = None  # The step by which the loss was no longer finite.
     generating: Generating | None = None  # A study does not measure it.
     abstain_below: float | None = None  # The confidence under which there is no answer.
-    rate_share: float | None = None  # Of a fresh start's rate. Format version 1 does not say.
-    parents: tuple[Parent, ...] = ()  # The sources of its own start. Format version 1 has none.
+    rate_share: float | None = None  # Of a fresh start's rate, if that is on record.
+    parents: tuple[Parent, ...] = ()  # The sources of its own start.
     written: WrittenRecord | None = None
     tasks: tuple[TaskScore, ...] = ()  # Of a prompt for several, which `task` then sums up.
     folds: int | None = None  # With a number, its history and its scores are cross-validated.
-    seconds: float | None = None  # Spent on all training steps, those of the folds included.
+    seconds: float  # Spent on all training steps, those of the folds included.
     search: SearchPlan | None = None  # Of the search that chose it.
     holds_rows: bool = False  # It, or a prompt that it descends from, began as training rows.
 
     @property
     def task_records(self) -> list[TaskRecord]:
-        return [own.task for own in self.tasks] or [self.task]
+        return [one.task for one in self.tasks] or [self.task]
 
     @property
     def privacy(self) -> list[str]:

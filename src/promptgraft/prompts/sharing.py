@@ -26,8 +26,8 @@ def for_sharing(record: Provenance) -> Provenance:
 def with_model_names(record: Provenance, rename: Callable[[str], str]) -> Provenance:
     backbone = record.backbone.model_copy(update={"name": rename(record.backbone.name)})
     if plan := record.search:
-        arenas = (one.model_copy(update={"model": rename(one.model)}) for one in plan.arenas)
-        plan = plan.model_copy(update={"arenas": tuple(arenas)})
+        models = (one.model_copy(update={"model": rename(one.model)}) for one in plan.models)
+        plan = plan.model_copy(update={"models": tuple(models)})
     return record.model_copy(update={"backbone": backbone, "search": plan})
 
 

@@ -84,7 +84,7 @@ def methods_table(findings: Findings) -> Table | None:
             "95% interval": Cell(method.interval, ".1f"),
             "Over vanilla": Cell(method.over_vanilla, "+.2f"),
             "Over vanilla, 95% interval": Cell(method.over_vanilla_interval, "+.1f"),
-            "Trained parameters": method.parameters,
+            "Fitted parameters": method.parameters,
             "Training seconds": Cell(method.seconds, ".1f"),
             "Input tokens": Cell(method.input_tokens, ".0f"),
         }

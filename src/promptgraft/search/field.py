@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import try_to_load_from_cache
 from huggingface_hub.errors import HFValidationError
 
-from promptgraft.api.models import Model, as_backbone
+from promptgraft.backbones.for_prompts import Hardware, Model, as_backbone
 from promptgraft.backbones.hardware import choose_device, memory_bytes
 from promptgraft.backbones.loading import FetchError
 from promptgraft.backbones.names import recorded_revision, split_revision
@@ -17,15 +17,16 @@ from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.example import Task
 from promptgraft.errors import InputError
 from promptgraft.evaluation.audit import can_be_written
-from promptgraft.evaluation.layout_choice import commonest_layout, likely_layouts
+from promptgraft.inference.saved_prompts import commonest_layout
 from promptgraft.progress import announce, logger
 from promptgraft.prompts.builtin import built_in_sources
 from promptgraft.prompts.files import find_prompt
 from promptgraft.prompts.prompt import Prompt, check_backbone, tensor_digest
-from promptgraft.search.model_options import Arena
+from promptgraft.search.models import ModelAndLayout
 from promptgraft.settings import Recipe
+from promptgraft.text.layouts import likely_layouts
 from promptgraft.text.task_data import encode_task
-from promptgraft.training.starts import Wish
+from promptgraft.training.starts import Start
 
 # The likeliest first, each with the gigabytes of its download and of its weights in memory.
 MODELS = {
@@ -39,20 +40,23 @@ _SPARE_LAYOUTS = {True: ("lettered", "t5", "paper"), False: ("completion",)}  # 
 
 
 @dataclass(frozen=True)
-class Wanted:
+class SearchRequest:
     """What the caller brings to a search."""
 
     task: Task
     sources: Sequence[Prompt]
-    own: Wish
-    built_in: bool
+    start: Start  # One more, as `train` takes it. Fresh if there is none.
     recipe: Recipe
     settings: Mapping[str, Any] | None
     seed: int
+    built_in: bool = True
+    model: Model | None = None
+    hardware: Hardware = field(default_factory=Hardware)
+    files: Mapping[str, str] = field(default_factory=dict)  # Of sources that are not named by them.
 
     @property
     def prompts(self) -> list[Prompt]:
-        return [*self.sources, *self.own.sources]
+        return [*self.sources, *self.start.sources]
 
 
 def suitable_sources(task: Task) -> list[Prompt]:
@@ -69,7 +73,7 @@ def suitable_sources(task: Task) -> list[Prompt]:
         return prompts
     # A source that copies from a context has nothing to teach where there is none, nor the reverse.
     kinds = [(p, p.provenance) for p in prompts if p.provenance]
-    return [p for p, own in kinds if has_contexts in {t.has_contexts for t in own.task_records}]
+    return [p for p, of in kinds if has_contexts in {t.has_contexts for t in of.task_records}]
 
 
 def fitting_models(device: str) -> list[str]:
@@ -100,14 +104,14 @@ def state_downloads(models: Sequence[Model | None], prompts: Sequence[Prompt]) -
 
 
 def load_models(
-    models: Sequence[Model | None], prompts: Sequence[Prompt], hardware: tuple[str, str, str]
+    models: Sequence[Model | None], prompts: Sequence[Prompt], hardware: Hardware
 ) -> list[Backbone]:
     """The first must load if it is the user's. A search goes on without a built-in one."""
     loaded: dict[str, Backbone] = {}
     failures = []
     for model in models:
         try:
-            backbone = as_backbone(model, prompts, *hardware)
+            backbone = as_backbone(model, prompts, hardware)
         except FetchError as error:
             if model not in MODELS:
                 raise
@@ -120,12 +124,14 @@ def load_models(
     return [*loaded.values()]
 
 
-def arenas_of(backbones: Sequence[Backbone], wanted: Wanted, built_in: list[Prompt]) -> list[Arena]:
+def pairs_of(
+    backbones: Sequence[Backbone], request: SearchRequest, built_in: list[Prompt]
+) -> list[ModelAndLayout]:
     """In the order in which they get time. The user's prompts belong to the first model."""
-    found: list[Arena] = []
+    found: list[ModelAndLayout] = []
     refusals = []
     for number, backbone in enumerate(backbones):
-        mine = wanted if number == 0 else _without_prompts(wanted)
+        mine = request if number == 0 else _without_prompts(request)
         announce(text for one in mine.prompts for text in check_backbone(one, backbone.identity))
         given = {tensor_digest(one.tensor) for one in mine.sources}
         fitting = [
@@ -135,48 +141,53 @@ def arenas_of(backbones: Sequence[Backbone], wanted: Wanted, built_in: list[Prom
             and one.provenance.backbone.weights == backbone.identity.weights
             and tensor_digest(one.tensor) not in given
         ]
-        sources, own = (*mine.sources, *fitting), None if mine.own.is_fresh else mine.own
+        sources, given_start = (
+            (*mine.sources, *fitting),
+            None if mine.start.is_fresh else mine.start,
+        )
         for template, recipe, spare in _layouts(backbone, mine):
             try:
-                task = replace(wanted.task, template=template)
+                task = replace(request.task, template=template)
                 data = encode_task(task, backbone.tokenizer, recipe)
-                arena = Arena(backbone, data, recipe, wanted.seed, sources, own, spare)
-                arena.held_out_rows(1)  # It writes out the user's start, which may not fit.
+                pair = ModelAndLayout(
+                    backbone, data, recipe, request.seed, sources, given_start, spare
+                )
+                pair.held_out_rows(1)  # It writes out the user's start, which may not fit.
             except InputError as error:
                 refusals.append(error)
                 continue
-            if not any(_alike(arena, other) for other in found):
-                found.append(arena)
-    if not any(not arena.spare for arena in found):
+            if not any(_alike(pair, other) for other in found):
+                found.append(pair)
+    if not any(not pair.spare for pair in found):
         raise refusals[0]
-    return sorted(_able_to_write(found), key=lambda arena: arena.spare)
+    return sorted(_able_to_write(found), key=lambda pair: pair.spare)
 
 
-def _able_to_write(arenas: list[Arena]) -> list[Arena]:
+def _able_to_write(pairs: list[ModelAndLayout]) -> list[ModelAndLayout]:
     """Those whose model can spell the answers. If none can, the audit says so."""
-    models = {arena.names[0]: arena for arena in arenas if not arena.spare}
+    models = {pair.names[0]: pair for pair in pairs if not pair.spare}
     if len(models) == 1:
-        return arenas
+        return pairs
     able = [name for name, one in models.items() if can_be_written(one.data, one.recipe.decoding)]
     for name in models.keys() - able if able else ():
         logger.info("%s cannot spell these answers, so the search goes on without it.", name)
-    return [arena for arena in arenas if arena.names[0] in able] or arenas
+    return [pair for pair in pairs if pair.names[0] in able] or pairs
 
 
-def _without_prompts(wanted: Wanted) -> Wanted:
-    return replace(wanted, sources=(), own=replace(wanted.own, sources=()))
+def _without_prompts(request: SearchRequest) -> SearchRequest:
+    return replace(request, sources=(), start=replace(request.start, sources=()))
 
 
-def _layouts(backbone: Backbone, wanted: Wanted) -> list[tuple[str | None, Recipe, bool]]:
+def _layouts(backbone: Backbone, request: SearchRequest) -> list[tuple[str | None, Recipe, bool]]:
     """Each with its recipe, and whether it is spare. That of the user's prompts comes first."""
-    task, recipe, tokenizer = wanted.task, wanted.recipe, backbone.tokenizer
+    task, recipe, tokenizer = request.task, request.recipe, backbone.tokenizer
     if not recipe.limits.choose_layout:
         return [(task.template, recipe, False)]
     found: list[tuple[str | None, Recipe, bool]] = []
-    if wanted.prompts:
-        own, kept = commonest_layout(wanted.prompts, task.splits["train"])
-        if task.template in (None, own or tokenizer.fixed_layout):
-            found.append((own, recipe.override(kept | dict(wanted.settings or {})), False))
+    if request.prompts:
+        inherited, kept = commonest_layout(request.prompts, task.splits["train"])
+        if task.template in (None, inherited or tokenizer.fixed_layout):
+            found.append((inherited, recipe.override(kept | dict(request.settings or {})), False))
     if task.template:
         return found or [(task.template, recipe, False)]
     likely = likely_layouts(tokenizer, [task])
@@ -184,7 +195,7 @@ def _layouts(backbone: Backbone, wanted: Wanted) -> list[tuple[str | None, Recip
     return [*found, *((name, recipe, name not in likely) for name in (*likely, *spare))]
 
 
-def _alike(one: Arena, other: Arena) -> bool:
+def _alike(one: ModelAndLayout, other: ModelAndLayout) -> bool:
     """Two layouts may differ only for another kind of row."""
     same_rows = one.data.rows["train"] == other.data.rows["train"]
     return one.backbone is other.backbone and (one.names == other.names or same_rows)

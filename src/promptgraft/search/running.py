@@ -1,138 +1,152 @@
 """Carry out a search's plan. It can be stopped anywhere, and goes on with the same plan."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from promptgraft.backbones.protocol import Written
-from promptgraft.evaluation.held_out import held_out_answers
-from promptgraft.evaluation.scored_answers import ScoredAnswer
-from promptgraft.inference.cache import remembering
+from promptgraft.evaluation.baselines import NO_PROMPT
+from promptgraft.evaluation.intervals import clearly_above_0
+from promptgraft.evaluation.scorecard import Scorecard, scorecard
+from promptgraft.evaluation.scored_answers import ScoredAnswer, f1_gaps
+from promptgraft.inference.cache import Cache, caching
+from promptgraft.inference.predictor import bare
 from promptgraft.progress import logger
-from promptgraft.prompts.provenance import ArenaPlan, SearchPlan
-from promptgraft.search.model_options import Arena, Compared, compare
-from promptgraft.search.outcome import (
-    BARE,
-    EXAMPLES,
-    FRESH,
-    WINNER,
-    bare_spec,
-    is_random,
-    to_keep,
-    untrained,
-)
+from promptgraft.prompts.provenance import ModelPlan, SearchPlan
+from promptgraft.search.models import ModelAndLayout, Untrained, compare, screen
 from promptgraft.search.planning import averages_folds, described, scheduled
-from promptgraft.search.screening import Screened, screen
 from promptgraft.text.encoding import Encoded
 from promptgraft.training.checkpoints import Checkpoints
-from promptgraft.training.folds import CrossValidation
-from promptgraft.training.race import Race
+from promptgraft.training.fit import Fit, Fitted
+from promptgraft.training.folds import folds_for
+from promptgraft.training.optimizer import Snapshot
 from promptgraft.training.spec import RunSpec
-from promptgraft.training.starts import Wish
-from promptgraft.training.trained import Trained
+from promptgraft.training.starts import Start
+
+BARE, FRESH, WINNER = "bare model", "fresh prompt", "winner"
 
 
 @dataclass(frozen=True, eq=False)
 class Found:
     plan: SearchPlan
-    arena: Arena
-    arena_plan: ArenaPlan
-    compared: list[Compared]
-    screened: list[Screened]
-    specs: list[RunSpec]  # Of the race.
-    race: Race | CrossValidation
-    answers: dict[str, list[ScoredAnswer]]  # Of the winner and its rivals, on the same rows.
-    rows: list[Encoded]  # Those rows.
+    pair: ModelAndLayout
+    untrained: list[Untrained]
+    race: Fit
+    screened: int  # How many starts, of which the race had the best.
+    card: Scorecard
+    answers: dict[str, Sequence[ScoredAnswer]]  # Of the bare model, the fresh one and the winner.
     kept_name: str
-    kept: Trained
-    passed_over: list[str]  # Those that led, but whose last choice was their random start.
+    kept: Fitted
+    passed_over: bool  # One led, but its last choice was its random start.
 
 
-def planned(arenas: Sequence[Arena], plan: SearchPlan) -> list[Arena]:
-    by_names = {arena.names: arena for arena in arenas}
-    return [arena for own in plan.arenas if (arena := by_names.get((own.model, own.layout)))]
+def planned(pairs: Sequence[ModelAndLayout], plan: SearchPlan) -> list[ModelAndLayout]:
+    by_names = {pair.names: pair for pair in pairs}
+    return [pair for one in plan.models if (pair := by_names.get((one.model, one.layout)))]
 
 
 class SearchRun:
-    saved_classes = (*Race.saved_classes, *CrossValidation.saved_classes, Written)
+    saved_classes = (*Fit.saved_classes, Written)
 
-    def __init__(self, arenas: Sequence[Arena], make_plan: Callable[[], SearchPlan]) -> None:
-        self._arenas, self._make_plan = arenas, make_plan
+    def __init__(
+        self, pairs: Sequence[ModelAndLayout], make_plan: Callable[[], SearchPlan]
+    ) -> None:
+        self._pairs, self._make_plan = pairs, make_plan
         self._plan: SearchPlan | None = None
-        self._memo: dict[str, Any] = {}
-        self._race: Race | CrossValidation | None = None
+        self._cached: dict[str, Any] = {}
+        self._race: Fit | None = None
         self._saved_race: object = None
+        self.checkpoints = Checkpoints.none()
 
     def state(self) -> object:
         assert self._plan is not None
         race = self._race.state() if self._race else self._saved_race
-        return self._plan.model_dump_json(), self._memo, race
+        return self._plan.model_dump_json(), self._cached, race
 
     def restore(self, state: Any) -> None:
-        plan, self._memo, self._saved_race = state
+        plan, self._cached, self._saved_race = state
         self._plan = SearchPlan.model_validate_json(plan)
 
-    def finish(self, checkpoints: Checkpoints, with_examples: bool) -> Found:
-        """After a stop it begins again, and the memo answers whatever was done."""
+    def finish(self) -> Found:
+        """After a stop it begins again, and the cache answers whatever was done."""
         plan = self._plan = self._plan or self._make_plan()
         for line in described(plan):
             logger.info("%s", line)
-        arenas = planned(self._arenas, plan)
-        with remembering(self._memo, checkpoints.offer):
-            place, compared = compare(arenas, plan.compared_rows)
-            arena, own = arenas[place], plan.arenas[place]
-            rows = arena.held_out_rows(own.judged_rows, own.examples)
-            screened = screen(arena, rows[: own.screened_rows])
-            specs = _entrants(arena, own, screened, rows)
-            race, winner = self._raced(arena, specs, rows, checkpoints)
-            results = {BARE: untrained(arena, bare_spec(arena), winner), WINNER: winner}
-            for spec in arena.written[: own.examples * with_examples][-1:]:
-                results[EXAMPLES] = untrained(arena, spec, winner)
-            answers = {name: one.predictions for name, one in results.items()}
-            answers[FRESH], _ = held_out_answers(
-                arena.data, arena.recipe.decoding, arena.backbone, race.first_alone(checkpoints)
-            )
-            # The examples are a baseline. Saved as a prompt, they would show the rows to anyone.
-            field = {name: answers[name] for name in (BARE, WINNER, FRESH)}
-            while True:
-                name = to_keep(field)
-                kept = race.finish_first(checkpoints) if name == FRESH else results[name]
-                if name == BARE or not is_random(kept):
-                    break
-                del field[name]
+        pairs = planned(self._pairs, plan)
+        with caching(Cache(self._cached, self.checkpoints.offer)):
+            place, untrained = compare(pairs, plan.compared_rows)
+            pair, of_model = pairs[place], plan.models[place]
+            rows = pair.held_out_rows(of_model.judged_rows)
+            screened = screen(pair, rows[: of_model.screened_rows])
+            race = self._race_of(pair, of_model, [spec for spec, _ in screened], rows)
+            winner = race.finish(whole_history=False)
+            (held_out,) = winner.folds.held_out
+            teaching = held_out if of_model.examples else None
+            card = scorecard(held_out, pair.backbone, teaching, most_examples=of_model.examples)
+            answers: dict[str, Sequence[ScoredAnswer]] = {
+                BARE: card.model_baselines[NO_PROMPT].scored,
+                FRESH: race.answers_of(0),
+                WINNER: winner.answers.scored,
+            }
+            name, kept, passed_over = _keep(answers, race, winner, card)
+        untrained += [
+            Untrained(*pair.names, spec.name, None, loss)
+            for spec, loss in screened
+            if math.isfinite(loss)
+        ]
         return Found(
-            *(plan, arena, own, compared, screened, specs, race),
-            answers={n: answers[n] for n in (BARE, EXAMPLES, FRESH, WINNER) if n in answers},
-            rows=[row for part in winner.held_out for row in part.rows],
-            kept_name=name,
-            kept=kept,
-            passed_over=[name for name in (WINNER, FRESH) if name not in field],
+            plan, pair, untrained, race, len(screened), card, answers, name, kept, passed_over
         )
 
-    def _raced(
-        self, arena: Arena, specs: list[RunSpec], rows: list[Encoded], checkpoints: Checkpoints
-    ) -> tuple[Race | CrossValidation, Trained]:
-        backbone, execution = arena.backbone, arena.recipe.execution
-        averaged = averages_folds(specs[0].training)
-        race = self._race = (
-            CrossValidation(specs, backbone, execution, judged=rows, averaged=averaged)
-            if arena.data.cross_validated
-            else Race(specs, backbone, execution, None)
-        )
+    def _race_of(
+        self, pair: ModelAndLayout, plan: ModelPlan, starts: Sequence[RunSpec], rows: list[Encoded]
+    ) -> Fit:
+        """Of the fresh start and the finalists. All get the same steps."""
+        specs = [pair.spec(Start()), *starts[: plan.finalists]]
+        steps = plan.written_steps if any(spec.adapter.writing for spec in specs) else plan.steps
+        training = scheduled(specs[0].training, pair, plan, steps)
+        if not plan.folds:
+            specs = [replace(spec, data=spec.data.with_rows(valid=rows)) for spec in specs]
+        specs = [replace(spec, training=training) for spec in specs]
+        folds = folds_for(specs, rows, averages_folds(training))
+        self._race = Fit(specs, pair.backbone, pair.recipe.execution, folds)
+        self._race.checkpoints = self.checkpoints
         if self._saved_race is not None:
-            race.restore(self._saved_race)
-        if isinstance(race, Race):
-            return race, race.finish(checkpoints)
-        return race, race.finish(checkpoints, whole_history=False)
+            self._race.restore(self._saved_race)
+        return self._race
 
 
-def _entrants(
-    arena: Arena, plan: ArenaPlan, screened: Sequence[Screened], rows: Sequence[Encoded]
-) -> list[RunSpec]:
-    """The fresh start, and then the finalists. All get the same steps."""
-    specs = [arena.spec(Wish()), *(one.spec for one in screened[: plan.finalists])]
-    steps = plan.written_steps if any(spec.start.writing for spec in specs) else plan.steps
-    training = scheduled(specs[0].training, arena, plan, steps)
-    if not plan.folds:
-        specs = [replace(spec, data=spec.data.with_rows(valid=rows)) for spec in specs]
-    return [replace(spec, training=training) for spec in specs]
+def to_keep(answers: Mapping[str, Sequence[ScoredAnswer]]) -> str:
+    """The race went by loss, which can fall while the answers get worse. So F1 has the last word:
+    a prompt must beat the bare model, and it yields to a rival only if that is clearly better."""
+    f1 = {name: sum(one.f1 for one in scored) for name, scored in answers.items()}
+    kept = WINNER if f1.get(WINNER, 0) > f1[BARE] else BARE
+    better = [name for name in f1 if clearly_above_0(f1_gaps(answers[name], answers[kept]))]
+    return max(better, key=f1.__getitem__, default=kept)
+
+
+def _keep(
+    answers: Mapping[str, Sequence[ScoredAnswer]], race: Fit, winner: Fitted, card: Scorecard
+) -> tuple[str, Fitted, bool]:
+    """Never a fresh start that no step improved. If that leads on a few rows, it is luck."""
+    left = {name: answers[name] for name in (BARE, WINNER, FRESH)}
+    while (name := to_keep(left)) != BARE:
+        kept = winner if name == WINNER else race.finish(0, whole_history=False)
+        if kept.kept.step or kept.spec.adapter.sources or kept.spec.adapter.writing:
+            return name, kept, len(left) < len(answers)
+        del left[name]
+    fresh = race.specs[0]
+    empty = fresh.training.model_copy(update={"prompt_length": 0})
+    nothing = Snapshot.of(0, [winner.start.tensors[0][:0]])
+    kept = replace(
+        winner,
+        spec=replace(fresh, training=empty, name=f"the {BARE}"),
+        start=nothing,
+        kept=nothing,
+        by_fold=[bare],
+        answers=card.model_baselines[NO_PROMPT],
+        history=[],
+        diverged_at=None,
+    )
+    return BARE, kept, len(left) < len(answers)

@@ -1,40 +1,42 @@
-"""Search models, layouts and starts within a time, and save the best prompt."""
+"""The two ways of `select`: a search within a time, and a race of given sources alone."""
 
 import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
-from promptgraft.api.models import Model
-from promptgraft.api.unused_settings import warn_when_training
+from promptgraft.backbones.for_prompts import Model, as_backbone
 from promptgraft.backbones.protocol import Backbone
-from promptgraft.errors import InputError, TrainingError
+from promptgraft.errors import InputError
 from promptgraft.evaluation.audit import audit_task
-from promptgraft.evaluation.layout_choice import layout_warnings
+from promptgraft.inference.saved_prompts import layout_warnings
 from promptgraft.progress import announce
 from promptgraft.prompts.builtin.overlap import same_task_warnings
 from promptgraft.prompts.files import write_prompt
 from promptgraft.prompts.prompt import Prompt, tensor_digest
 from promptgraft.prompts.provenance import SearchPlan
 from promptgraft.search.field import (
-    Wanted,
-    arenas_of,
+    SearchRequest,
     fitting_models,
     load_models,
+    pairs_of,
     state_downloads,
     suitable_sources,
 )
-from promptgraft.search.model_options import Arena
+from promptgraft.search.models import ModelAndLayout
 from promptgraft.search.planning import make_plan
-from promptgraft.search.results import training_of
+from promptgraft.search.results import Selection, search_selection, selection_of
 from promptgraft.search.running import Found, SearchRun, planned
-from promptgraft.search.speed import pace_of, time_arena
-from promptgraft.training.checkpoints import file_checkpoints
+from promptgraft.search.speed import speed_of, time_model
+from promptgraft.training.checkpoints import resuming
+from promptgraft.training.choosing import plan_rounds
+from promptgraft.training.fit import Fit
 from promptgraft.training.keys import JobKeys, key_of
-from promptgraft.training.result import Training
-from promptgraft.training.setup import Setup, seen_warnings
-from promptgraft.training.starts import Wish
+from promptgraft.training.record import prompt_of
+from promptgraft.training.result import Saving, finish_and_save, scores_as_served, with_record
+from promptgraft.training.setup import seen_warnings, set_up
+from promptgraft.training.starts import Start
+from promptgraft.training.unused_settings import warn_when_training
 
 DEFAULT_MINUTES = 15.0
 
@@ -56,113 +58,126 @@ def _plan_of(prompt: Prompt) -> SearchPlan:
     return prompt.provenance.search
 
 
-def search(
-    wanted: Wanted,
-    limit: float | Prompt,
-    model: Model | None,
-    hardware: tuple[str, str, str],
-    path: Path | None,
-    checkpoint_seconds: float,
-    with_examples: bool,
-) -> tuple[Found, Training]:
-    """`limit` is minutes, or the prompt whose plan to follow. `hardware` is a device, a precision
-    and an engine."""
+def race_sources(
+    request: SearchRequest, budget: int | None, saving: Saving, warnings: list[str]
+) -> Selection:
+    task, recipe, given = request.task, request.recipe, request.start
+    starts = [Start((source,)) for source in request.sources]
+    if not given.is_fresh and given.name not in {start.name for start in starts}:
+        starts.append(given)
+    # A budget that is too small shows before the download.
+    plan_rounds(len(starts), recipe.training.total_steps(len(task.splits["train"])), budget)
+    backbone = as_backbone(request.model, request.prompts, request.hardware)
+    setup = set_up([Start(), *starts], [task], backbone, recipe, request.settings, request.seed)
+    warn_when_training(request.settings, setup.specs, setup.recipe, task.template)
+    setup.warnings.extend(warnings + seen_warnings(setup.data[0], starts, "the race"))
+    if recipe.training.known_weight:
+        setup.warnings.append(
+            "known_weight will hold the sources back and not the fresh prompt, so a race "
+            "without it may rank them otherwise."
+        )
+    race = Fit(setup.specs, backbone, recipe.execution, budget=budget)
+    key = JobKeys(backbone).race(setup.specs, budget)
+    return selection_of(race, finish_and_save(race, key, backbone, setup, saving), request.files)
+
+
+def search(request: SearchRequest, limit: float | Prompt, saving: Saving) -> Selection:
+    """`limit` is minutes, or the prompt whose plan to follow."""
     began = time.monotonic()
-    built_in = suitable_sources(wanted.task) if wanted.built_in else []
+    built_in = suitable_sources(request.task) if request.built_in else []
     earlier = [limit] if isinstance(limit, Prompt) else []
     recorded = _plan_of(limit) if isinstance(limit, Prompt) else None
-    models = _models(wanted, recorded, model, hardware[0])
-    prompts = [*wanted.prompts, *earlier, *built_in]  # They name the models' revisions.
+    models = _models(request, recorded)
+    prompts = [*request.prompts, *earlier, *built_in]  # They name the models' revisions.
     downloads = state_downloads(models, prompts)
-    backbones = load_models(models, prompts, hardware)
+    backbones = load_models(models, prompts, request.hardware)
     began = time.monotonic() if downloads else began
-    arenas = arenas_of(backbones, wanted, built_in)
-    audit = audit_task(arenas[0].data, arenas[0].recipe.decoding).warnings
-    announce(audit)
-    _warn_of_idle_settings(arenas[0], wanted)
+    pairs = pairs_of(backbones, request, built_in)
+    if not saving.with_examples:
+        pairs = [replace(pair, most_examples=0) for pair in pairs]
+    announce(audit_task(pairs[0].data, pairs[0].recipe.decoding).warnings)
+    _warn_of_unused_settings(pairs[0], request)
 
     def plan() -> SearchPlan:
         if isinstance(limit, Prompt):
             assert recorded is not None
-            if recorded.inputs != _inputs(planned(arenas, recorded), with_examples):
+            if recorded.inputs != _inputs(planned(pairs, recorded)):
                 raise InputError(
                     f"{limit.name} was made from other rows, models, sources, settings or seed, so "
                     "its plan would not repeat it. Give the same flags as then, or use --minutes."
                 )
             return recorded
-        firsts = {arena.names[0]: arena for arena in reversed(arenas)}
-        timings = {name: time_arena(arena) for name, arena in firsts.items()}
-        paces = [pace_of(arena, timings[arena.names[0]]) for arena in arenas]
-        made = make_plan(arenas, paces, limit, time.monotonic() - began)
-        return made.model_copy(update={"inputs": _inputs(planned(arenas, made), with_examples)})
+        firsts = {pair.names[0]: pair for pair in reversed(pairs)}
+        timings = {name: time_model(pair) for name, pair in firsts.items()}
+        speeds = [speed_of(pair, timings[pair.names[0]]) for pair in pairs]
+        made = make_plan(pairs, speeds, limit, time.monotonic() - began)
+        return made.model_copy(update={"inputs": _inputs(planned(pairs, made))})
 
-    run = SearchRun(arenas, plan)
-    name = key_of(
-        "search", {"of": _inputs(arenas, with_examples), "by": str(recorded or limit)}
-    ).name
-    checkpoint = path.with_name(f".{name}.checkpoint") if path else None
-    try:
-        checkpoints = file_checkpoints(checkpoint, checkpoint_seconds).follow(run)
-        found = run.finish(checkpoints, with_examples)
-    except TrainingError:
-        if checkpoint:  # It would lead to the same end.
-            checkpoint.unlink(missing_ok=True)
-        raise
-    training = training_of(found, _warnings(found, wanted, backbones[0]))
-    if path and checkpoint:
-        training = replace(training, prompt=replace(training.prompt, name=str(path)))
-        write_prompt(training.prompt, path)
-        checkpoint.unlink(missing_ok=True)
-    return found, training
+    run = SearchRun(pairs, plan)
+    key = key_of("search", {"of": _inputs(pairs), "by": str(recorded or limit)})
+    with resuming(run, key.name, saving.path, saving.checkpoint_seconds):
+        found = run.finish()
+        warnings = _warnings(found, request, backbones[0])
+        prompt = prompt_of(found.kept, found.pair.backbone, found.pair.recipe, warnings)
+        served = scores_as_served(found.kept, found.card)
+        prompt = with_record(prompt, search=found.plan, generating=served)
+        if saving.path:
+            write_prompt(prompt := replace(prompt, name=str(saving.path)), saving.path)
+    return search_selection(found, prompt, request.files)
 
 
-def _models(
-    wanted: Wanted, plan: SearchPlan | None, model: Model | None, device: str
-) -> Sequence[Model | None]:
+def _models(request: SearchRequest, plan: SearchPlan | None) -> Sequence[Model | None]:
     """None stands for the model of the user's prompts."""
-    if model is not None:
-        return [model]
-    theirs = [None] * bool(wanted.prompts)
-    others = [*dict.fromkeys(own.model for own in plan.arenas)] if plan else fitting_models(device)
-    named = {prompt.backbone_name for prompt in wanted.prompts}
+    if request.model is not None:
+        return [request.model]
+    theirs = [None] * bool(request.prompts)
+    others = (
+        [*dict.fromkeys(one.model for one in plan.models)]
+        if plan
+        else fitting_models(request.hardware.device)
+    )
+    named = {prompt.backbone_name for prompt in request.prompts}
     if named == {None}:
-        raise InputError(f"{wanted.prompts[0].name} does not name its model. Give it with --model.")
+        raise InputError(
+            f"{request.prompts[0].name} does not name its model. Give it with --model."
+        )
     return [*theirs, *(name for name in others if name not in named)]
 
 
-def _inputs(arenas: Sequence[Arena], with_examples: bool) -> str:
+def _inputs(pairs: Sequence[ModelAndLayout]) -> str:
     """A digest of all that the caller gave, and nothing that the clock decides."""
     field = [
         [
-            JobKeys(arena.backbone).race([arena.spec(Wish()), *arena.own_specs], None).name,
-            *(tensor_digest(source.tensor) for source in arena.sources),
+            JobKeys(pair.backbone).race([pair.spec(Start()), *pair.given_specs], None).name,
+            *(tensor_digest(source.tensor) for source in pair.sources),
         ]
-        for arena in arenas
+        for pair in pairs
     ]
-    settings = [arena.recipe.training.model_dump() for arena in arenas]
-    return key_of("inputs", {"field": field, "settings": settings, "examples": with_examples}).name
+    settings = [pair.recipe.training.model_dump() for pair in pairs]
+    return key_of(
+        "inputs", {"field": field, "settings": settings, "examples": pairs[0].most_examples}
+    ).name
 
 
-def _warn_of_idle_settings(arena: Arena, wanted: Wanted) -> None:
-    wishes = [Wish(), *(Wish((source,)) for source in arena.sources)]
-    specs = [*map(arena.spec, wishes), *arena.own_specs]
-    setup = Setup(specs, [arena.data], arena.recipe, [], False)
-    warn_when_training(wanted.settings, setup, wanted.task.template)
+def _warn_of_unused_settings(pair: ModelAndLayout, request: SearchRequest) -> None:
+    starts = [Start(), *(Start((source,)) for source in pair.sources)]
+    specs = [*map(pair.spec, starts), *pair.given_specs]
+    warn_when_training(request.settings, specs, pair.recipe, request.task.template)
 
 
-def _warnings(found: Found, wanted: Wanted, theirs: Backbone) -> list[str]:
+def _warnings(found: Found, request: SearchRequest, theirs: Backbone) -> list[str]:
     """`theirs` is the model of the user's prompts, if there are any."""
-    name, passed_over = theirs.identity.name, found.arena.backbone is not theirs
+    name, passed_over = theirs.identity.name, found.pair.backbone is not theirs
     unraced = (
         f"Your sources are for {name}. The search went on with another model, so they were not "
         f"raced. To race them, pass --model {name}."
     )
-    data, sources = found.arena.data, found.kept.spec.start.sources
-    raced = [Wish(tuple(spec.start.sources)) for spec in found.specs]
+    data, sources = found.pair.data, found.kept.spec.adapter.sources
+    raced = [Start(tuple(spec.adapter.sources)) for spec in found.race.specs]
     return [
-        *[unraced] * bool(wanted.prompts and passed_over),
-        *audit_task(data, found.arena.recipe.decoding).warnings,
+        *[unraced] * bool(request.prompts and passed_over),
+        *audit_task(data, found.pair.recipe.decoding).warnings,
         *(text for source in sources for text in layout_warnings(source, data.encoder)),
         *seen_warnings(data, raced, "the race"),
-        *same_task_warnings([one for wish in raced for one in wish.sources], data.task),
+        *same_task_warnings([one for start in raced for one in start.sources], data.task),
     ]

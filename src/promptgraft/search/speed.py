@@ -1,15 +1,16 @@
-"""How long an arena's work takes on this machine, from a timing of about a second."""
+"""How long a model's work takes on this machine, from a timing of about a second."""
 
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean
 
-from promptgraft.evaluation.answer_loss import requests_of, row_costs
-from promptgraft.inference.losses import Request, request_losses
-from promptgraft.search.model_options import Arena
+from promptgraft.backbones.protocol import Query
+from promptgraft.evaluation.answer_loss import row_costs, targets_of
+from promptgraft.inference.losses import Scoring, answer_losses
+from promptgraft.inference.predictor import bare
+from promptgraft.search.models import ModelAndLayout
 from promptgraft.text.encoding import Encoded
-from promptgraft.training.adapters import no_prompt
 
 _TIMED_TOKENS = 500
 _TIMED_OPTIONS = 20
@@ -20,7 +21,7 @@ Timing = tuple[float, float, float]
 
 
 @dataclass(frozen=True)
-class Pace:
+class Speed:
     token_seconds: float  # In a large batch.
     pass_seconds: float  # For a pass of very few tokens, as each token of an answer needs.
     option_seconds: float  # For a token of one of many options, which the output layer makes dear.
@@ -56,24 +57,25 @@ class Pace:
 
 
 def _tokens(row: Encoded) -> int:
-    return sum(len(one.input) + one.tokens for one in requests_of(row, True))
+    return sum(len(one.input) + one.tokens for one in targets_of(row, True))
 
 
 def _uncompared_tokens(row: Encoded) -> int:
-    if row.contest is None or requests_of(row, True)[0].answers == row.contest.answers:
+    if row.ranking is None or targets_of(row, True)[0].answers == row.ranking.answers:
         return 0
-    return len(row.contest.inputs) * sum(map(len, row.contest.answers))
+    return len(row.ranking.inputs) * sum(map(len, row.ranking.answers))
 
 
-def time_arena(arena: Arena) -> Timing:
-    """The first three fields of a `Pace`, which hold for its model in any layout."""
-    backbone, rows = arena.backbone, arena.data.rows["train"]
-    mean, prompt = fmean(map(_tokens, rows)), no_prompt(backbone)
+def time_model(pair: ModelAndLayout) -> Timing:
+    """The first three fields of a `Speed`, which hold for its model in any layout."""
+    backbone, rows = pair.backbone, pair.data.rows["train"]
+    mean, prompt = fmean(map(_tokens, rows)), bare(backbone).prompt
     # Rows of one context would be read as one, which says nothing of a batch drawn at random.
     apart = {row.example.context or row.example.question: row for row in rows}.values()
     usual = sorted(apart, key=lambda row: abs(_tokens(row) - mean))
     timed = usual[: max(1, round(_TIMED_TOKENS / mean))]
-    tiny = [[Request(rows[0].pairs[0].input[-2:], (rows[0].pairs[0].target[:1],))]]
+    first = rows[0].pairs[0]
+    tiny: list[list[Scoring]] = [[(Query(prompt, first.input[-2:]), (first.target[:1],))]]
 
     def seconds(work: Callable[[], object]) -> float:
         began = time.perf_counter()
@@ -81,24 +83,24 @@ def time_arena(arena: Arena) -> Timing:
         return time.perf_counter() - began
 
     # The first call also compiles kernels and brings the weights into memory.
-    one_pass = min(seconds(lambda: request_losses(backbone, prompt, 0, tiny)) for _ in range(3))
-    reading = min(seconds(lambda: row_costs(backbone, prompt, timed)) for _ in range(2))
+    one_pass = min(seconds(lambda: answer_losses(backbone, tiny)) for _ in range(3))
+    reading = min(seconds(lambda: row_costs(bare(backbone), timed)) for _ in range(2))
     per_option_token = 0.0
-    if (contest := timed[0].contest) and _uncompared_tokens(timed[0]):
-        some = Request(contest.inputs[0], contest.answers[:_TIMED_OPTIONS])
-        ranking = seconds(lambda: request_losses(backbone, prompt, 0, [[some]]))
-        per_option_token = ranking / some.tokens
+    if (ranking := timed[0].ranking) and _uncompared_tokens(timed[0]):
+        query, options = Query(prompt, ranking.inputs[0]), ranking.answers[:_TIMED_OPTIONS]
+        taken = seconds(lambda: answer_losses(backbone, [[(query, options)]]))
+        per_option_token = taken / sum(map(len, options))
     return reading / sum(map(_tokens, timed)), one_pass, per_option_token
 
 
-def pace_of(arena: Arena, timing: Timing) -> Pace:
-    rows, encoder = arena.data.rows["train"], arena.data.encoder
-    return Pace(
+def speed_of(pair: ModelAndLayout, timing: Timing) -> Speed:
+    rows, encoder = pair.data.rows["train"], pair.data.encoder
+    return Speed(
         *timing,
         row_tokens=fmean(map(_tokens, rows)),
-        row_inputs=fmean(len(requests_of(row, True)) for row in rows),
+        row_inputs=fmean(len(targets_of(row, True)) for row in rows),
         windows=fmean((encoder.max_windows or 1) if row.in_windows else 1 for row in rows),
-        answer_tokens=0 if rows[0].contest else encoder.answer_length(rows),
-        shares_prefix=arena.backbone.shares_prefix,
+        answer_tokens=0 if rows[0].ranking else encoder.answer_length(rows),
+        shares_prefix=pair.backbone.shares_prefix,
         option_tokens=fmean(map(_uncompared_tokens, rows)),
     )

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from promptgraft.data.splits import in_random_order, with_last_rows_validating, with_validation_rows
 from promptgraft.errors import InputError
+from promptgraft.evaluation.held_out import HeldOut
 from promptgraft.settings import Recipe
 from promptgraft.text.task_data import TaskData, can_cross_validate
 from promptgraft.training.spec import RunSpec
-from promptgraft.training.starts import Wish
+from promptgraft.training.starts import Start
 
 DataOf = Callable[[str], TaskData]
 
@@ -26,11 +27,11 @@ class Part:
         whole = data_of(self.tasks[0])
         return drawn(whole, self.train_rows, self.seed, self.recipe) if self.train_rows else whole
 
-    def spec(self, wish: Wish, data_of: DataOf) -> RunSpec:
+    def spec(self, start: Start, data_of: DataOf) -> RunSpec:
         tasks = [self.data(data_of), *map(data_of, self.tasks[1:])]
         if len(tasks) > 1:  # Several tasks are never cross-validated.
-            tasks = [_with_one_split(own) if own.cross_validated else own for own in tasks]
-        return wish.spec(*tasks, recipe=self.recipe, seed=self.seed)
+            tasks = [_with_one_split(data) if data.cross_validated else data for data in tasks]
+        return start.spec(*tasks, recipe=self.recipe, seed=self.seed)
 
 
 def drawn(whole: TaskData, size: int, seed: int, recipe: Recipe) -> TaskData:
@@ -51,3 +52,7 @@ def _with_one_split(data: TaskData) -> TaskData:
     encoded = {row.example: row for row in data.rows["train"]}
     splits = with_validation_rows(data.task.splits["train"], data.task.data_seed)
     return data.with_rows(**{name: [*map(encoded.__getitem__, splits[name])] for name in splits})
+
+
+def rows_to_score(data: TaskData, recipe: Recipe) -> HeldOut:
+    return HeldOut.whole(data, recipe.decoding, data.rows["test"])

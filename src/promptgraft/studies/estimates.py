@@ -1,25 +1,43 @@
 """How long a study's jobs would take, from a short timing of each task and prompt length."""
 
 import math
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cache
 from statistics import fmean
 from typing import NamedTuple
 
+from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.splits import VALID_FROM
+from promptgraft.evaluation.answer_loss import row_losses
+from promptgraft.evaluation.held_out import task_predictor
 from promptgraft.evaluation.in_context import COUNTS, JUDGED_ROWS
-from promptgraft.settings import TrainSettings
+from promptgraft.inference.predict import predict
+from promptgraft.settings import Recipe, TrainSettings
 from promptgraft.studies.job_list import JobList
 from promptgraft.studies.manifest import Cell
-from promptgraft.studies.timing import Pace, time_task
-from promptgraft.training.folds import point_steps
+from promptgraft.text.task_data import TaskData
+from promptgraft.training.adapters import PlainPrompt
+from promptgraft.training.choosing import plan_rounds, race_steps
+from promptgraft.training.folds import doubling_steps, validation_steps
 from promptgraft.training.lora import Lora
-from promptgraft.training.race import plan_rounds, race_steps
-from promptgraft.training.run import validation_steps
+from promptgraft.training.optimizer import Optimizer
+from promptgraft.training.spec import RunSpec
 
 Seconds = tuple[float, float]  # If every run stops as early as it can, and if none stops early.
 
-_USUAL_EXAMPLES = 4  # What in_context is timed with. Its own number is not known yet.
+_USUAL_EXAMPLES = 4  # What in_context is timed with. Its number is not known yet.
+
+
+_CPU_TOKENS = 1200  # Timed at once. From about here a CPU's time is in proportion to them.
+_BEAM_OVERRUN = 2  # An untrained prompt rambles, so its answers are cut near a trained one's.
+
+
+class RowSeconds(NamedTuple):
+    training: float
+    loss: float
+    answering: float
 
 
 class _Shape(NamedTuple):
@@ -32,70 +50,76 @@ class Estimates:
     def __init__(self, jobs: JobList, stand_in_rows: Mapping[str, Mapping[str, int]]) -> None:
         self._jobs, self._inputs = jobs, jobs.inputs
         self._rows = {
-            name: stand_in_rows.get(name) or {split: len(own) for split, own in data.rows.items()}
+            name: stand_in_rows.get(name) or {split: len(rows) for split, rows in data.rows.items()}
             for name, data in jobs.inputs.tasks.items()
         }
         self._timed, self._is_warm = cache(self._time), False
 
     def run(self, cell: Cell) -> tuple[tuple[int, int], Seconds]:
         """The fewest and the most steps, and their seconds."""
-        (own, train, valid), pace = self._shape(cell), self._pace(cell)
-        stops = validation_steps(own, train) if valid else point_steps(own, train)[1:]
+        (training, train, valid), timing = self._shape(cell), self._timing(cell)
+        stops = (validation_steps if valid else doubling_steps)(training, train)[1:]
         earliest = next(
             (
                 number
                 for number, step in enumerate(stops, start=1)
-                if own.patience and number > own.patience and step >= own.min_steps
+                if training.patience and number > training.patience and step >= training.min_steps
             ),
             len(stops),
         )
-        a_step = train / own.steps_per_epoch(train) if valid else min(own.batch_size, train)
+        a_step = (
+            train / training.steps_per_epoch(train) if valid else min(training.batch_size, train)
+        )
 
         def seconds(steps: int, validations: int) -> float:
             validated = (validations + 1) * (valid or train)  # The start is validated too.
-            return steps * a_step * pace.training + validated * (pace.loss + pace.answering)
+            return steps * a_step * timing.training + validated * (timing.loss + timing.answering)
 
         fewest, most = stops[earliest - 1], stops[-1]
         if not valid:  # At the least, the start is kept and there is no final run.
-            fewest, most = own.folds * fewest, (own.folds + 1) * most
+            fewest, most = training.folds * fewest, (training.folds + 1) * most
         return (fewest, most), (seconds(fewest, earliest), seconds(most, len(stops)))
 
     def scoring(self, cell: Cell) -> float:
-        pace = self._pace(cell)
-        choosing = len(COUNTS) * JUDGED_ROWS * pace.loss if cell.kind == "in_context" else 0.0
-        return self._rows[cell.target]["test"] * pace.answering + choosing
+        timing = self._timing(cell)
+        choosing = len(COUNTS) * JUDGED_ROWS * timing.loss if cell.kind == "in_context" else 0.0
+        return self._rows[cell.target]["test"] * timing.answering + choosing
 
     def race(self, cell: Cell) -> float:
-        study, (own, train, valid), pace = self._inputs.study, self._shape(cell), self._pace(cell)
+        study, (training, train, valid), timing = (
+            self._inputs.study,
+            self._shape(cell),
+            self._timing(cell),
+        )
         sources = len(study.sources_for(cell.target))
         if valid:
-            rounds = plan_rounds(sources, own.total_steps(train), study.race_budget)
-            steps, judged = race_steps(rounds), sum(round_.entrants for round_ in rounds) * valid
+            rounds = plan_rounds(sources, training.total_steps(train), study.race_budget)
+            steps, judged = race_steps(rounds), sum(round_.candidates for round_ in rounds) * valid
         else:
-            points = point_steps(own, train)
-            entrants = [math.ceil((sources + 1) / 2**n) for n in range(len(points) - 1)]
-            spans = zip(entrants, points, points[1:], strict=False)
-            steps = own.folds * sum(count * (last - first) for count, first, last in spans)
-            judged = (sources + 1 + sum(entrants)) * train
-        return steps * own.batch_size * pace.training + judged * pace.loss
+            points = doubling_steps(training, train)
+            candidates = [math.ceil((sources + 1) / 2**n) for n in range(len(points) - 1)]
+            spans = zip(candidates, points, points[1:], strict=False)
+            steps = training.folds * sum(count * (last - first) for count, first, last in spans)
+            judged = (sources + 1 + sum(candidates)) * train
+        return steps * training.batch_size * timing.training + judged * timing.loss
 
     def _shape(self, cell: Cell) -> _Shape:
         part = self._inputs.part(cell)
-        own, rows = part.recipe.training, [self._rows[name] for name in part.tasks]
+        training, rows = part.recipe.training, [self._rows[name] for name in part.tasks]
         train, valid = rows[0]["train"], rows[0]["valid"]
         if len(rows) > 1:
-            train = sum(min(one["train"], own.max_task_rows) for one in rows)
+            train = sum(min(one["train"], training.max_task_rows) for one in rows)
             valid = sum(one["valid"] or math.ceil(one["train"] * (1 - VALID_FROM)) for one in rows)
         elif size := cell.train_rows:
             train = size if part.recipe.cross_validates(size) else int(VALID_FROM * size)
             valid = size - train
-        return _Shape(own if valid else part.recipe.for_few_rows(train), train, valid)
+        return _Shape(training if valid else part.recipe.for_few_rows(train), train, valid)
 
-    def _pace(self, cell: Cell) -> Pace:
+    def _timing(self, cell: Cell) -> RowSeconds:
         """The bare model is timed as a fresh prompt is."""
         tasks, length = self._inputs.part(cell).tasks, self._prompt_length(cell)
-        paces = [self._timed(name, length, cell.kind == "lora") for name in tasks]
-        return Pace(*map(fmean, zip(*paces, strict=True)))
+        timings = [self._timed(name, length, cell.kind == "lora") for name in tasks]
+        return RowSeconds(*map(fmean, zip(*timings, strict=True)))
 
     def _prompt_length(self, cell: Cell) -> int:
         """A transfer keeps its source's length."""
@@ -111,7 +135,7 @@ class Estimates:
             inputs.source_length(name) + len(text.ids) + round((examples or 0) * row), data.room
         )
 
-    def _time(self, task: str, length: int, lora: bool) -> Pace:
+    def _time(self, task: str, length: int, lora: bool) -> RowSeconds:
         backbone, data, recipe = (
             self._jobs.backbone,
             self._inputs.tasks[task],
@@ -122,3 +146,37 @@ class Estimates:
             time_task(backbone, data, recipe, length, adapter)
             self._is_warm = True
         return time_task(backbone, data, recipe, length, adapter)
+
+
+def time_task(
+    backbone: Backbone, data: TaskData, recipe: Recipe, prompt_length: int, lora: Lora | None = None
+) -> RowSeconds:
+    training = recipe.training.model_copy(update={"prompt_length": prompt_length})
+    every = data.rows["train"]
+    length = fmean(row.input_tokens(prompt_length) for row in every)
+    count = min(training.batch_size, len(every))
+    if backbone.device.type == "cpu":
+        count = min(count, max(2, round(_CPU_TOKENS / length)))
+    # Rows of the mean length: a handful drawn at random could be far from it.
+    rows = sorted(every, key=lambda row: abs(row.input_tokens(prompt_length) - length))[:count]
+    spec = RunSpec(lora or PlainPrompt(), data.with_rows(train=rows), training, recipe.decoding, 0)
+    optimizer = Optimizer(spec, backbone, recipe.execution)
+    longest = round(fmean(row.target_tokens for row in every)) + _BEAM_OVERRUN
+    predictor = replace(
+        task_predictor(spec.untrained, data, recipe.decoding, rows), answer_tokens=longest
+    )
+    requests = [(predictor, row.example.asked) for row in rows]
+
+    def per_row(work: Callable[[], object]) -> float:
+        began = time.perf_counter()
+        work()
+        return (time.perf_counter() - began) / count
+
+    return RowSeconds(
+        # Reading the prompt back makes a GPU finish the step.
+        training=per_row(lambda: (optimizer.step(), optimizer.snapshot())),
+        loss=per_row(
+            lambda: row_losses(spec.untrained(backbone), rows, spec.compares_options(data))
+        ),
+        answering=per_row(lambda: predict(requests, backbone)),
+    )

@@ -20,22 +20,21 @@ from promptgraft.data.splits import split_rows
 from promptgraft.data.stand_ins import stand_in
 from promptgraft.errors import InputError
 from promptgraft.evaluation.audit import audit_task
-from promptgraft.evaluation.baselines import trivial_baselines
-from promptgraft.evaluation.scoring import Scorer
+from promptgraft.evaluation.scorecard import Scorecard
 from promptgraft.prompts.builtin.overlap import same_task_warnings
 from promptgraft.prompts.files import find_prompt
 from promptgraft.prompts.prompt import Prompt, check_same_backbone
 from promptgraft.settings import Recipe, named_recipe
-from promptgraft.studies.cell_data import Part
+from promptgraft.studies.cell_data import Part, rows_to_score
 from promptgraft.studies.manifest import Cell, Manifest, StudyLayout, TaskSummary
 from promptgraft.studies.needs import source_cells
 from promptgraft.studies.study_file import StudyFile
 from promptgraft.studies.study_layout import in_layout, source_layout_warnings, study_layout
 from promptgraft.text.task_data import TaskData, encode_task, limit_for_training, training_limits
 from promptgraft.training.adapters import rate_warnings, source_warnings
+from promptgraft.training.choosing import plan_rounds
 from promptgraft.training.lora import require_peft
-from promptgraft.training.race import plan_rounds
-from promptgraft.training.starts import Wish
+from promptgraft.training.starts import Start
 
 _KEY_FOR_FLAG = {
     "--template": 'template = "..."',
@@ -89,7 +88,7 @@ class StudyInputs:
             test_digest=hashlib.sha256(rows.encode()).hexdigest(),
             mode=recipe.decoding.mode(task.closed),
             changed_settings={k: value for k, value in recipe.flat().items() if value != named[k]},
-            baselines=trivial_baselines(task, test, Scorer.of(recipe.decoding, task.closed))
+            baselines=Scorecard(rows_to_score(self.tasks[name], recipe)).baselines
             if name in self.study.target_names
             else {},
             scoring=recipe.decoding.scoring,
@@ -165,8 +164,10 @@ def prepare_inputs(
     for name, task in tasks.items():
         task, recipes[name] = in_layout(study, name, task, layout)
         if name in study.target_names:
-            lines = [name, *(own for one in study.source_names for own in study.line_of(one))]
-            task = _without_seen_test_rows(task, {own: seen[own] for own in lines if own in seen})
+            lines = [name, *(part for one in study.source_names for part in study.line_of(one))]
+            task = _without_seen_test_rows(
+                task, {part: seen[part] for part in lines if part in seen}
+            )
         with _errors_of(name):
             data[name] = encode_task(task, backbone.tokenizer, recipes[name])
         audit = None if name in stand_ins else audit_task(data[name], recipes[name].decoding)
@@ -183,22 +184,22 @@ def _check_runs(inputs: StudyInputs, stand_ins: Collection[str]) -> None:
     """A size, a written start or a race's budget that cannot work shows before the first job."""
     study, data_of = inputs.study, inputs.tasks.__getitem__
     for name in study.used_names.intersection(study.starts):
-        tasks = [data_of(own) for own in study.starts[name].tasks]
-        if len({(own.encoder.template, own.task.abstain) for own in tasks}) > 1:
+        tasks = [data_of(task) for task in study.starts[name].tasks]
+        if len({(one.encoder.template, one.task.abstain) for one in tasks}) > 1:
             raise InputError(f"starts.{name}: give its tasks one template, and one abstain.")
     sizes: list[int | None] = [*study.train_rows] or [None]
     targets = [name for name in study.target_names if name not in stand_ins]
     for name, seed, size in product(targets, study.seeds, sizes):
         part = inputs.part(Cell("vanilla", None, name, seed, train_rows=size))
-        spec, sources = part.spec(Wish(), data_of), study.sources_for(name)
+        spec, sources = part.spec(Start(), data_of), study.sources_for(name)
         for source in sources:
             if start := study.starts.get(source):
                 as_long = Prompt(source, torch.zeros(inputs.source_length(source), 1))
                 with _errors_of(name):
-                    part.spec(Wish((as_long,), start.text, start.examples, source), data_of)
+                    part.spec(Start((as_long,), start.text, start.examples, source), data_of)
         if "in_context" in study.baselines:
             with _errors_of(name):
-                part.spec(Wish(examples=1, label="one example for in_context"), data_of)
+                part.spec(Start(examples=1, label="one example for in_context"), data_of)
         if study.race:
             steps = spec.training.total_steps(len(spec.data.rows["train"]))
             plan_rounds(len(sources), steps, study.race_budget)

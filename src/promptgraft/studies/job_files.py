@@ -13,7 +13,7 @@ from promptgraft.evaluation.scored_answers import ScoredAnswer
 from promptgraft.prompts.migration import read_record
 from promptgraft.prompts.provenance import Provenance
 from promptgraft.prompts.similarity import Signature
-from promptgraft.training.standings import Standing
+from promptgraft.training.choosing import Standing
 
 RECORD = "job.json"
 PROMPT = "prompt.safetensors"
@@ -50,7 +50,7 @@ def read_warnings(folder: Path) -> list[str]:
 
 
 def read_cost(folder: Path) -> dict[str, Any]:
-    """Format version 1 has none."""
+    """Empty if none is on record."""
     cost: dict[str, Any] = json.loads((folder / RECORD).read_bytes()).get("cost", {})
     return cost
 

@@ -11,21 +11,21 @@ from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.example import Example
 from promptgraft.errors import InputError, TrainingError, memory_advice
 from promptgraft.evaluation.baselines import constant_answer_warnings
+from promptgraft.evaluation.held_out import Answers, HeldOut
 from promptgraft.evaluation.in_context import InContext
-from promptgraft.inference.predict import Answerer, answer
+from promptgraft.inference.predictor import prompted_by
 from promptgraft.inference.signatures import signature_of
 from promptgraft.prompts.files import prompt_bytes
 from promptgraft.prompts.prompt import Prompt
 from promptgraft.studies import job_files
-from promptgraft.studies.cell_data import Part
+from promptgraft.studies.cell_data import Part, rows_to_score
 from promptgraft.text.task_data import TaskData
 from promptgraft.training.checkpoints import Checkpoints
-from promptgraft.training.folds import CrossValidation
+from promptgraft.training.fit import DIVERGED_FIX, Fit, Fitted
 from promptgraft.training.lora import Lora
-from promptgraft.training.run import Run
-from promptgraft.training.starts import Wish
-from promptgraft.training.trained import DIVERGED_FIX, Trained
-from promptgraft.training.work import race_of, run_of
+from promptgraft.training.record import prompt_of
+from promptgraft.training.spec import RunSpec
+from promptgraft.training.starts import Start
 
 
 @dataclass(frozen=True)
@@ -65,17 +65,10 @@ class Job(NamedTuple):
             return Failure(memory_advice(error) or f"{type(error).__name__}: {cause}")
 
 
-def train(part: Part, wish: Wish, warnings: list[str], context: JobContext) -> Output:
-    run = run_of(part.spec(wish, context.data), context.backbone, part.recipe.execution)
-    prompt = _finished(run, context).as_prompt(context.backbone, part.recipe, warnings)
+def train(part: Part, start: Start, warnings: list[str], context: JobContext) -> Output:
+    fitted = _finished(_fit([part.spec(start, context.data)], part, context))
+    prompt = prompt_of(fitted, context.backbone, part.recipe, warnings)
     return Output({job_files.PROMPT: prompt_bytes(prompt)})
-
-
-def _finished(run: Run | CrossValidation, context: JobContext) -> Trained:
-    trained = run.finish(context.checkpoints.follow(run))
-    if trained.failure:
-        raise TrainingError(f"{trained.failure} {DIVERGED_FIX}")
-    return trained
 
 
 class Scored(NamedTuple):
@@ -87,63 +80,70 @@ class Scored(NamedTuple):
 
 
 def score(part: Part, prompt: Scored, context: JobContext) -> Output:
-    data, decoding = part.data(context.data), part.recipe.decoding
-    if prompt.threshold is None:
-        rows = (data.without(prompt.written) if prompt.written else data).task.splits
-        own = data.fitted_answerer(
-            prompt.tensor, decoding, context.backbone, rows[data.threshold_split]
-        )
-    else:
-        own = replace(data.answerer(prompt.tensor, decoding), abstain_below=prompt.threshold)
-    return _on_test_rows(data, own, context.backbone, {})
+    data = part.data(context.data)
+    apart = (data.without(prompt.written) if prompt.written else data).task.splits[
+        data.judged_split
+    ]
+    test = replace(rows_to_score(data, part.recipe), apart=apart)
+    answers = test.answers([prompted_by(prompt.tensor)], context.backbone, prompt.threshold)
+    return _scoring(test, answers, len(prompt.tensor), {})
 
 
 def in_context(part: Part, context: JobContext) -> Output:
-    data, began = part.data(context.data), time.perf_counter()
-    rival = InContext.of(data, context.backbone, part.recipe.training.folds)
+    data, recipe, began = part.data(context.data), part.recipe, time.perf_counter()
+    teaching = HeldOut.for_choosing(data, recipe.decoding, recipe.training.folds)
+    rival, test = InContext(teaching, context.backbone), rows_to_score(data, recipe)
     cost = {"parameters": 0, "seconds": time.perf_counter() - began, "examples": rival.count}
-    return _on_test_rows(data, rival.answerer(part.recipe.decoding), context.backbone, cost)
+    return _scoring(test, rival.answers(test), rival.tokens, cost)
 
 
 def lora(part: Part, context: JobContext) -> Output:
     """It leaves no prompt to score later, so one job trains and scores."""
     adapter = context.lora(part.recipe.training.lora_rank)
-    spec = adapter.in_place_of_prompt(part.spec(Wish(), context.data))
-    run = run_of(spec, context.backbone, part.recipe.execution, adapter.model_with)
-    trained = _finished(run, context)
-    own = spec.data.answerer(trained.kept.prompt, spec.decoding)
-    own = replace(own, abstain_below=trained.abstain_below)
-    cost: dict[str, Any] = {
+    spec = replace(part.spec(Start(), context.data), adapter=adapter)
+    fitted, test = _finished(_fit([spec], part, context)), rows_to_score(spec.data, part.recipe)
+    answers = test.answers([fitted.adaptation], context.backbone, fitted.answers.threshold)
+    cost = {
         "parameters": adapter.size,
-        "seconds": trained.seconds,
-        "steps": trained.kept.step,
+        "seconds": fitted.seconds,
+        "steps": fitted.kept.step,
+        "folds": fitted.fold_count,
     }
-    cost["folds"] = len(trained.held_out) if spec.data.cross_validated else None
-    return _on_test_rows(spec.data, own, adapter.model_with(trained.kept.tensors), cost)
-
-
-def _on_test_rows(
-    data: TaskData, answerer: Answerer, backbone: Backbone, cost: dict[str, Any]
-) -> Output:
-    test = data.task.splits["test"]
-    found = answer(answerer, test, backbone)
-    read = data.encoder.readings(test)
-    tokens = sum(row.input_tokens(len(answerer.prompt)) for own in read for row, _ in own)
-    record = {
-        "mode": answerer.decoding.mode(data.task.closed),
-        "abstain_below": answerer.abstain_below,
-        "warnings": constant_answer_warnings(test, [one.prediction for one in found]),
-        "cost": cost | {"input_tokens": tokens / len(test)},
-    }
-    return Output(job_files.of_scoring(found), record)
+    return _scoring(test, answers, 0, cost)
 
 
 def signature(prompt: Prompt, context: JobContext) -> Output:
     return Output(job_files.of_signature(signature_of(prompt, context.backbone)))
 
 
-def race(part: Part, wishes: Sequence[Wish], budget: int | None, context: JobContext) -> Output:
-    specs = [part.spec(wish, context.data) for wish in wishes]
-    held = race_of(specs, context.backbone, part.recipe.execution, budget)
-    held.run_rounds(context.checkpoints.follow(held))
-    return Output(job_files.of_race(held.standings()))
+def race(part: Part, starts: Sequence[Start], budget: int | None, context: JobContext) -> Output:
+    specs = [part.spec(start, context.data) for start in starts]
+    return Output(job_files.of_race(_fit(specs, part, context, budget).standings()))
+
+
+def _fit(
+    specs: Sequence[RunSpec], part: Part, context: JobContext, budget: int | None = None
+) -> Fit:
+    fit = Fit(specs, context.backbone, part.recipe.execution, budget=budget)
+    context.checkpoints.follow(fit)
+    return fit
+
+
+def _finished(fit: Fit) -> Fitted:
+    if (fitted := fit.finish()).failure:
+        raise TrainingError(f"{fitted.failure} {DIVERGED_FIX}")
+    return fitted
+
+
+def _scoring(test: HeldOut, answers: Answers, prompt_length: int, cost: dict[str, Any]) -> Output:
+    """The report sets it against the baselines, which are jobs of their own."""
+    readings = test.data.encoder.readings([row.asked for row in test.examples])
+    inputs = [tokens for windows in readings for read, _ in windows for tokens in read.inputs]
+    tokens = sum(map(len, inputs)) + prompt_length * len(inputs)
+    record = {
+        "mode": test.decoding.mode(test.data.task.closed),
+        "abstain_below": answers.threshold,
+        "warnings": constant_answer_warnings(test.examples, [a.prediction for a in answers.scored]),
+        "cost": cost | {"input_tokens": tokens / len(test.rows)},
+    }
+    return Output(job_files.of_scoring(answers.scored), record)

@@ -52,8 +52,8 @@ class TaskSummary(BaseModel, frozen=True):
     changed_settings: dict[str, Any]  # Where its settings depart from the named recipe.
     baselines: dict[str, Score]  # The trivial ones, on the test rows. Empty for a mere source.
     scoring: ScoringRule = "squad"
-    layout: str | None = None  # Format version 1 does not say.
-    # Each test row's group, parted by spaces. Empty if all stand alone, or before format version 3.
+    layout: str | None = None  # If it is on record.
+    # Each test row's group, parted by spaces. Empty if all stand alone.
     test_groups: str = ""
 
     @property
@@ -85,7 +85,22 @@ class Manifest(BaseModel, frozen=True):
     signatures: list[StoredJob]  # The finished ones, by the name of the vanilla or given prompt.
     races: list[StoredJob]  # The finished ones, by target.
     failures: list[str]
-    began_in_version: int = 1  # A study keeps the defaults of the format version that it began in.
     layout: StudyLayout | None = None  # Kept, so that a new task or source does not redo the rest.
     train_rows: list[int] = []
     written_only: list[str] = []  # Sources that are text or examples, with no prompt in them.
+
+    @property
+    def caveats(self) -> list[str]:
+        """Format version 1 scaled a transfer's rate by its source's size."""
+        changes = [
+            self.tasks[c.target].changed_settings
+            for c in self.cells
+            if c.kind == "transfer" and c.scoring
+        ]
+        relative = any(one.get("relative_rate", self.recipe == "default") for one in changes)
+        if self.format_version > 1 or not relative:
+            return []
+        return [
+            "An earlier release trained these transfers at other rates than their vanilla prompts, "
+            "so a gain has two causes. Run the study again to redo them."
+        ]

@@ -14,14 +14,14 @@ from promptgraft.prompts.provenance import Score, Validation
 from promptgraft.studies import job_files
 from promptgraft.studies.manifest import Cell, Manifest, StoredCell
 from promptgraft.studies.store import Store
-from promptgraft.training.standings import START_KEPT
+from promptgraft.training.choosing import START_KEPT
 
 
 @dataclass(frozen=True)
 class Cost:
     """Of one score, on its target. A source's own training is not counted."""
 
-    parameters: int = 0  # Trained.
+    parameters: int = 0  # Fitted.
     seconds: float | None = 0.0  # On training steps, or for in_context on choosing its examples.
     input_tokens: float | None = None  # For each test question, with the prompt or the examples.
     examples: int | None = None  # Written into the input.
@@ -102,7 +102,7 @@ def _read_cell(store: Store, cell: StoredCell, folder: Path, groups: Groups) -> 
         cost = replace(
             cost,
             parameters=math.prod(job_files.read_shape(trained)),
-            seconds=record.history[-1].seconds if record.seconds is None else record.seconds,
+            seconds=record.seconds,
             examples=record.written.examples or None if record.written else None,
             steps=record.kept_step,
             folds=record.folds,
@@ -116,7 +116,7 @@ def _read_cell(store: Store, cell: StoredCell, folder: Path, groups: Groups) -> 
         warnings=warnings,
         cost=cost,
         history=record.history if record else (),
-        history_rule=record.settings.get("scoring", "squad") if record else None,
+        history_rule=record.scoring if record else None,
         row_scores={
             "em": np.array([prediction.em for prediction in predictions]),
             "f1": np.array([prediction.f1 for prediction in predictions]),

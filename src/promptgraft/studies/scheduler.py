@@ -24,7 +24,6 @@ class Scheduler:
         self.jobs_run = 0  # Trainings and scorings.
         self.failures: list[str] = []
         self._jobs = jobs
-        self._began_in_version = jobs.store.began_in_version()
         self._tasks = {name: jobs.inputs.summary(name) for name in jobs.inputs.tasks}
         self._missing = [need for need in jobs.needs if need not in jobs.done]
         self._failed: dict[Need, str] = {}  # With those that wait for a failed one.
@@ -139,7 +138,6 @@ class Scheduler:
             signatures=finished("signature"),
             races=finished("race"),
             failures=self.failures,
-            began_in_version=self._began_in_version,
             layout=jobs.inputs.layout,
             train_rows=sorted(study.train_rows),
             written_only=[n for n, s in study.starts.items() if not (s.sources or s.tasks)],

@@ -101,12 +101,6 @@ class Store:
             f"({FORMAT_VERSION}). Upgrade promptgraft."
         )
 
-    def began_in_version(self) -> int:
-        if manifest := self.find_manifest():
-            return manifest.began_in_version
-        first = any("micro_batch_size" in own.get("settings", ()) for _, own in self.job_inputs())
-        return 1 if first else FORMAT_VERSION
-
     def has(self, job: str) -> bool:
         """Whether the job is there, with every file as it was written."""
         folder = self.job_folder(job)

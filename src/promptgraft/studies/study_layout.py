@@ -5,18 +5,18 @@ from dataclasses import replace
 
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.example import Task
-from promptgraft.evaluation.layout_choice import (
+from promptgraft.evaluation.layout_choice import default_layout
+from promptgraft.inference.saved_prompts import (
     commonest_layout,
-    default_layout,
     fits,
     layout_warnings,
     mismatch_warnings,
-    suited,
 )
 from promptgraft.prompts.prompt import Prompt
 from promptgraft.settings import Recipe
 from promptgraft.studies.manifest import Manifest, StudyLayout
 from promptgraft.studies.study_file import StudyFile
+from promptgraft.text.layouts import suited_layout
 from promptgraft.text.task_data import TaskData
 
 
@@ -52,7 +52,7 @@ def in_layout(
     recipe = recipe.override({k: value for k, value in layout.settings.items() if k not in given})
     template = layout.template if fits(layout.template, task.splits["train"]) else None
     if template and not layout.settings:  # The model's own, and not that of given prompts.
-        template = suited(template, [task])
+        template = suited_layout(template, [task])
     return replace(task, template=template), recipe
 
 
@@ -60,7 +60,7 @@ def source_layout_warnings(
     study: StudyFile, target: str, data: Mapping[str, TaskData], prompts: Mapping[str, Prompt]
 ) -> list[str]:
     encoder, warnings = data[target].encoder, []
-    usual = [suited(name, [data[target].task]) for name in encoder.tokenizer.likely.layouts]
+    usual = [suited_layout(name, [data[target].task]) for name in encoder.tokenizer.likely.layouts]
     if prompts and _is_open(study, target) and encoder.template not in usual:
         warnings.append(
             f"It has the given prompts' layout, {encoder.template!r}. In the model's own, "

@@ -22,7 +22,7 @@ from promptgraft.studies import job_files
 from promptgraft.studies.manifest import Kind, StoredJob, TaskSummary
 from promptgraft.studies.results import Cost, Study
 from promptgraft.studies.store import Store
-from promptgraft.training.standings import Standing
+from promptgraft.training.choosing import Standing
 
 _T = TypeVar("_T")
 Place = tuple[Kind, str | None, str]  # The kind, the source and the target.
@@ -174,7 +174,7 @@ def _at_size(study: Study, metric: Metric, size: int | None) -> Results:
         races=read_jobs(manifest.races, job_files.read_standings, size),
         failed={(c.kind, c.source, c.target): c.failure for c in cells if c.failure},
         missing=study.missing,
-        warnings=[*study.warnings, *_unequal_rates(study)],
+        warnings=[*study.warnings, *manifest.caveats],
         has_rows=True,
         train_rows=size,
         written_only=frozenset(manifest.written_only),
@@ -184,22 +184,6 @@ def _at_size(study: Study, metric: Metric, size: int | None) -> Results:
     sized = read_jobs(manifest.signatures, job_files.read_signature, size) if size else {}
     signatures |= {(results.own_prompt(name), seed): one for (name, seed), one in sized.items()}
     return replace(results, signatures=signatures)
-
-
-def _unequal_rates(study: Study) -> list[str]:
-    """Format version 1 scaled a transfer's rate by its source's size."""
-    manifest = study.manifest
-    changes = [
-        manifest.tasks[s.target].changed_settings for s in study.scores if s.kind == "transfer"
-    ]
-    if manifest.format_version > 1 or not any(
-        own.get("relative_rate", manifest.recipe == "default") for own in changes
-    ):
-        return []
-    return [
-        "An earlier release trained these transfers at other rates than their vanilla prompts, so "
-        "a gain has two causes. Run the study again to redo them."
-    ]
 
 
 def task_facts(task: TaskSummary) -> TaskFacts:

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
-from promptgraft.data.example import Example
+from promptgraft.data.example import Asked, Example, Question
 from promptgraft.data.spans import holds_answer
 from promptgraft.errors import InputError
 from promptgraft.settings import RankRule
@@ -19,13 +19,15 @@ _CHUNK = 512  # Rows tokenized at once: their offsets take far more memory than 
 _LONGEST_TOKEN = 12  # In characters, as a mean over a whole input.
 _WINDOW_STEP = 16
 
+_Row = TypeVar("_Row", bound=Asked)
+
 
 class Pair(NamedTuple):
     input: Tokens
     target: Tokens
 
 
-class Contest(NamedTuple):
+class Ranking(NamedTuple):
     """How a row's options are ranked: every one of `answers` is scored after every input."""
 
     options: tuple[str, ...]
@@ -35,14 +37,25 @@ class Contest(NamedTuple):
     rule: RankRule | Literal["verdicts"]
 
 
+class ModelInput(NamedTuple):
+    """A question as the model reads it."""
+
+    asked: Asked  # With the part of its context that was offered.
+    inputs: tuple[Tokens, ...]  # One, or one for each option that gets a verdict.
+    context_shown: int  # Characters of that context that survive every cut.
+    ranking: Ranking | None  # None where the answer is generated.
+
+
 @dataclass(frozen=True, slots=True)
 class Encoded:
+    """An example as it is taught."""
+
     example: Example
     pairs: tuple[Pair, ...]  # What training teaches: one, or a verdict for each option.
     context_shown: int  # Characters of the context that survive every cut.
     target_cut: bool
     place: int  # The prompt stands before this token of an input.
-    contest: Contest | None  # None where the answer is generated.
+    ranking: Ranking | None  # None where the answer is generated.
     # Then its input is the window that holds the right answer: for teaching, never for answering.
     in_windows: bool = False
 
@@ -100,68 +113,83 @@ class Encoder:
 
     def encode(self, examples: Sequence[Example]) -> list[Encoded]:
         """For training, and for the loss of the right answers."""
-        rows = []
-        for example, (row, windows) in zip(examples, self._fitted(examples), strict=True):
+        answers, rows = self.answer_tokens([*map(self.target, examples)]), []
+        for example, answer, (read, windows) in zip(
+            examples, answers, self._fitted(examples), strict=True
+        ):
             if windows:
-                (row,) = self._encode([_part(example, _taught_window(example, row, windows))])
-                row = replace(
-                    row, example=example, context_shown=len(example.context), in_windows=True
-                )
-            rows.append(row)
+                (read,) = self._read([_part(example, _taught_window(example, read, windows))])
+            targets, target_cut = self._targets(example, read.ranking, answer)
+            pairs = tuple(map(Pair, read.inputs, targets))
+            shown = len(example.context) if windows else read.context_shown
+            rows.append(
+                Encoded(example, pairs, shown, target_cut, self.place, read.ranking, bool(windows))
+            )
         return rows
 
     def as_taught(self, example: Example) -> Example:
         """With the part of its context that training shows."""
-        ((row, windows),) = self._fitted([example])
-        whole = Window(0, row.context_shown, 1.0)
-        return _part(example, _taught_window(example, row, windows) if windows else whole)
+        ((read, windows),) = self._fitted([example])
+        whole = Window(0, read.context_shown, 1.0)
+        return _part(example, _taught_window(example, read, windows) if windows else whole)
 
-    def readings(self, examples: Sequence[Example]) -> list[list[tuple[Encoded, Window]]]:
-        """For answering: each example's one input, or its likeliest windows."""
+    def readings(self, questions: Sequence[Question]) -> list[list[tuple[ModelInput, Window]]]:
+        """For answering: each question's one input, or its likeliest windows."""
         found = []
-        for example, (row, windows) in zip(examples, self._fitted(examples), strict=True):
-            read = windows[: self.max_windows]
-            rows = self._encode([_part(example, window) for window in read]) if read else [row]
-            found.append([*zip(rows, read or [Window(0, row.context_shown, 1.0)], strict=True)])
+        for question, (read, windows) in zip(questions, self._fitted(questions), strict=True):
+            if windows := windows[: self.max_windows]:
+                parts = self._read([_part(question, window) for window in windows])
+                found.append([*zip(parts, windows, strict=True)])
+            else:
+                found.append([(read, Window(0, read.context_shown, 1.0))])
         return found
 
-    def _fitted(self, examples: Sequence[Example]) -> Iterator[tuple[Encoded, list[Window]]]:
+    def cut_contexts(self, questions: Sequence[Question]) -> list[int]:
+        """The characters that are read of each context that loses its end."""
+        if not shows_field(self.template, "context"):
+            return []
+        return [
+            read.context_shown
+            for question, (read, windows) in zip(questions, self._fitted(questions), strict=True)
+            if not windows and read.context_shown < len(question.context)
+        ]
+
+    def _fitted(self, rows: Sequence[Asked]) -> Iterator[tuple[ModelInput, list[Window]]]:
         """Each row cut to fit and, if that lost some context and need not, all of its windows."""
         if not self.max_windows or not shows_field(self.template, "context"):
-            yield from ((row, []) for row in self._encode(examples))
+            yield from ((read, []) for read in self._read(rows))
             return
         # No more than surely overflows, or each question would pay for its whole document.
-        most = _LONGEST_TOKEN * self.max_input_tokens
-        heads = [
-            replace(e, context=e.context[:most]) if len(e.context) > most else e for e in examples
-        ]
+        head = Window(0, _LONGEST_TOKEN * self.max_input_tokens, 1.0)
+        heads = [_part(row, head) if len(row.context) > head.stop else row for row in rows]
         document = lru_cache(maxsize=64)(partial(Document, self.tokenizer))
-        for example, row in zip(examples, self._encode(heads), strict=True):
-            size = self._window_tokens(example) if row.context_shown < len(example.context) else 0
+        for row, read in zip(rows, self._read(heads), strict=True):
+            size = self._window_tokens(row) if read.context_shown < len(row.context) else 0
             if size < _WINDOW_STEP:
-                yield row if row.example is example else replace(row, example=example), []
+                yield read, []
             else:
-                query = " ".join([example.question, example.candidate, *example.choices])
-                yield row, document(example.context, size).windows(query)
+                query = " ".join([row.question, row.candidate, *row.choices])
+                yield read, document(row.context, size).windows(query)
 
-    def _window_tokens(self, example: Example) -> int:
+    def _window_tokens(self, row: Asked) -> int:
         """Rounded down, so that a document's questions share their windows."""
-        (bare,) = self._encode([replace(example, context=".")])
-        room = self.max_input_tokens - max(len(pair.input) for pair in bare.pairs)
+        (bare,) = self._read([replace(row, context=".")])
+        room = self.max_input_tokens - max(map(len, bare.inputs))
         return room // _WINDOW_STEP * _WINDOW_STEP
 
-    def _encode(self, examples: Sequence[Example]) -> list[Encoded]:
-        encoded = []
+    def _read(self, rows: Sequence[Asked]) -> list[ModelInput]:
+        found = []
         spell = lru_cache(maxsize=8)(self._spell)  # Rows with the same options share their tokens.
-        for start in range(0, len(examples), _CHUNK):
-            chunk = examples[start : start + _CHUNK]
-            filled = [self.wording.texts(example) for example in chunk]
-            inputs = iter(self.tokenizer.tokenize([text for own in filled for text, _ in own]))
-            answers = self.answer_tokens([self.target(example) for example in chunk])
-            for example, own, answer in zip(chunk, filled, answers, strict=True):
-                cuts = [self._cut_context(next(inputs), context) for _, context in own]
-                encoded.append(self._row(example, cuts, answer, spell))
-        return encoded
+        for start in range(0, len(rows), _CHUNK):
+            chunk = rows[start : start + _CHUNK]
+            filled = [self.wording.texts(row) for row in chunk]
+            tokens = iter(self.tokenizer.tokenize([text for texts in filled for text, _ in texts]))
+            for row, texts in zip(chunk, filled, strict=True):
+                cuts = [self._cut_context(next(tokens), context) for _, context in texts]
+                inputs, shown = zip(*cuts, strict=True)
+                self._check_length(row, inputs, has_context=max(shown) > 0)
+                found.append(ModelInput(row, inputs, min(shown), self._ranking(row, inputs, spell)))
+        return found
 
     def answer_tokens(self, answers: Sequence[str]) -> list[Tokens]:
         """Whole answers, each on one line and with its end token. No answer is that token alone."""
@@ -193,45 +221,48 @@ class Encoder:
             return answer
         return self.wording.form(example).words(options)[options.index(answer)]
 
-    def _spell(self, words: tuple[str, ...], whole: bool) -> tuple[Tokens, ...]:
-        return tuple(own if whole else self.cut_answer(own) for own in self.answer_tokens(words))
+    def _targets(
+        self, example: Example, ranking: Ranking | None, answer: Tokens
+    ) -> tuple[list[Tokens], bool]:
+        """What each of its inputs is taught, and whether that is a cut answer."""
+        if ranking and ranking.rule == "verdicts":
+            right, wrong = ranking.answers
+            return [right if one in example.answers else wrong for one in ranking.options], False
+        target = answer if self.wording.form(example).has_signs else self.cut_answer(answer)
+        return [target], target != answer
 
-    def _check_spelling(self, verdicts: Sequence[str], tokens: Sequence[Tokens]) -> None:
-        for word, own in zip(verdicts, tokens, strict=True):
-            if self.tokenizer.decode(own).split() != word.split():
-                raise InputError(f"The model cannot spell the verdict {word!r}. Give another.")
-
-    def _row(
+    def _ranking(
         self,
-        example: Example,
-        cuts: list[tuple[Tokens, int]],
-        answer: Tokens,
+        row: Asked,
+        inputs: tuple[Tokens, ...],
         spell: Callable[[tuple[str, ...], bool], tuple[Tokens, ...]],
-    ) -> Encoded:
-        inputs, shown = zip(*cuts, strict=True)
+    ) -> Ranking | None:
+        form, options = self.wording.form(row), self.wording.options(row)
+        if verdicts := split_verdicts(form.template)[1]:
+            answers = spell(verdicts, True)
+            for word, tokens in zip(verdicts, answers, strict=True):
+                if self.tokenizer.decode(tokens).split() != word.split():
+                    raise InputError(f"The model cannot spell the verdict {word!r}. Give another.")
+            return Ranking(options, inputs, answers, "verdicts")
+        if not (options and self.wording.ranks):
+            return None
+        rule = "total" if form.has_signs else self.rank_by  # Signs are all of one length.
+        blank = [self._blank_input(row)] if rule == "calibrated" else []
+        return Ranking(options, (*inputs, *blank), spell(form.words(options), form.has_signs), rule)
+
+    def _spell(self, words: tuple[str, ...], whole: bool) -> tuple[Tokens, ...]:
+        return tuple(one if whole else self.cut_answer(one) for one in self.answer_tokens(words))
+
+    def _check_length(self, row: Asked, inputs: Sequence[Tokens], has_context: bool) -> None:
         if (longest := max(map(len, inputs))) > (limit := self.tokenizer.longest_input):
-            fix = "Lower max_input_tokens" if max(shown) else "Shorten its question or its choices"
+            fix = "Lower max_input_tokens" if has_context else "Shorten its question or its choices"
             raise InputError(
-                f"{row_name(example)} has {longest:,} tokens, and the limit for this kind of model "
+                f"{row_name(row)} has {longest:,} tokens, and the limit for this kind of model "
                 f"is {limit:,}. {fix}."
             )
-        form, options = self.wording.form(example), self.wording.options(example)
-        by_sign = bool(form.letters or form.truth)  # Cut short, two letters would be the same.
-        targets, contest = [answer if by_sign else self.cut_answer(answer)], None
-        if verdicts := split_verdicts(form.template)[1]:
-            contest = Contest(options, inputs, spell(verdicts, True), "verdicts")
-            self._check_spelling(verdicts, contest.answers)
-            targets = [contest.answers[option not in example.answers] for option in options]
-        elif options and self.wording.ranks:
-            rule = "total" if by_sign else self.rank_by  # Signs are all of one length.
-            blank = [self._blank_input(example)] if rule == "calibrated" else []
-            contest = Contest(options, (*inputs, *blank), spell(form.words(options), by_sign), rule)
-        target_cut = not verdicts and targets != [answer]
-        pairs = tuple(map(Pair, inputs, targets))
-        return Encoded(example, pairs, min(shown), target_cut, self.place, contest)
 
-    def _blank_input(self, example: Example) -> Tokens:
-        ((text, _),) = self.wording.texts(replace(example, question="", context="", candidate=""))
+    def _blank_input(self, row: Asked) -> Tokens:
+        ((text, _),) = self.wording.texts(replace(row, question="", context="", candidate=""))
         return self._cut_context(self.tokenizer.tokenize([text])[0], range(0))[0]
 
     def _cut_context(self, tokens: Tokenized, context: range) -> tuple[Tokens, int]:
@@ -250,10 +281,10 @@ class Encoder:
         return (*start, *tokens.ids[:first_dropped], *tokens.ids[inside[-1] + 1 :], *end), shown
 
 
-def _taught_window(example: Example, row: Encoded, windows: Sequence[Window]) -> Window:
+def _taught_window(example: Example, read: ModelInput, windows: Sequence[Window]) -> Window:
     holding = (w for w in windows if holds_answer(_part(example, w).context, example.answers[:1]))
-    return windows[0] if row.contest else next(holding, windows[0])
+    return windows[0] if read.ranking else next(holding, windows[0])
 
 
-def _part(example: Example, window: Window) -> Example:
-    return replace(example, context=example.context[window.start : window.stop])
+def _part(row: _Row, window: Window) -> _Row:
+    return replace(row, context=row.context[window.start : window.stop])

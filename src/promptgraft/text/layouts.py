@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from string import ascii_uppercase
 
-from promptgraft.data.example import Example
-from promptgraft.settings import RankRule
+from promptgraft.data.example import Asked, Task
+from promptgraft.settings import RankRule, Recipe
+from promptgraft.text.tokens import Tokenizer
 
 TRUTH = ("True", "False")  # The labels of a yes-or-no task, however its file spells them.
 
@@ -21,6 +22,11 @@ class Form:
     letters: bool = False  # The options are listed by letter, and the letter is the target.
     truth: tuple[str, str] | None = None  # The targets for True and False.
     no_answer: str = ""  # The target of a row that has no answer and no options.
+
+    @property
+    def has_signs(self) -> bool:
+        """Its targets stand for the options. They are never cut, or two would be the same."""
+        return bool(self.letters or self.truth)
 
     def words(self, options: Sequence[str]) -> tuple[str, ...]:
         """The target for each option."""
@@ -55,16 +61,16 @@ class Layout:
     candidate: Form | None = None  # Is this proposed answer right?
     compares: bool = False  # Whether training compares a row's own options, by default.
     # Where it may abstain, the confidence is the `candidate` form's verdict on its answer.
-    looks_again: bool = False
+    verifies: bool = False
     cue: str | None = None  # In a chat layout, the words that open the model's turn.
 
-    def form(self, example: Example, labels: tuple[str, ...], ranks: bool) -> Form:
-        if example.choices and ranks and self.ranked:
-            return (None if example.context else self.ranked_alone) or self.ranked
-        if not example.choices and labels == TRUTH:
-            return (self.candidate if example.candidate else None) or self.truth or self.usual
-        own = self.listed if example.choices else self.labelled
-        fits = 0 < len(example.choices or labels) <= len(ascii_uppercase)
+    def form(self, row: Asked, labels: tuple[str, ...], ranks: bool) -> Form:
+        if row.choices and ranks and self.ranked:
+            return (None if row.context else self.ranked_alone) or self.ranked
+        if not row.choices and labels == TRUTH:
+            return (self.candidate if row.candidate else None) or self.truth or self.usual
+        own = self.listed if row.choices else self.labelled
+        fits = 0 < len(row.choices or labels) <= len(ascii_uppercase)
         return own if own and fits else self.usual
 
 
@@ -100,7 +106,7 @@ LAYOUTS = {
         ranked_alone=Form("mnli hypothesis: {option} premise: {question}[ {candidate}]" + _ENTAILS),
         truth=Form("boolq[ passage: {context}] question: {question}"),
         candidate=Form("multirc question: {question} answer: {candidate}[ paragraph: {context}]"),
-        looks_again=True,
+        verifies=True,
         compares=True,
     ),
     "lettered": _LETTERED,
@@ -129,3 +135,24 @@ def usual_rule(labels: Sequence[str]) -> RankRule:
 def layout_of(template: str) -> Layout:
     """From a layout's name or a custom text."""
     return LAYOUTS.get(template) or Layout(Form(template))
+
+
+def suited_layout(name: str, tasks: Sequence[Task]) -> str:
+    """Flan-T5 has a word for no answer, which only tasks that may have none should offer it."""
+    if name not in ("lettered", "unanswerable"):
+        return name
+    declines = tasks and all(task.abstain for task in tasks) and not all(t.closed for t in tasks)
+    return "unanswerable" if declines else "lettered"
+
+
+def likely_layouts(tokenizer: Tokenizer, tasks: Sequence[Task]) -> list[str]:
+    """The likeliest first."""
+    names = tokenizer.likely.layouts
+    if any(task.answer_format == "multi-choice" for task in tasks):
+        names += tokenizer.likely.for_choices
+    return [suited_layout(name, tasks) for name in names]
+
+
+def usual_layout(tokenizer: Tokenizer, tasks: Sequence[Task], recipe: Recipe) -> str | None:
+    """By the facts about a model alone. None is the tokenizer's fixed layout."""
+    return likely_layouts(tokenizer, tasks)[0] if recipe.limits.choose_layout else None

@@ -4,9 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import torch
-
-from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.example import Example, Task
 from promptgraft.data.seen_rows import row_mark
 from promptgraft.data.splits import (
@@ -16,9 +13,7 @@ from promptgraft.data.splits import (
     split_as_in_paper,
 )
 from promptgraft.errors import InputError
-from promptgraft.evaluation.abstaining import best_threshold
-from promptgraft.inference.predict import Answerer, answer
-from promptgraft.settings import MAX_PROMPT_LENGTH, DecodeSettings, Recipe
+from promptgraft.settings import MAX_PROMPT_LENGTH, Recipe
 from promptgraft.text.encoding import Encoded, Encoder
 from promptgraft.text.layouts import usual_rule
 from promptgraft.text.template import judges_options
@@ -38,8 +33,8 @@ class TaskData:
         return self.task.splits.get("valid") == ()
 
     @property
-    def threshold_split(self) -> str:
-        """The rows that choose the threshold of a prompt that did not train on this task."""
+    def judged_split(self) -> str:
+        """The rows that choose a prompt's steps and threshold."""
         return "train" if self.cross_validated else "valid"
 
     @cached_property
@@ -69,25 +64,6 @@ class TaskData:
                 f"Every validation row of {self.task.name} repeats a written example. Add others."
             )
         return self.with_rows(**left)
-
-    def answerer(self, prompt: torch.Tensor, decoding: DecodeSettings) -> Answerer:
-        """It gives its best answer to every question, until it is given a threshold."""
-        return Answerer(
-            prompt, self.encoder, decoding, abstain_below=0 if self.task.abstain else None
-        )
-
-    def fitted_answerer(
-        self,
-        prompt: torch.Tensor,
-        decoding: DecodeSettings,
-        backbone: Backbone,
-        valid: Sequence[Example],
-    ) -> Answerer:
-        """Where the task has unanswerable rows, with the threshold that is best on `valid`."""
-        own = self.answerer(prompt, decoding)
-        if not (self.task.abstain and valid):
-            return own
-        return replace(own, abstain_below=best_threshold(answer(own, valid, backbone)))
 
 
 def split_for(task: Task, recipe: Recipe) -> Task:

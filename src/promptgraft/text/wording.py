@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-from promptgraft.data.example import Example
+from promptgraft.data.example import Asked
 from promptgraft.errors import InputError
 from promptgraft.text.layouts import Form, Layout, layout_of
 from promptgraft.text.spelling import MOST_UNSPELLABLE, Spelling
-from promptgraft.text.template import fill_template, judges_options, split_verdicts
+from promptgraft.text.template import fill_template, judges_options, shows_field, split_verdicts
 from promptgraft.text.tokens import ChatFrame, Tokenizer, Tokens
 
 
@@ -36,16 +36,16 @@ class Wording:
     def spelling(self) -> Spelling:
         return Spelling(self.tokenizer)
 
-    def answer_text(self, tokens: Tokens, example: Example, *, tidy: bool, copies: bool) -> str:
+    def answer_text(self, tokens: Tokens, row: Asked, *, tidy: bool, copies: bool) -> str:
         """`copies` takes the characters that the model cannot spell from the row."""
         text = self.tokenizer.decode(tokens, tidy=tidy, unknown=copies)
-        parts = (example.context, example.question, example.candidate, *self.options(example))
+        parts = (row.context, row.question, row.candidate, *self.options(row))
         return self.spelling.restore(text, " ".join(parts)) if copies else text
 
-    def require_distinct_options(self, examples: Sequence[Example]) -> None:
-        """A stray row is left to the audit's warning."""
-        pairs = self.alike_options(examples)
-        if len(pairs) > MOST_UNSPELLABLE * len(examples):
+    def require_distinct_options(self, rows: Sequence[Asked]) -> None:
+        """A stray row gets only a warning."""
+        pairs = self.alike_options(rows)
+        if len(pairs) > MOST_UNSPELLABLE * len(rows):
             one, other = pairs[0]
             raise InputError(
                 f"The model's vocabulary cannot tell {one[:60]!r} from {other[:60]!r}. "
@@ -53,44 +53,58 @@ class Wording:
                 "HuggingFaceTB/SmolLM2-135M-Instruct."
             )
 
-    def alike_options(self, examples: Sequence[Example]) -> list[tuple[str, str]]:
+    def warnings(self, rows: Sequence[Asked]) -> list[str]:
+        """Of what the model cannot see in them."""
+        hidden = [
+            f"The template has no {{{field}}}, so the model never sees that part of the data."
+            for field in ("context", "choices", "candidate")
+            if not shows_field(self.template, field) and any(getattr(row, field) for row in rows)
+        ]
+        pairs = self.alike_options(rows)
+        return hidden + [
+            f"In {len(pairs):,} row(s) the model's vocabulary cannot tell two options apart, "
+            f"such as {one[:60]!r} and {other[:60]!r}."
+            for one, other in pairs[:1]
+        ]
+
+    def alike_options(self, rows: Sequence[Asked]) -> list[tuple[str, str]]:
         """A pair for each row that has one."""
         alike = cache(self.spelling.alike)
-        return [pair for example in examples if (pair := alike(self.options(example)))]
+        return [pair for row in rows if (pair := alike(self.options(row)))]
 
-    def options(self, example: Example) -> tuple[str, ...]:
-        return example.choices or self.labels
+    def options(self, row: Asked) -> tuple[str, ...]:
+        return row.choices or self.labels
 
-    def form(self, example: Example) -> Form:
-        return self.layout.form(example, self.labels, self.ranks)
+    def form(self, row: Asked) -> Form:
+        return self.layout.form(row, self.labels, self.ranks)
 
-    def needs_ranking(self, example: Example) -> bool:
+    def needs_ranking(self, row: Asked) -> bool:
         """Whether the input leaves the model no way to write its choice out."""
-        form = self.form(example)
+        form = self.form(row)
         return judges_options(form.template) or form in (
             self.layout.ranked,
             self.layout.ranked_alone,
         )
 
-    def texts(self, example: Example) -> list[tuple[str, range]]:
+    def texts(self, row: Asked) -> list[tuple[str, range]]:
         """Each input, with the characters in it that are the context."""
-        form = self.form(example)
+        form = self.form(row)
         template, judged = split_verdicts(form.template)
-        if judged and not example.choices:
+        if judged and not row.choices:
             raise InputError(
-                f"{row_name(example)} has no choices, which a template with {{option}} needs. "
+                f"{row_name(row)} has no choices, which a template with {{option}} needs. "
                 "Give it some, or answer it apart from the rows that have them."
             )
-        listed = self.options(example) if form is self.layout.labelled else example.choices
+        listed = self.options(row) if form is self.layout.labelled else row.choices
         values = {
-            "question": self.as_text(example.question),
-            "context": self.as_text(example.context),
-            "candidate": self.as_text(example.candidate),
+            "question": self.as_text(row.question),
+            "context": self.as_text(row.context),
+            "candidate": self.as_text(row.candidate),
             "choices": self._list(form, listed),
         }
         return [
             self._framed(*fill_template(template, {**values, "option": self.as_text(option)}))
-            for option in (example.choices if judged else [""])
+            for option in (row.choices if judged else [""])
         ]
 
     def as_text(self, text: str) -> str:
@@ -119,5 +133,5 @@ class Wording:
         return re.compile("|".join(map(re.escape, self.tokenizer.special_tokens)))
 
 
-def row_name(example: Example) -> str:
-    return f"Row {example.id}" if example.id else "The question"
+def row_name(row: Asked) -> str:
+    return f"Row {row.id}" if row.id else "The question"

@@ -1,123 +1,148 @@
-"""Where a prompt begins. Draws are made on the CPU, so a seed means the same on every device."""
+"""What is trained. Draws are made on the CPU, so a seed means the same on every device."""
 
 import hashlib
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from promptgraft.backbones.protocol import Backbone
-from promptgraft.prompts.prompt import Prompt, check_backbone, tensor_digest
+from promptgraft.inference.predictor import Adapted, embedded
+from promptgraft.prompts.prompt import AdamState, Prompt, check_backbone, tensor_digest
 from promptgraft.settings import TrainSettings
 from promptgraft.text.written import Writing
-from promptgraft.training.spec import Parameter, RunSpec, Start
 
 _COMMON_TOKENS = 5000  # SentencePiece numbers its pieces from the commonest.
 _FIRST_WORD = 3  # After the padding, end and unknown tokens.
 _SMALL_SOURCE = 0.5  # Of a fresh start's size. The fresh rate would wipe out a source below it.
 
 
-@dataclass(frozen=True)
-class PlainStart:
+class Parameter(NamedTuple):
+    """A tensor to train, as it is before the first step."""
+
+    tensor: torch.Tensor
+    rate: float
+    adam: AdamState | None = None
+
+
+class Adapter(ABC):
+    """Some tensors, and how they change the frozen model. The loop knows nothing else of it."""
+
+    sources: Sequence[Prompt] = ()
+    writing: Writing | None = None  # The text that it began as.
+
+    @abstractmethod
+    def parameters(self, training: TrainSettings, seed: int, backbone: Backbone) -> list[Parameter]:
+        """If the first has the prompt's shape, a later transfer may inherit its Adam state."""
+
+    @abstractmethod
+    def apply(self, tensors: Sequence[torch.Tensor], backbone: Backbone) -> Adapted:
+        """Differentiable in the tensors."""
+
+    @abstractmethod
+    def key(self, training: TrainSettings) -> list[object]:
+        """Its part of a job's key."""
+
+    def weights(self, tensors: Sequence[torch.Tensor]) -> list[float]:
+        """Each source's. They sum to 1."""
+        return [1 / len(self.sources) for _ in self.sources]
+
+
+class PlainPrompt(Adapter):
     """The prompt itself is trained: a source, or else a fresh draw. A source of no tokens gives
     only its model and layout."""
 
-    source: Prompt | None = None
-    writing = None
+    def __init__(self, source: Prompt | None = None) -> None:
+        self._source, self.sources = source, [source] if source else []
 
-    @property
-    def sources(self) -> list[Prompt]:
-        return [self.source] if self.source else []
+    def parameters(self, training: TrainSettings, seed: int, backbone: Backbone) -> list[Parameter]:
+        source, fresh = self._source, fresh_start(backbone, training, seed)
+        if source is None or not len(source.tensor):
+            return [Parameter(fresh, _rate_for(fresh, training))]
+        is_small = rate_share(source, backbone, training, seed) != 1
+        rate = _rate_for(source.tensor if is_small else fresh, training)
+        return [
+            Parameter(source.tensor, rate, source.optimizer if training.inherit_optimizer else None)
+        ]
 
-    def parameters(self, spec: RunSpec, backbone: Backbone) -> list[Parameter]:
-        source = self.source if self.source and len(self.source.tensor) else None
-        tensor = source.tensor if source else fresh_start(backbone, spec.training, spec.seed)
-        adam = source.optimizer if source and spec.training.inherit_optimizer else None
-        scale = _size(fresh_start(backbone, spec.training, spec.seed))
-        share = rate_share(source, backbone, spec.training, spec.seed) if source else 1.0
-        return [Parameter(tensor, scale if share == 1 else _size(tensor), adam)]
-
-    def prompt(self, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
-        return tensors[0]
-
-    def weights(self, tensors: Sequence[torch.Tensor]) -> list[float]:
-        return [1.0] * len(self.sources)
+    def apply(self, tensors: Sequence[torch.Tensor], backbone: Backbone) -> Adapted:
+        return Adapted(backbone, tensors[0])
 
     def key(self, training: TrainSettings) -> list[object]:
-        if self.source is None:
+        if (source := self._source) is None:
             return []
-        adam = self.source.optimizer if training.inherit_optimizer else None
+        adam = source.optimizer if training.inherit_optimizer else None
         inherited = [adam.step, tensor_digest(adam.exp_avg, adam.exp_avg_sq)] if adam else []
-        record = self.source.provenance if training.known_weight else None
+        record = source.provenance if training.known_weight else None
         guarded = [record.abstain_below] if record and record.abstain_below else []
-        return [tensor_digest(self.source.tensor), *inherited, *guarded]
+        return [tensor_digest(source.tensor), *inherited, *guarded]
 
 
-@dataclass(frozen=True)
-class MixedStart:
+class MixedPrompt(Adapter):
     """A weighted mean of frozen sources, plus a remainder. The weights and the remainder learn.
 
     Sources are lined up at their ends, which meet the input. Where only some reach, those share
     the whole weight, so that the start of a long source keeps its size.
     """
 
-    sources: tuple[Prompt, ...]
-    writing = None
+    def __init__(self, sources: Sequence[Prompt]) -> None:
+        self.sources = sources
 
-    def parameters(self, spec: RunSpec, backbone: Backbone) -> list[Parameter]:
+    def parameters(self, training: TrainSettings, seed: int, backbone: Backbone) -> list[Parameter]:
         longest = max((source.tensor for source in self.sources), key=len)
-        scale = min(PlainStart(one).parameters(spec, backbone)[0].scale for one in self.sources)
-        logits = torch.zeros(len(self.sources))
-        return [Parameter(torch.zeros_like(longest), scale), Parameter(logits, 1.0)]
+        alone = (PlainPrompt(one).parameters(training, seed, backbone)[0] for one in self.sources)
+        remainder = Parameter(torch.zeros_like(longest), min(one.rate for one in alone))
+        return [remainder, Parameter(torch.zeros(len(self.sources)), training.learning_rate)]
 
-    def prompt(self, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+    def apply(self, tensors: Sequence[torch.Tensor], backbone: Backbone) -> Adapted:
         remainder, logits = tensors
-        own = [source.tensor.to(remainder.device) for source in self.sources]
-        stacked = pad_sequence(own, padding_side="left")  # [length, sources, width]
-        reach = pad_sequence([torch.ones_like(one[:, 0]) for one in own], padding_side="left")
-        return remainder + ((logits + reach.log()).softmax(-1)[..., None] * stacked).sum(1)
+        sources = [source.tensor.to(remainder.device) for source in self.sources]
+        stacked = pad_sequence(sources, padding_side="left")  # [length, sources, width]
+        reach = pad_sequence([torch.ones_like(one[:, 0]) for one in sources], padding_side="left")
+        mean = ((logits + reach.log()).softmax(-1)[..., None] * stacked).sum(1)
+        return Adapted(backbone, remainder + mean)
+
+    def key(self, training: TrainSettings) -> list[object]:
+        return ["mix", *(PlainPrompt(source).key(training) for source in self.sources)]
 
     def weights(self, tensors: Sequence[torch.Tensor]) -> list[float]:
         return tensors[1].softmax(0).tolist()
 
-    def key(self, training: TrainSettings) -> list[object]:
-        return ["mix", *(PlainStart(source).key(training) for source in self.sources)]
 
-
-@dataclass(frozen=True)
-class WrittenStart:
-    """The embeddings of a text, after another start if there is one."""
+class WrittenPrompt(Adapter):
+    """The embeddings of a text, after another prompt if there is one."""
 
     writing: Writing
-    before: Start | None = None
 
-    @property
-    def sources(self) -> Sequence[Prompt]:
-        return self.before.sources if self.before else ()
+    def __init__(self, writing: Writing, before: Adapter | None = None) -> None:
+        self.writing, self._before = writing, before
+        self.sources = before.sources if before else ()
 
-    def parameters(self, spec: RunSpec, backbone: Backbone) -> list[Parameter]:
-        scale = _size(fresh_start(backbone, spec.training, spec.seed))
-        written = embedded(backbone, self.writing.tokens)
-        own = Parameter(written, scale, share=spec.training.written_rate)
-        return [*(self.before.parameters(spec, backbone) if self.before else ()), own]
+    def parameters(self, training: TrainSettings, seed: int, backbone: Backbone) -> list[Parameter]:
+        rate = _rate_for(fresh_start(backbone, training, seed), training) * training.written_rate
+        earlier = self._before.parameters(training, seed, backbone) if self._before else []
+        return [*earlier, Parameter(embedded(backbone, self.writing.tokens), rate)]
 
-    def prompt(self, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
-        if self.before is None:
-            return tensors[0]
-        return torch.cat([self.before.prompt(tensors[:-1]), tensors[-1]])
-
-    def weights(self, tensors: Sequence[torch.Tensor]) -> list[float]:
-        return self.before.weights(tensors[:-1]) if self.before else []
+    def apply(self, tensors: Sequence[torch.Tensor], backbone: Backbone) -> Adapted:
+        if self._before is None:
+            return Adapted(backbone, tensors[0])
+        earlier = self._before.apply(tensors[:-1], backbone).prompt
+        return Adapted(backbone, torch.cat([earlier, tensors[-1]]))
 
     def key(self, training: TrainSettings) -> list[object]:
         tokens = hashlib.sha256(str(self.writing.tokens).encode()).hexdigest()
-        before = self.before.key(training) if self.before else []
+        before = self._before.key(training) if self._before else []
         return ["written", tokens, training.written_rate, *before]
 
+    def weights(self, tensors: Sequence[torch.Tensor]) -> list[float]:
+        return self._before.weights(tensors[:-1]) if self._before else []
 
-def embedded(backbone: Backbone, tokens: Sequence[int]) -> torch.Tensor:
-    return backbone.token_embeddings()[list(tokens)].to("cpu", torch.float32)
+
+def _rate_for(tensor: torch.Tensor, training: TrainSettings) -> float:
+    """Adam moves each number by about the rate, so a relative one is a share of their size."""
+    return training.learning_rate * (_size(tensor) if training.relative_rate else 1)
 
 
 def fresh_start(backbone: Backbone, training: TrainSettings, seed: int) -> torch.Tensor:
@@ -157,10 +182,6 @@ def random_baseline(backbone: Backbone, training: TrainSettings, seed: int) -> t
         return fresh_start(backbone, training, seed)
     generator = torch.Generator().manual_seed(seed)
     return torch.rand(training.prompt_length, backbone.identity.width, generator=generator)
-
-
-def no_prompt(backbone: Backbone) -> torch.Tensor:
-    return torch.zeros(0, backbone.identity.width)
 
 
 def source_warnings(source: Prompt, backbone: Backbone, inherit_optimizer: bool) -> list[str]:

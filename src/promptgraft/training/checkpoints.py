@@ -2,14 +2,16 @@
 
 import hashlib
 import io
+import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Protocol
 
 import torch
 
-from promptgraft.errors import InputError
+from promptgraft.errors import InputError, TrainingError
 from promptgraft.outputs import noting_kept_work, write_atomically
 from promptgraft.progress import logger
 
@@ -21,6 +23,8 @@ _CHECKSUM_BYTES = 32
 
 
 class Resumable(Protocol):
+    checkpoints: "Checkpoints"
+
     @property
     def saved_classes(self) -> Sequence[type]:
         """A state may be built of these, and of nothing else."""
@@ -37,18 +41,22 @@ class Checkpoints:
         self._earlier, self._save, self._seconds = earlier, save, seconds
         self._saved_at = time.monotonic()
 
-    def follow(self, work: Resumable) -> Self:
+    @classmethod
+    def none(cls) -> "Checkpoints":
+        return cls(None, lambda _: None, math.inf)
+
+    def follow(self, work: Resumable) -> None:
         """Put the work where its last checkpoint left it, and from now on save its state."""
         self._state, self._saved_at = work.state, time.monotonic()
+        work.checkpoints = self
         if self._earlier is None:
-            return self
+            return
         checksum, content = self._earlier[:_CHECKSUM_BYTES], self._earlier[_CHECKSUM_BYTES:]
         if checksum != _checksum(content):
             logger.warning("A checkpoint is damaged or of another release, so its run starts over.")
-            return self
+            return
         with torch.serialization.safe_globals(list(work.saved_classes)):
             work.restore(torch.load(io.BytesIO(content), weights_only=True))
-        return self
 
     @property
     def due(self) -> bool:
@@ -67,10 +75,24 @@ def check_interval(seconds: float) -> None:
         raise InputError(f"The time between checkpoints is {seconds}. Give 0 seconds or more.")
 
 
-def file_checkpoints(path: Path | None, seconds: float) -> Checkpoints:
-    """With no path, none. Delete the file only once the result is safely written."""
-    if path is None:
-        return Checkpoints(None, lambda _: None, float("inf"))
+@contextmanager
+def resuming(work: Resumable, key: str, out: Path | None, seconds: float) -> Iterator[None]:
+    """With a checkpoint beside `out`, which its key keeps from any other run. Write the result
+    inside this block, since the checkpoint goes at its end."""
+    if out is None:
+        yield
+        return
+    path = out.with_name(f".{key}.checkpoint")
+    file_checkpoints(path, seconds).follow(work)
+    try:
+        yield
+    except TrainingError:
+        path.unlink(missing_ok=True)  # It would lead to the same end.
+        raise
+    path.unlink(missing_ok=True)
+
+
+def file_checkpoints(path: Path, seconds: float) -> Checkpoints:
     earlier = path.read_bytes() if path.is_file() else None
     if earlier is not None:
         logger.info("Going on from a checkpoint.")

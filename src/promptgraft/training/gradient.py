@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from promptgraft.backbones.protocol import Backbone, Query
-from promptgraft.evaluation.answer_loss import requests_of, split_losses
-from promptgraft.inference.families import families
+from promptgraft.evaluation.answer_loss import split_losses, targets_of
+from promptgraft.inference.batching import families
 from promptgraft.inference.losses import token_losses
 from promptgraft.text.encoding import Encoded
 from promptgraft.text.tokens import common_length
@@ -39,7 +39,7 @@ def accumulate_gradients(
     those losses. A penalty is in the gradient, and not in the loss returned."""
     totals = torch.zeros(len(lessons), device=backbone.device)
     for parts in _passes(backbone, lessons, micro_batch_size):
-        requests = [[requests_of(row, lessons[i].compare) for row in rows] for i, rows in parts]
+        requests = [[targets_of(row, lessons[i].compare) for row in rows] for i, rows in parts]
         queries = [
             Query(lessons[index].prompt, one.input, rows[0].place)
             for (index, rows), of_part in zip(parts, requests, strict=True)

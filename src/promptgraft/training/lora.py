@@ -1,12 +1,8 @@
-"""The rival that trains low-rank changes to the model's weights, through PEFT.
-
-It meets the loop in two places: it gives the tensors to train, and the model that they make.
-"""
+"""The rival that trains low-rank changes to the model's weights, through PEFT."""
 
 import math
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
@@ -16,9 +12,9 @@ from promptgraft.backbones.loading import load_backbone
 from promptgraft.backbones.plain import PlainModel
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.errors import InputError
+from promptgraft.inference.predictor import Adapted, bare
 from promptgraft.settings import TrainSettings
-from promptgraft.training.adapters import no_prompt
-from promptgraft.training.spec import Parameter, RunSpec
+from promptgraft.training.adapters import Adapter, Parameter
 
 
 def require_peft() -> None:
@@ -29,11 +25,8 @@ def require_peft() -> None:
         )
 
 
-class Lora:
+class Lora(Adapter):
     """A copy of the model on `transformers`, with an adapter on every linear layer but the head."""
-
-    sources = ()
-    writing = None
 
     def __init__(self, frozen: Backbone, rank: int, place: str | None = None) -> None:
         import peft
@@ -63,28 +56,18 @@ class Lora:
     def size(self) -> int:
         return sum(math.prod(shape) for shape in self._shapes)
 
-    def in_place_of_prompt(self, spec: RunSpec) -> RunSpec:
-        rate = {"learning_rate": spec.training.lora_rate, "relative_rate": False}
-        return replace(spec, start=self, training=spec.training.model_copy(update=rate))
+    def parameters(self, training: TrainSettings, seed: int, backbone: Backbone) -> list[Parameter]:
+        """As PEFT begins them, from the run's seed: A is uniform and B is zero."""
+        generator, tensors = torch.Generator().manual_seed(seed), []
+        for a, b in zip(self._shapes[::2], self._shapes[1::2], strict=True):
+            tensors += [(2 * torch.rand(a, generator=generator) - 1) / a[1] ** 0.5, torch.zeros(b)]
+        return [Parameter(tensor, training.lora_rate) for tensor in tensors]
 
-    def model_with(self, tensors: Sequence[torch.Tensor]) -> Backbone:
+    def apply(self, tensors: Sequence[torch.Tensor], backbone: Backbone) -> Adapted:
         """There is one copy, so this replaces the tensors of the call before."""
         for layer, tensor in zip(self._layers, tensors, strict=True):
             layer.weight = tensor.to(self._backbone.device)
-        return self._backbone
-
-    def parameters(self, spec: RunSpec, backbone: Backbone) -> list[Parameter]:
-        """As PEFT begins them, from the run's own seed: A is uniform and B is zero."""
-        generator, tensors = torch.Generator().manual_seed(spec.seed), []
-        for a, b in zip(self._shapes[::2], self._shapes[1::2], strict=True):
-            tensors += [(2 * torch.rand(a, generator=generator) - 1) / a[1] ** 0.5, torch.zeros(b)]
-        return [Parameter(tensor, 1.0) for tensor in tensors]
-
-    def prompt(self, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
-        return no_prompt(self._backbone).to(tensors[0].device)
-
-    def weights(self, tensors: Sequence[torch.Tensor]) -> list[float]:
-        return []
+        return bare(self._backbone)
 
     def key(self, training: TrainSettings) -> list[object]:
         return lora_key(training)

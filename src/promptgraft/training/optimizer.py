@@ -1,8 +1,7 @@
 """One update after another. A step's batch, dropout and rate follow from its number."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
@@ -14,12 +13,9 @@ from promptgraft.progress import logger
 from promptgraft.prompts.prompt import AdamState
 from promptgraft.settings import Execution
 from promptgraft.training.batches import Batches
-from promptgraft.training.gradient import Lesson, Penalty, accumulate_gradients
-from promptgraft.training.guard import known_rows_loss
+from promptgraft.training.gradient import Lesson, accumulate_gradients
+from promptgraft.training.guard import guard_of
 from promptgraft.training.spec import RunSpec
-
-# The model that some trained tensors answer with. A prompt's is always the frozen one.
-ModelWith = Callable[[Sequence[torch.Tensor]], Backbone]
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,89 +23,71 @@ class Snapshot:
     """On the CPU."""
 
     step: int
-    prompt: torch.Tensor
-    parameters: list[tuple[torch.Tensor, AdamState | None]]
+    tensors: list[torch.Tensor]
+    adam: list[AdamState | None]  # For each tensor.
 
-    @property
-    def tensors(self) -> list[torch.Tensor]:
-        return [tensor for tensor, _ in self.parameters]
+    @classmethod
+    def of(cls, step: int, tensors: list[torch.Tensor]) -> "Snapshot":
+        return cls(step, tensors, [None] * len(tensors))
 
 
-class PromptOptimizer:
-    def __init__(
-        self,
-        spec: RunSpec,
-        backbone: Backbone,
-        execution: Execution,
-        model_with: ModelWith | None = None,
-    ) -> None:
-        self._spec, self._batches = spec, Batches(spec)
-        self.model_with: ModelWith = model_with or (lambda _: backbone)
-        self._alone = spec.training.dropout or model_with is not None
-        own, begun = spec.training, spec.start.parameters(spec, backbone)
-        self.total_steps = own.total_steps(sum(spec.epoch_rows))
-        self.steps_per_epoch = own.steps_per_epoch(sum(spec.epoch_rows))
+class Optimizer:
+    def __init__(self, spec: RunSpec, backbone: Backbone, execution: Execution) -> None:
+        self._spec, self._backbone, self._batches = spec, backbone, Batches(spec)
+        training, begun = spec.training, spec.parameters(backbone)
+        self.total_steps = training.total_steps(sum(spec.epoch_rows))
         self.tensors = [p.tensor.to(backbone.device, copy=True).requires_grad_() for p in begun]
-        self.peak_rates = [
-            own.learning_rate * (p.scale if own.relative_rate else 1) * p.share for p in begun
-        ]
+        self.peak_rates = [parameter.rate for parameter in begun]
         self._adam = torch.optim.AdamW(
             [{"params": tensor} for tensor in self.tensors],
-            betas=(own.beta1, own.beta2),
-            eps=own.eps,
-            weight_decay=own.weight_decay,
+            betas=(training.beta1, training.beta2),
+            eps=training.eps,
+            weight_decay=training.weight_decay,
         )
         self._micro_batch_size = execution.micro_batch_size
-        first = spec.start.prompt([parameter.tensor for parameter in begun])
-        self.restore(Snapshot(0, first, [(p.tensor, p.adam) for p in begun]))
-        self._guards: list[Penalty | None] = [None] * len(spec.tasks)
-        for number, data in enumerate(spec.tasks if spec.start.sources else ()):
-            source = data.answerer(first, spec.decoding)
-            if data.task.abstain and (record := spec.start.sources[0].provenance):
-                source = replace(source, abstain_below=record.abstain_below or 0)
-            if own.known_weight:
-                self._guards[number] = partial(known_rows_loss, backbone, source, own.known_weight)
+        self.restore(Snapshot(0, [p.tensor for p in begun], [p.adam for p in begun]))
+        self._guards = [guard_of(spec, data, backbone) for data in spec.tasks]
 
     def step(self) -> torch.Tensor:
         """Take one step. The loss stays on the device, so a GPU is not waited for."""
         return self.step_together([self])[0]
 
     @staticmethod
-    def step_together(optimizers: Sequence["PromptOptimizer"]) -> torch.Tensor:
+    def step_together(optimizers: Sequence["Optimizer"]) -> torch.Tensor:
         """One step of each, in shared passes of the model, unless each needs its own draws or its
         own weights."""
         first = optimizers[0]
-        if first._alone and len(optimizers) > 1:
+        adapted = [one._spec.adapter.apply(one.tensors, one._backbone) for one in optimizers]
+        model = adapted[0].model
+        if len(optimizers) > 1 and (first._spec.training.dropout or model is not first._backbone):
             return torch.stack([optimizer.step() for optimizer in optimizers])
-        prompts = [own._spec.start.prompt(own.tensors) for own in optimizers]
         while True:
-            leaves = [prompt.detach().requires_grad_() for prompt in prompts]
-            lessons = [own._lessons(leaf) for own, leaf in zip(optimizers, leaves, strict=True)]
-            for own in optimizers:
-                own._adam.zero_grad()
-            if (losses := first._gradients([*chain(*lessons)])) is not None:
+            leaves = [prompt.detach().requires_grad_() for _, prompt in adapted]
+            lessons = [one._lessons(leaf) for one, leaf in zip(optimizers, leaves, strict=True)]
+            for optimizer in optimizers:
+                optimizer._adam.zero_grad()
+            if (losses := first._gradients(model, [*chain(*lessons)])) is not None:
                 break
-        for own, prompt, leaf in zip(optimizers, prompts, leaves, strict=True):
+        for optimizer, (_, prompt), leaf in zip(optimizers, adapted, leaves, strict=True):
             if prompt.requires_grad:
                 torch.autograd.backward(prompt, leaf.grad)
-            own._update()
-        return torch.stack([own.sum() for own in losses.split([*map(len, lessons)])])
+            optimizer._update()
+        return torch.stack([of_run.sum() for of_run in losses.split([*map(len, lessons)])])
 
     def snapshot(self) -> Snapshot:
         def copy(tensor: torch.Tensor) -> torch.Tensor:
             return tensor.detach().to("cpu", copy=True)
 
         def adam(tensor: torch.Tensor) -> AdamState | None:
-            if not (own := self._adam.state.get(tensor)):
+            if not (state := self._adam.state.get(tensor)):
                 return None
-            return AdamState(int(own["step"]), copy(own["exp_avg"]), copy(own["exp_avg_sq"]))
+            return AdamState(int(state["step"]), copy(state["exp_avg"]), copy(state["exp_avg_sq"]))
 
-        prompt = copy(self._spec.start.prompt(self.tensors))
-        return Snapshot(self.steps_done, prompt, [(copy(t), adam(t)) for t in self.tensors])
+        return Snapshot(self.steps_done, [*map(copy, self.tensors)], [*map(adam, self.tensors)])
 
     def restore(self, snapshot: Snapshot) -> None:
         self.steps_done: int = snapshot.step
-        for tensor, (saved, adam) in zip(self.tensors, snapshot.parameters, strict=True):
+        for tensor, saved, adam in zip(self.tensors, snapshot.tensors, snapshot.adam, strict=True):
             tensor.detach().copy_(saved)
             if adam is not None:
                 self._adam.state[tensor] = {
@@ -128,11 +106,10 @@ class PromptOptimizer:
             if rows
         ]
 
-    def _gradients(self, lessons: Sequence[Lesson]) -> torch.Tensor | None:
+    def _gradients(self, model: Backbone, lessons: Sequence[Lesson]) -> torch.Tensor | None:
         """The losses, or None if the step must be tried again in smaller parts."""
         size, rows = self._micro_batch_size, sum(len(lesson.rows) for lesson in lessons)
         try:
-            model = self.model_with(self.tensors)
             return accumulate_gradients(model, lessons, size, self._dropout())
         except RuntimeError as error:
             self._micro_batch_size = min(size or rows, rows) // 2

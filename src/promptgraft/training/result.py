@@ -1,35 +1,31 @@
-"""A trained prompt's scores on held-out rows, beside its baselines on the same rows."""
+"""Finish a training, save its prompt, and report its held-out scores beside the baselines."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.audit import about
-from promptgraft.evaluation.bare_model import in_its_own_layout
-from promptgraft.evaluation.baselines import (
-    IN_CONTEXT,
-    NO_PROMPT,
-    baseline_warnings,
-    constant_answer_warnings,
-    trivial_baselines,
-)
+from promptgraft.errors import TrainingError
 from promptgraft.evaluation.display import html_page, score_rows
-from promptgraft.evaluation.held_out import FairThreshold, HeldOut, held_out_answers
-from promptgraft.evaluation.in_context import InContext, NoRoomError
-from promptgraft.evaluation.intervals import paired_differences
 from promptgraft.evaluation.metrics import ROUNDING, summarize
-from promptgraft.evaluation.scored_answers import ScoredAnswer, f1_gaps, groups_of, score_of
-from promptgraft.evaluation.scoring import Scorer
+from promptgraft.evaluation.scorecard import Scorecard, in_usual_layout, scorecard
+from promptgraft.evaluation.scored_answers import ScoredAnswer, groups_of, score_of
+from promptgraft.progress import announce, logger
+from promptgraft.prompts.files import write_prompt
 from promptgraft.prompts.prompt import Prompt
 from promptgraft.prompts.provenance import Generating, Score, Validation
 from promptgraft.settings import AnswerMode, Recipe, ScoringRule
-from promptgraft.text.task_data import TaskData, encode_task
-from promptgraft.training.adapters import no_prompt
+from promptgraft.text.task_data import encode_task
+from promptgraft.training.checkpoints import resuming
+from promptgraft.training.choosing import START_KEPT
+from promptgraft.training.fit import DIVERGED_FIX, Fit, Fitted
+from promptgraft.training.keys import Key
+from promptgraft.training.record import prompt_of
 from promptgraft.training.setup import Setup
-from promptgraft.training.standings import START_KEPT
-from promptgraft.training.trained import Trained
 
 
 @dataclass(frozen=True)
@@ -62,159 +58,172 @@ class Training:
     tasks: dict[str, TaskValidation]  # Each of several. The other scores are then their means.
 
     def _repr_html_(self) -> str:
-        own: Mapping[str, Training | TaskValidation]
-        own = self.tasks or {f"{self.n:,} held-out rows": self}
+        tasks: Mapping[str, Training | TaskValidation]
+        tasks = self.tasks or {f"{self.n:,} held-out rows": self}
         name = f"prompt of step {self.kept_step}"
-        tables = {t: score_rows([(name, v.validation)], v.baselines) for t, v in own.items()}
+        tables = {t: score_rows([(name, v.validation)], v.baselines) for t, v in tasks.items()}
         return html_page(tables, [self.method], self.warnings)
 
 
-class _Scored(NamedTuple):
-    scores: TaskValidation
-    answers: dict[str, list[ScoredAnswer]]  # Of the baselines that use the model.
-    warnings: list[str]
+class Saving(NamedTuple):
+    """Where a prompt goes, and what is reported with it."""
+
+    path: Path | None
+    checkpoint_seconds: float
+    with_examples: bool  # Whether to run the baseline of examples in the input.
 
 
-def scored(
-    prompt: Prompt, trained: Trained, backbone: Backbone, setup: Setup, rivals: bool
+def finish_and_save(
+    fit: Fit, key: Key, backbone: Backbone, setup: Setup, saving: Saving
 ) -> Training:
-    spec, recipe, record = trained.spec, setup.recipe, prompt.provenance
-    assert record is not None
-    parts = [[part] for part in trained.held_out] if spec.more_data else [trained.held_out]
-    own, warnings = (
-        spec.by_task(trained.predictions),
-        [*record.warnings, *record.caveats, *record.privacy],
-    )
-    # The baselines may learn from the rows that this start has written out.
-    found = [
-        _on_task(*task, backbone, setup, rivals)
-        for task in zip(setup.data, parts, own, strict=True)
-    ]
-    tasks = {data.task.name: one.scores for data, one in zip(spec.tasks, found, strict=True)}
-    if spec.more_data:
-        whole = _mean_of_tasks(own, found)
-        warnings += [
-            about(n, text) for n, one in zip(tasks, found, strict=True) for text in one.warnings
-        ]
-    else:
-        whole, warnings = found[0].scores, warnings + found[0].warnings
-        generating = _generating(spec.data, parts[0], whole, backbone, recipe)
-        prompt = replace(prompt, provenance=record.model_copy(update={"generating": generating}))
-    if record.folds:
-        warnings += _few_row_warnings(trained, found[0].answers)
-    elif (record.lineage or record.written) and trained.history[
-        0
-    ].f1 > whole.validation.f1 + ROUNDING:
-        whose = "start" if record.written else "source"
-        warnings.append(
-            f"Training lowered the {whose}'s validation F1 of {trained.history[0].f1:.1f}."
+    """The prompt is saved before its baselines are scored, so that no failure there can lose it."""
+    announce(setup.warnings)
+    if (first := setup.specs[0].data).cross_validated:
+        logger.info("%s has few rows, so it gets the few-row recipe.", first.task.name)
+    path = saving.path
+    with resuming(fit, key.name, path, saving.checkpoint_seconds):
+        fitted = fit.finish()
+        prompt = prompt_of(fitted, backbone, setup.recipe, setup.warnings)
+        # A run that failed before any step was kept has only its start, which is no result.
+        if path and (fitted.kept.step or not fitted.failure):
+            write_prompt(prompt := replace(prompt, name=str(path)), path)
+        if fitted.failure:
+            saved = path and fitted.kept.step
+            kept = f"The prompt of step {fitted.kept.step} is in {path}. " if saved else ""
+            raise TrainingError(f"{fitted.failure} {kept}{DIVERGED_FIX}")
+    try:
+        training = _with_baselines(prompt, fitted, backbone, setup, saving.with_examples)
+    except BaseException:
+        announce(
+            [f"The prompt is saved in {path}, but its baselines were not scored."] if path else []
         )
+        raise
+    if path:
+        write_prompt(training.prompt, path)  # Now with the scores for a model card.
+    return training
+
+
+def training_of(
+    prompt: Prompt, fitted: Fitted, cards: Sequence[Scorecard], method: str
+) -> Training:
+    """With a scorecard for each task."""
+    spec, record = fitted.spec, prompt.provenance
+    assert record is not None
+    by_task, tasks = fitted.folds.by_task(fitted.answers.scored), {}
+    warnings = [*record.warnings, *record.caveats, *record.privacy]
+    for card, answers in zip(cards, by_task, strict=True):
+        task = card.held_out.data.task
+        mode, score = spec.decoding.mode(task.closed), score_of(answers)
+        tasks[task.name] = TaskValidation(
+            len(answers), mode, score, card.baselines, card.in_context_examples
+        )
+        found = [*card.notes, *card.warnings(answers, is_bare=not len(prompt.tensor))]
+        warnings += [about(task.name, text) for text in found] if spec.more_data else found
+    if len(prompt.tensor) and not fitted.kept.step and fitted.folds.steps[-1]:
+        warnings.append(START_KEPT)
+    whole = _mean_of_tasks(by_task, cards, tasks) if spec.more_data else tasks[spec.data.task.name]
     return Training(
         **vars(whole),
         prompt=prompt,
-        history=trained.history,
-        kept_step=trained.kept.step,
+        history=fitted.history,
+        kept_step=fitted.kept.step,
         warnings=warnings,
         layout=spec.data.encoder.template,
-        scoring=recipe.decoding.scoring,
-        folds=record.folds,
-        method=_method(trained, whole.n),
+        scoring=spec.decoding.scoring,
+        folds=fitted.fold_count,
+        method=method,
         tasks=tasks if spec.more_data else {},
     )
 
 
-def _on_task(
-    data: TaskData,
-    parts: Sequence[HeldOut],
-    predictions: list[ScoredAnswer],
-    backbone: Backbone,
-    setup: Setup,
-    rivals: bool,
-) -> _Scored:
-    decoding, task, warnings, count = setup.recipe.decoding, data.task, [], None
-    examples = [row.example for part in parts for row in part.rows]
-    prompts = {NO_PROMPT: [HeldOut(no_prompt(backbone), part.rows) for part in parts]}
-    try:
-        if rivals:
-            rival = InContext(data, backbone, [part.rows for part in parts])
-            prompts[IN_CONTEXT], count = rival.held_out(), rival.count
-    except NoRoomError as error:
-        warnings.append(str(error))
-    answers = {
-        name: held_out_answers(data, decoding, backbone, p)[0] for name, p in prompts.items()
-    }
-    score = score_of(predictions)
-    baselines = {name: score_of(own) for name, own in answers.items()}
-    if setup.inherits_layout:
-        threshold = FairThreshold((), True, task.data_seed)
-        baselines |= in_its_own_layout(data, examples, threshold, backbone, setup.recipe)
-    baselines |= trivial_baselines(task, examples, Scorer.of(decoding, task.closed))
-    warnings += constant_answer_warnings(examples, [one.prediction for one in predictions])
-    warnings += baseline_warnings(score, baselines)
-    own = TaskValidation(len(examples), decoding.mode(task.closed), score, baselines, count)
-    return _Scored(own, answers, warnings)
-
-
-def _generating(
-    data: TaskData,
-    parts: Sequence[HeldOut],
-    own: TaskValidation,
-    backbone: Backbone,
-    recipe: Recipe,
-) -> Generating:
-    """An export must say how its card's code scores, and that generates wherever it can."""
-    examples = [row.example for part in parts for row in part.rows]
-    if own.mode != "rank" or data.encoder.wording.needs_ranking(examples[0]):
-        return Generating(score=own.validation, baselines=own.baselines, rows=own.n)
-    writing = recipe.override({"rank_closed_sets": False})
-    view = encode_task(replace(data.task, splits={}), backbone.tokenizer, writing)
-    bare = [HeldOut(no_prompt(backbone), part.rows) for part in parts]
-    score, baseline = (
-        score_of(held_out_answers(view, writing.decoding, backbone, held)[0])
-        for held in (parts, bare)
+def scores_as_served(fitted: Fitted, card: Scorecard) -> Generating | None:
+    """A model card's code generates wherever it can. None if these answers were ranked instead."""
+    wording, rows = card.held_out.data.encoder.wording, card.held_out.examples
+    if wording.ranks and not wording.needs_ranking(rows[0]):
+        return None
+    return Generating(
+        score=score_of(fitted.answers.scored), baselines=card.baselines, rows=len(rows)
     )
-    trivial = trivial_baselines(data.task, examples, Scorer.of(recipe.decoding, True))
-    return Generating(score=score, baselines={NO_PROMPT: baseline, **trivial}, rows=own.n)
 
 
-def _mean_of_tasks(own: Sequence[list[ScoredAnswer]], found: Sequence[_Scored]) -> TaskValidation:
-    def mean(tasks: Sequence[Sequence[ScoredAnswer]]) -> Score:
-        usual = fmean(map(len, tasks))
-        rows = [(one.em, one.f1, usual / len(task)) for task in tasks for one in task]
-        ems, f1s, weights = zip(*rows, strict=True)
-        return summarize(ems, f1s, groups_of([one for task in tasks for one in task]), weights)
-
-    names = [name for name in found[0].answers if all(name in one.answers for one in found)]
-    baselines = {name: mean([one.answers[name] for one in found]) for name in names}
-    mode: AnswerMode = "rank" if all(one.scores.mode == "rank" for one in found) else "generate"
-    return TaskValidation(sum(map(len, own)), mode, mean(own), baselines, None)
+def with_record(prompt: Prompt, **fields: object) -> Prompt:
+    assert prompt.provenance is not None
+    return replace(prompt, provenance=prompt.provenance.model_copy(update=fields))
 
 
-def _few_row_warnings(trained: Trained, answers: dict[str, list[ScoredAnswer]]) -> list[str]:
-    warnings = []
-    if not trained.kept.step and len(trained.history) > 1:
-        warnings.append(START_KEPT)
-    name = max(answers, key=lambda name: sum(one.f1 for one in answers[name]))
-    (difference,) = paired_differences([f1_gaps(trained.predictions, answers[name])[None]])
-    low, high = difference.interval()
-    if low <= 0 <= high:
-        warnings.append(
-            f"These {len(answers[name]):,} rows are too few to tell it from the baseline "
-            f"'{name}': the difference in F1 is {difference.mean:+.1f}, with a 95% interval of "
-            f"{low:+.1f} to {high:+.1f}."
+def _with_baselines(
+    prompt: Prompt, fitted: Fitted, backbone: Backbone, setup: Setup, with_examples: bool
+) -> Training:
+    cards = []
+    for held_out, data in zip(fitted.folds.held_out, setup.data, strict=True):
+        # The baselines may learn from the rows that this start has written out.
+        held_out = replace(held_out, data=data)
+        usual = in_usual_layout(data, setup.recipe) if setup.inherits_layout else None
+        cards.append(scorecard(held_out, backbone, held_out if with_examples else None, usual))
+    if len(cards) == 1:
+        served = scores_as_served(fitted, cards[0]) or _generated(fitted, backbone, setup.recipe)
+        prompt = with_record(prompt, generating=served)
+    training = training_of(prompt, fitted, cards, _method(fitted))
+    training.warnings.extend(_doubts(fitted, cards[0], training.validation))
+    return training
+
+
+def _generated(fitted: Fitted, backbone: Backbone, recipe: Recipe) -> Generating:
+    (ranked,), writing = fitted.folds.held_out, recipe.override({"rank_closed_sets": False})
+    task = ranked.data.task
+    data = replace(encode_task(replace(task, splits={}), backbone.tokenizer, writing), task=task)
+    held_out = replace(ranked.in_layout(data), decoding=writing.decoding)
+    score = score_of(held_out.answers(fitted.by_fold, backbone).scored)
+    baselines = scorecard(held_out, backbone).baselines
+    return Generating(score=score, baselines=baselines, rows=len(held_out.rows))
+
+
+def _mean_of_tasks(
+    by_task: Sequence[list[ScoredAnswer]],
+    cards: Sequence[Scorecard],
+    tasks: Mapping[str, TaskValidation],
+) -> TaskValidation:
+    def mean(answers: Sequence[Sequence[ScoredAnswer]]) -> Score:
+        usual, every = fmean(map(len, answers)), [*chain(*answers)]
+        weights = [usual / len(task) for task in answers for _ in task]
+        return summarize(
+            [one.em for one in every], [one.f1 for one in every], groups_of(every), weights
         )
-    return warnings
+
+    baselines = {
+        name: mean([card.model_baselines[name].scored for card in cards])
+        for name in cards[0].model_baselines
+        if all(name in card.model_baselines for card in cards)
+    }
+    mode: AnswerMode = "rank" if all(one.mode == "rank" for one in tasks.values()) else "generate"
+    return TaskValidation(sum(map(len, by_task)), mode, mean(by_task), baselines, None)
 
 
-def _method(trained: Trained, held_out: int) -> str:
-    spec, step = trained.spec, trained.kept.step
-    if not spec.data.cross_validated:
-        several = " Several tasks are not cross-validated." * bool(spec.more_data)
+def _doubts(fitted: Fitted, card: Scorecard, score: Score) -> list[str]:
+    adapter = fitted.spec.adapter
+    if fitted.fold_count:
+        baseline, points, (low, high) = card.lead(fitted.answers.scored)
+        if low <= 0 <= high:
+            return [
+                f"These {len(card.held_out.rows):,} rows are too few to tell it from the baseline "
+                f"'{baseline}': the difference in F1 is {points:+.1f}, with a 95% interval of "
+                f"{low:+.1f} to {high:+.1f}."
+            ]
+    elif (adapter.sources or adapter.writing) and fitted.history[0].f1 > score.f1 + ROUNDING:
+        whose = "start" if adapter.writing else "source"
+        return [f"Training lowered the {whose}'s validation F1 of {fitted.history[0].f1:.1f}."]
+    return []
+
+
+def _method(fitted: Fitted) -> str:
+    spec, step, held_out = fitted.spec, fitted.kept.step, len(fitted.answers.scored)
+    if not fitted.fold_count:
+        several = " Several tasks are not cross-validated." if spec.more_data else ""
         return f"The prompt of step {step:,} was the best on {held_out:,} validation rows.{several}"
     rows = len(spec.data.rows["train"])
     outcome = f"{step:,} steps, which were then taken on all {rows:,} training rows"
     return (
-        f"Few-row recipe: cross-validation in {len(trained.held_out)} folds chose "
+        f"Few-row recipe: cross-validation in {fitted.fold_count} folds chose "
         f"{outcome if step else 'the untrained start'}. Each of the {held_out:,} rows was scored "
         "by a prompt that the other folds trained and chose."
     )

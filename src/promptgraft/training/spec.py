@@ -1,56 +1,21 @@
-"""The one description of a run, and what a kind of start must offer."""
+"""The one description of a run."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
-
-import torch
 
 from promptgraft.backbones.protocol import Backbone
-from promptgraft.evaluation.scored_answers import ScoredAnswer
-from promptgraft.prompts.prompt import AdamState, Prompt
+from promptgraft.inference.predictor import Adapted
 from promptgraft.settings import DecodeSettings, TrainSettings
 from promptgraft.text.encoding import Encoded
 from promptgraft.text.task_data import TaskData
-from promptgraft.text.written import Writing
-
-
-class Parameter(NamedTuple):
-    """A tensor to train, as it is before the first step."""
-
-    tensor: torch.Tensor
-    scale: float  # Adam moves each number by about the rate, so `relative_rate` multiplies by this.
-    adam: AdamState | None = None
-    share: float = 1.0  # Of the rate, relative or not.
-
-
-class Start(Protocol):
-    """What is trained, and how that makes a prompt. The loop knows nothing else of it."""
-
-    @property
-    def sources(self) -> Sequence[Prompt]: ...
-
-    @property
-    def writing(self) -> Writing | None: ...
-
-    def parameters(self, spec: "RunSpec", backbone: Backbone) -> list[Parameter]:
-        """If the first has the prompt's shape, a later transfer may inherit its Adam state."""
-
-    def prompt(self, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
-        """[length, width], differentiable in the parameters' tensors."""
-
-    def weights(self, tensors: Sequence[torch.Tensor]) -> list[float]:
-        """Each source's. They sum to 1."""
-
-    def key(self, training: TrainSettings) -> list[object]:
-        """Its part of a job's key."""
+from promptgraft.training.adapters import Adapter, Parameter
 
 
 @dataclass(frozen=True, eq=False)
 class RunSpec:
     """With the model, all that decides a trained prompt, and nothing else."""
 
-    start: Start
+    adapter: Adapter
     data: TaskData
     training: TrainSettings
     decoding: DecodeSettings  # Validation by F1 and the guard depend on it.
@@ -84,21 +49,18 @@ class RunSpec:
     def shuffles_options(self, data: TaskData) -> bool:
         return self.training.shuffle_options and bool(data.task.splits["train"][0].choices)
 
-    def by_task(self, predictions: Sequence[ScoredAnswer]) -> list[list[ScoredAnswer]]:
-        """From those on every task's validation rows."""
-        if not self.more_data:
-            return [list(predictions)]
-        left = iter(predictions)
-        return [[next(left) for _ in data.rows["valid"]] for data in self.tasks]
+    def parameters(self, backbone: Backbone) -> list[Parameter]:
+        return self.adapter.parameters(self.training, self.seed, backbone)
 
-    def first_prompt(self, backbone: Backbone) -> torch.Tensor:
-        return self.start.prompt([one.tensor for one in self.start.parameters(self, backbone)])
+    def untrained(self, backbone: Backbone) -> Adapted:
+        """Its start, as an `Adaptation`."""
+        return self.adapter.apply([one.tensor for one in self.parameters(backbone)], backbone)
 
 
 def common_rows(specs: Sequence[RunSpec], split: str) -> list[Encoded]:
     """The rows that all the starts are judged on: none that one of them has written out. Nor is a
     training row whose context stands solved in a start, unless that is so of most rows."""
-    written = [e for spec in specs if spec.start.writing for e in spec.start.writing.examples]
+    written = [e for spec in specs if spec.adapter.writing for e in spec.adapter.writing.examples]
     marks, contexts = {e.fingerprint for e in written}, {e.context for e in written} - {""}
     rows = [row for row in specs[0].data.rows[split] if row.example.fingerprint not in marks]
     apart = [row for row in rows if row.example.context not in contexts]

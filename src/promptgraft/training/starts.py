@@ -9,20 +9,20 @@ from promptgraft.prompts.prompt import Prompt, check_same_backbone
 from promptgraft.settings import Recipe
 from promptgraft.text.task_data import TaskData
 from promptgraft.text.written import pick_examples, write_out
-from promptgraft.training.adapters import MixedStart, PlainStart, WrittenStart
-from promptgraft.training.spec import RunSpec, Start
+from promptgraft.training.adapters import Adapter, MixedPrompt, PlainPrompt, WrittenPrompt
+from promptgraft.training.spec import RunSpec
 
 _FEWEST_LEFT_FOR_FOLDS = 4
 
 
 @dataclass(frozen=True)
-class Wish:
+class Start:
     """A start, before it has met a task and a layout. With nothing in it, it is a fresh one."""
 
     sources: tuple[Prompt, ...] = ()
     text: str | None = None
     examples: int | None = None
-    label: str | None = None  # A name of the user's own.
+    label: str | None = None  # The user's name for it.
 
     def __post_init__(self) -> None:
         if self.text is not None and not self.text.strip():
@@ -68,11 +68,10 @@ class Wish:
     def spec(self, data: TaskData, *more: TaskData, recipe: Recipe, seed: int) -> RunSpec:
         """Its data lacks the rows that are written into the start."""
         rows = data.rows["train"]
-        own = recipe.for_few_rows(len(rows)) if data.cross_validated else recipe.training
+        training = recipe.for_few_rows(len(rows)) if data.cross_validated else recipe.training
         self.check_steps(recipe)
-        start: Start = (
-            MixedStart(self.sources) if len(self.sources) > 1 else PlainStart(*self.sources)
-        )
+        mixes = len(self.sources) > 1
+        adapter: Adapter = MixedPrompt(self.sources) if mixes else PlainPrompt(*self.sources)
         if self.examples and more:
             raise InputError("Examples are written from one task. Leave out the others, or them.")
         if self.text or self.examples:
@@ -81,9 +80,9 @@ class Wish:
             examples = [row.example for row in picked]
             writing = write_out(data.encoder, self.text, examples, rows[0].example)
             self._check_length(len(writing.tokens), min(one.room for one in (data, *more)))
-            start = WrittenStart(writing, start if self._source_tokens else None)
+            adapter = WrittenPrompt(writing, adapter if self._source_tokens else None)
             data = data.without(examples)
-        return RunSpec(start, data, own, recipe.decoding, seed, more, self.name)
+        return RunSpec(adapter, data, training, recipe.decoding, seed, more, self.name)
 
     def _check_length(self, written: int, room: int) -> None:
         tokens = written + self._source_tokens

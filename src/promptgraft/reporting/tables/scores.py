@@ -186,7 +186,7 @@ def matrix_table(findings: Findings, kind: Kind) -> Table | None:
     name, title, what = (
         ("table3-zero-shot", "Zero-shot", "The source's prompt, with no training on the target")
         if kind == "zero_shot"
-        else ("table4-transfer", "Transfer", "Trained on the target, from the source's prompt")
+        else ("table4-transfer", "Transfer", "Fitted on the target, from the source's prompt")
     )
     return Table(
         name=name,

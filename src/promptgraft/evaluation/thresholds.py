@@ -1,4 +1,4 @@
-"""Say that there is no answer where the confidence is under a threshold, and choose that."""
+"""Choose the confidence under which there is no answer, on rows that it is not scored on."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,30 +6,36 @@ from dataclasses import replace
 import numpy as np
 
 from promptgraft.evaluation.scored_answers import ScoredAnswer
-from promptgraft.text.layouts import UNANSWERABLE
+from promptgraft.inference.abstaining import is_withheld
 
 NEVER_ANSWER = 2.0  # Above any confidence.
 
 
-def declines(text: str, context: str) -> bool:
-    """Flan-T5 was taught this word for no answer. In a context it may be the answer itself."""
-    return text.casefold().strip(" .") == UNANSWERABLE and UNANSWERABLE not in context.casefold()
-
-
-def abstained(predictions: Sequence[ScoredAnswer], threshold: float | None) -> list[ScoredAnswer]:
+def abstained(answers: Sequence[ScoredAnswer], threshold: float) -> list[ScoredAnswer]:
     """Scored as in SQuAD 2.0: no answer is right exactly where the row has none."""
 
     def silent(one: ScoredAnswer) -> ScoredAnswer:
         right = float(not one.answers)
         return replace(one, prediction=None, span=None, em=right, f1=right)
 
-    def is_withheld(one: ScoredAnswer, below: float) -> bool:
-        """A model that says "unanswerable" has no confidence, and needs no threshold."""
-        return not one.confidence or one.confidence < below
+    return [silent(one) if is_withheld(one.confidence or 0, threshold) else one for one in answers]
 
-    if threshold is None:
-        return list(predictions)
-    return [silent(one) if is_withheld(one, threshold) else one for one in predictions]
+
+def with_thresholds(
+    answers: Sequence[ScoredAnswer],
+    folds: Sequence[Sequence[int]],
+    apart: Sequence[ScoredAnswer] = (),
+) -> list[ScoredAnswer]:
+    """Each fold gets the threshold of all the other answers, those `apart` among them. A
+    validation split has no others, and chooses its own."""
+    found = list(answers)
+    for fold in folds:
+        inside = set(fold)
+        held = [answers[row] for row in fold]
+        others = [*apart, *(one for row, one in enumerate(answers) if row not in inside)]
+        for row, one in zip(fold, abstained(held, best_threshold(others or held)), strict=True):
+            found[row] = one
+    return found
 
 
 def best_threshold(predictions: Sequence[ScoredAnswer]) -> float:

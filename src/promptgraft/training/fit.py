@@ -1,0 +1,385 @@
+"""The one training loop.
+
+A plain training is one spec and one fold. Cross-validation is several folds, and a race is several
+specs. The rules in `choosing.py` ask for a candidate's cost at a step, which trains it that far.
+Every answer is kept, so after an interruption they simply ask again from the beginning.
+"""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import torch
+
+from promptgraft.backbones.protocol import Backbone
+from promptgraft.data.groups import Origin, group_rows
+from promptgraft.errors import TrainingError
+from promptgraft.evaluation.held_out import Answers, in_row_order
+from promptgraft.evaluation.intervals import chance_above_zero
+from promptgraft.evaluation.metrics import choosing_rows, mean_cost
+from promptgraft.evaluation.scored_answers import ScoredAnswer, mean_scores
+from promptgraft.evaluation.thresholds import best_threshold, with_thresholds
+from promptgraft.inference.predictor import Adaptation, Adapted
+from promptgraft.progress import logger, progress_bar
+from promptgraft.prompts.prompt import AdamState
+from promptgraft.prompts.provenance import Validation
+from promptgraft.settings import Execution
+from promptgraft.training.checkpoints import Checkpoints
+from promptgraft.training.choosing import (
+    FRESH_START,
+    Choice,
+    Round,
+    Standing,
+    best_step,
+    choose,
+    plan_rounds,
+    race,
+    race_step,
+    race_steps,
+)
+from promptgraft.training.folds import Folds, folds_for
+from promptgraft.training.optimizer import Optimizer, Snapshot
+from promptgraft.training.spec import RunSpec
+from promptgraft.updates import Update, is_watched, notify
+
+DIVERGED_FIX = "Lower learning_rate, or train in fp32."
+
+_STEPS_BETWEEN_CHECKS = 20  # Looking at the loss makes a GPU wait, so it is not done every step.
+
+
+@dataclass
+class Point:
+    """A candidate at one step."""
+
+    snapshots: list[Snapshot]  # Each fold's. Emptied once nothing can choose them.
+    train_loss: float | None
+    seconds: float
+    costs: list[float] = field(default_factory=list)  # Each held-out row's.
+    answers: dict[int, list[ScoredAnswer]] = field(default_factory=dict)  # By fold.
+    validation: Validation | None = None
+
+
+@dataclass
+class Curve:
+    """What one candidate's runs have shown."""
+
+    points: dict[int, Point]
+    losses: list[float] = field(default_factory=list)  # Since the last step that is judged.
+    seconds: float = 0.0
+    diverged_at: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    spec: RunSpec
+    folds: Folds
+    start: Snapshot
+    kept: Snapshot
+    by_fold: list[Adaptation]  # What answers each fold's held-out rows.
+    answers: Answers  # To those rows.
+    history: list[Validation]
+    seconds: float
+    diverged_at: int | None  # If set, `kept` is the best from before that step.
+
+    @property
+    def fold_count(self) -> int | None:
+        """None on a validation split."""
+        return len(self.folds.places) if self.spec.data.cross_validated else None
+
+    @property
+    def failure(self) -> str | None:
+        name, step = self.spec.task_name, self.diverged_at
+        return None if step is None else f"{name}: the loss is not finite by step {step}."
+
+    def adaptation(self, backbone: Backbone) -> Adapted:
+        return self.spec.adapter.apply(self.kept.tensors, backbone)
+
+
+class Fit:
+    """The specs differ only in their adapters. In a race, the first is the fresh prompt's.
+
+    Every candidate meets the same batches, on the schedule of a whole run. So a race's winner is
+    the very prompt that training from its start alone would give.
+    """
+
+    saved_classes = (Curve, Point, Snapshot, AdamState, ScoredAnswer, Origin, Validation)
+
+    def __init__(
+        self,
+        specs: Sequence[RunSpec],
+        backbone: Backbone,
+        execution: Execution,
+        folds: Folds | None = None,
+        budget: int | None = None,
+    ) -> None:
+        """`budget` bounds the steps of a race on a validation split."""
+        self.specs, self._backbone, self._training = specs, backbone, specs[0].training
+        self._folds = folds = folds or folds_for(specs)
+        self._on_split = len(folds.places) == 1
+        self._rounds: list[Round] = []
+        if self._on_split and len(specs) > 1:
+            self._rounds = plan_rounds(len(specs) - 1, folds.steps[-1], budget)
+        self._stops = sorted({*folds.steps, *(one.steps for one in self._rounds)})
+
+        def optimizers(runs: Iterable[RunSpec | None]) -> list[Optimizer]:
+            return [Optimizer(run, backbone, execution) for run in runs if run]
+
+        self._optimizers = [optimizers(folds.runs(spec)) for spec in specs]
+        self._final_runs = [optimizers([folds.final_run(spec)]) for spec in specs]
+        self._curves = [Curve({0: self._point_now(n, None, 0.0)}) for n in range(len(specs))]
+        self.checkpoints = Checkpoints.none()
+        self._advance: Callable[[int], None] = lambda _: None
+
+    def state(self) -> object:
+        every = chain(*self._optimizers, *self._final_runs)
+        return self._curves, [optimizer.snapshot() for optimizer in every]
+
+    def restore(self, state: Any) -> None:
+        self._curves, snapshots = state
+        for optimizer, saved in zip(
+            chain(*self._optimizers, *self._final_runs), snapshots, strict=True
+        ):
+            optimizer.restore(saved)
+
+    def standings(self) -> list[Standing]:
+        """Run the race, and leave its winner unfinished."""
+        ranking = self._ranking()
+        groups = group_rows(row for task in self._folds.held_out for row in task.examples)
+        found, winner = [], ranking[0]
+        for candidate, step, reached in ranking:
+            rival_step = winner.step
+            if self._rounds:  # The winner as it stood in that candidate's last round.
+                rival_step = race_step(
+                    self._loss, winner.candidate, reached, self._training.keep_start
+                )
+            ahead = None
+            if candidate != winner.candidate:
+                gaps = self._costs(candidate, step) - self._costs(winner.candidate, rival_step)
+                ahead = chance_above_zero(gaps, groups)
+            loss = self._loss(candidate, step)
+            name, finite = self.specs[candidate].name, loss if math.isfinite(loss) else None
+            found.append(Standing(source=name, steps=reached, loss=finite, winner_ahead=ahead))
+        return found
+
+    def steps_taken(self) -> tuple[int, int]:
+        """By the race, and by finishing its winner."""
+        if self._rounds:
+            winner = self._optimizers[self._ranking()[0].candidate][0]
+            return race_steps(self._rounds), winner.steps_done - self._rounds[-1].steps
+        runs, finals = chain(*self._optimizers), chain(*self._final_runs)
+        return sum(one.steps_done for one in runs), sum(one.steps_done for one in finals)
+
+    def finish(self, candidate: int | None = None, whole_history: bool = True) -> Fitted:
+        """The winner, or else that candidate as if it had no rival to drop it early. Each point of
+        a history costs an answer to every held-out row. The short one has only the kept step."""
+        *of_folds, chosen = self._choices(candidate, whole_history)
+        curve = self._curves[chosen.candidate]
+        steps = [step for step in self._folds.steps if step <= chosen.reached]
+        finite = [step for step in steps if math.isfinite(self._loss(chosen.candidate, step))]
+        listed = finite if whole_history or self._on_split else [chosen.step]
+        history = [self._validation(chosen.candidate, step) for step in listed]
+        kept = self._kept(chosen)
+        diverged_at = None if finite == steps else curve.diverged_at or chosen.reached
+        threshold = self._answers([chosen] * len(of_folds)).threshold
+        return Fitted(
+            spec=self.specs[chosen.candidate],
+            folds=self._folds,
+            start=curve.points[0].snapshots[0],
+            kept=kept,
+            by_fold=[self._adaptations(*one[:2])[fold] for fold, one in enumerate(of_folds)],
+            answers=Answers(self._answers(of_folds).scored, threshold),
+            history=history,
+            seconds=curve.seconds if self._on_split else sum(one.seconds for one in self._curves),
+            diverged_at=diverged_at,
+        )
+
+    def answers_of(self, candidate: int) -> list[ScoredAnswer]:
+        """What `finish` would give it, without the cost of a final run."""
+        return self._answers(self._choices(candidate, False)[:-1]).scored
+
+    def _ranking(self) -> list[Choice]:
+        everyone = range(len(self.specs))
+        if self._rounds:
+            with self._progress("racing", race_steps(self._rounds), everyone):
+                ranking = race(self._loss, self._rounds, self._training.keep_start)
+        else:
+            ranking = self._chosen(everyone, choosing_rows(self._folds.places)[-1], False)
+        self._require_finite(ranking[0])
+        return ranking
+
+    def _choices(self, candidate: int | None, validates: bool) -> list[Choice]:
+        """For each fold by the other folds' rows, and last the one to keep."""
+        if candidate is None and self._rounds:
+            candidate = self._ranking()[0].candidate
+        candidates = range(len(self.specs)) if candidate is None else [candidate]
+        *of_folds, every = choosing_rows(self._folds.places)
+        chosen = self._chosen(candidates, every, validates and len(candidates) == 1)[0]
+        self._require_finite(chosen)
+        return [*(self._chosen(candidates, rows, False)[0] for rows in of_folds), chosen]
+
+    def _chosen(
+        self, candidates: Sequence[int], rows: Sequence[int], validates: bool
+    ) -> list[Choice]:
+        def cost(candidate: int, step: int) -> float:
+            quiet = validates or self._on_split  # A validation then reports the loss too.
+            loss = mean_cost(self._costs(candidate, step, quiet), rows)
+            if not (quiet and math.isfinite(loss)):
+                return loss
+            return self._measure(self._validation(candidate, step))
+
+        spans = enumerate(np.diff(self._folds.steps).tolist())
+        steps = sum(math.ceil(len(candidates) / 2**number) * span for number, span in spans)
+        verb = "training" if self._on_split else "cross-validating"
+        with self._progress(f"{verb} {self.specs[0].task_name}", steps, candidates):
+            return choose(cost, candidates, self._folds.steps, self._training)
+
+    def _measure(self, validation: Validation) -> float:
+        return -validation.f1 if self._training.keep_by == "f1" else validation.loss
+
+    def _require_finite(self, best: Choice) -> None:
+        if math.isinf(self._loss(best.candidate, best.step)):
+            name = self.specs[0].task_name
+            raise TrainingError(f"{name}: the loss is not finite from any start. {DIVERGED_FIX}")
+
+    def _kept(self, chosen: Choice) -> Snapshot:
+        snapshots = self._curves[chosen.candidate].points[chosen.step].snapshots
+        if final := self._final_runs[chosen.candidate]:
+            name, done = self.specs[0].task_name, final[0].steps_done
+            with progress_bar(f"training {name}", chosen.step, done) as self._advance:
+                if self._train(chosen.candidate, final, chosen.step, []):
+                    raise TrainingError(f"{name}: the loss is not finite. {DIVERGED_FIX}")
+            return final[0].snapshot()
+        if self._on_split or not chosen.step:
+            return snapshots[0]
+        by_tensor = zip(*(snapshot.tensors for snapshot in snapshots), strict=True)
+        return Snapshot.of(chosen.step, [torch.stack(folds).mean(0) for folds in by_tensor])
+
+    def _loss(self, candidate: int, step: int) -> float:
+        costs = self._costs(candidate, step)
+        return mean_cost(costs, range(len(costs)))
+
+    def _costs(self, candidate: int, step: int, quiet: bool = False) -> np.ndarray:
+        spec, point = self.specs[candidate], self._point(candidate, step)
+        if point is None:
+            return np.full(sum(map(len, self._folds.places)), math.inf)
+        if not point.costs:
+            point.costs = self._folds.costs(
+                spec, self._adaptations(candidate, step), self._backbone
+            )
+            self.checkpoints.offer()
+            if not quiet:
+                self._report(candidate, step, loss=float(np.mean(point.costs)))
+        return np.array(point.costs)
+
+    def _validation(self, candidate: int, step: int) -> Validation:
+        curve = self._curves[candidate]
+        if (point := curve.points[step]).validation is None:
+            answers = self._answers([Choice(candidate, step, step)] * len(self._folds.places))
+            by_task = map(mean_scores, self._folds.by_task(answers.scored))
+            em, f1 = map(fmean, zip(*by_task, strict=True))
+            rows = sum(self.specs[candidate].epoch_rows)
+            loss = self._loss(candidate, step)
+            point.validation = Validation(
+                step=step,
+                epoch=step / self._training.steps_per_epoch(rows),
+                train_loss=point.train_loss,
+                loss=loss,
+                em=em,
+                f1=f1,
+                seconds=point.seconds,
+            )
+            if self._on_split:
+                self._forget_beaten(curve)
+            self.checkpoints.offer()
+            self._report(candidate, step, loss=loss, em=em, f1=f1)
+        return point.validation
+
+    def _forget_beaten(self, curve: Curve) -> None:
+        """Or a long run's checkpoint would hold every epoch's tensors and answers."""
+        seen = {s: self._measure(p.validation) for s, p in curve.points.items() if p.validation}
+        for step in seen.keys() - {0, best_step(seen, self._training)}:
+            curve.points[step].snapshots, curve.points[step].answers = [], {}
+
+    def _answers(self, choices: Sequence[Choice]) -> Answers:
+        """Each fold's rows by its choice."""
+        places, points = (
+            self._folds.places,
+            [self._curves[c].points[step] for c, step, _ in choices],
+        )
+        if new := [fold for fold, point in enumerate(points) if fold not in point.answers]:
+            by_fold = {fold: self._adaptations(*choices[fold][:2])[fold] for fold in new}
+            found = [task.fold_answers(by_fold, self._backbone) for task in self._folds.held_out]
+            for fold in new:
+                points[fold].answers[fold] = [one for task in found for one in task[fold]]
+        answers = in_row_order(places, [point.answers[fold] for fold, point in enumerate(points)])
+        if not self.specs[0].abstains:
+            return Answers(answers, None)
+        return Answers(with_thresholds(answers, places), best_threshold(answers))
+
+    def _adaptations(self, candidate: int, step: int) -> list[Adaptation]:
+        adapter, point = self.specs[candidate].adapter, self._curves[candidate].points[step]
+        return [partial(adapter.apply, snapshot.tensors) for snapshot in point.snapshots]
+
+    def _point(self, candidate: int, step: int) -> Point | None:
+        """Train that far. None if the candidate diverges on the way."""
+        curve = self._curves[candidate]
+        while step not in curve.points and curve.diverged_at is None:
+            stop = next(stop for stop in self._stops if stop not in curve.points)
+            self._train(candidate, self._optimizers[candidate], stop, curve.losses)
+            if curve.diverged_at is None:
+                curve.points[stop] = self._point_now(candidate, fmean(curve.losses), curve.seconds)
+                if stop in self._folds.steps:
+                    curve.losses = []
+        return curve.points.get(step)
+
+    def _point_now(self, candidate: int, train_loss: float | None, seconds: float) -> Point:
+        snapshots = [optimizer.snapshot() for optimizer in self._optimizers[candidate]]
+        if not self._on_split:  # No fold is trained further from here, so Adam's state can go.
+            snapshots = [Snapshot.of(one.step, one.tensors) for one in snapshots]
+        return Point(snapshots, train_loss, seconds)
+
+    def _train(
+        self, candidate: int, optimizers: Sequence[Optimizer], until: int, losses: list[float]
+    ) -> bool:
+        """Add each step's loss to `losses`, and say whether one was not finite."""
+        curve, first, name = self._curves[candidate], optimizers[0], self.specs[candidate].name
+        while first.steps_done < until:
+            began, burst = time.perf_counter(), []
+            for _ in range(min(_STEPS_BETWEEN_CHECKS, until - first.steps_done)):
+                burst.append(Optimizer.step_together(optimizers).mean())
+                self._advance(1)
+                if self.checkpoints.due or is_watched():
+                    break
+            new = torch.stack(burst).tolist()
+            curve.seconds += time.perf_counter() - began
+            losses += new
+            if broken := [n for n, loss in enumerate(new, 1) if not math.isfinite(loss)]:
+                curve.diverged_at = first.steps_done - len(new) + broken[0]
+            else:
+                self.checkpoints.offer()
+            notify(Update(name, first.steps_done, first.total_steps, len(optimizers) > 1, new[-1]))
+            if broken:
+                return True
+        return False
+
+    def _report(self, candidate: int, step: int, **scores: float) -> None:
+        spec, total = self.specs[candidate], self._folds.steps[-1]
+        start = f" from {spec.name or FRESH_START}" if len(self.specs) > 1 else ""
+        kind = "validation" if self._on_split else "cross-validated"
+        answers = f", EM {scores['em']:.1f}, F1 {scores['f1']:.1f}" if "em" in scores else ""
+        where = f"{spec.task_name}{start}, step {step} of {total}"
+        logger.info("%s: %s loss %.3f%s", where, kind, scores["loss"], answers)
+        notify(Update(spec.name, step, total, not self._on_split, **scores))
+
+    @contextmanager
+    def _progress(self, title: str, steps: int, candidates: Sequence[int]) -> Iterator[None]:
+        done = sum(self._optimizers[candidate][0].steps_done for candidate in candidates)
+        with progress_bar(title, steps, min(done, steps)) as self._advance:
+            yield
