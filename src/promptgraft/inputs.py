@@ -26,7 +26,8 @@ def check_file(path: Path, kind: str = "file") -> None:
 def check_readable(path: Path, *patterns: str) -> None:
     """In a folder, also the files that match. Ask before a library does: several take a file that
     they may not read for a missing or a damaged one."""
-    if not os.access(path, os.R_OK | os.X_OK * path.is_dir()):
+    mode = os.R_OK | os.X_OK if path.is_dir() else os.R_OK
+    if not os.access(path, mode):
         raise InputError(f"You have no permission to read {path}. Change that, or give a copy.")
     for pattern in patterns:
         for file in filter(Path.exists, path.glob(pattern)):

@@ -77,7 +77,7 @@ def write_atomically(path: Path, content: bytes) -> None:
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
-        fix = " Free some space, and run the same command." * (error.errno in _FULL_DISK)
+        fix = " Free some space, and run the same command." if error.errno in _FULL_DISK else ""
         raise OSError(error.errno, f"Cannot write {path}: {error.strerror}.{fix}") from None
     finally:
         with suppress(OSError):
@@ -110,7 +110,8 @@ def csv_text(rows: Iterable[Iterable[object]], digits: int) -> str:
 
     def line(row: Iterable[object]) -> str:
         # The writer quotes only the characters of its own line ending, so it must have both.
-        csv.writer(text := io.StringIO(), lineterminator="\r\n").writerow(map(safe, row))
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\r\n").writerow(map(safe, row))
         return text.getvalue().removesuffix("\r\n") + "\n"
 
     return "".join(map(line, rows))

@@ -6,13 +6,13 @@ from typing import Any
 from promptgraft.data.cells import cell_text
 from promptgraft.data.choice_labels import resolve_choice_labels
 from promptgraft.data.columns import USUAL_NAMES
-from promptgraft.data.drafts import DraftReader
+from promptgraft.data.drafts import RowReader
 from promptgraft.data.limits import MAX_NESTING
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.paths import CONTROL, column_key
 from promptgraft.data.printed import parse_printed
 from promptgraft.data.records import ColumnError, Record, column_flag, is_blank, plain
-from promptgraft.data.table import Table
+from promptgraft.data.table import RecordTable
 from promptgraft.data.verdicts import names_no_gold, verdict_columns
 from promptgraft.errors import InputError
 
@@ -40,33 +40,35 @@ def working_flags(
     records: Sequence[Record], columns: Mapping[str, Any], options: ReadOptions
 ) -> str | None:
     """A sentence that shows what the flags read and ends in them. None unless they read it all."""
+    with_columns = options.model_copy(update={"columns": columns})
     try:
-        reader = DraftReader(Table(records), "", options.model_copy(update={"columns": columns}))
-        drafts = [d for d in reader.drafts() if d.answers or columns.get("answer") == ""]
+        reader = RowReader(RecordTable(records), "", with_columns)
+        rows = [row for row in reader.read() if row.answers or columns.get("answer") == ""]
         if "choices" in reader.columns:
-            resolve_choice_labels(drafts, options.labels)
+            resolve_choice_labels(rows, options.labels)
     except InputError:
         return None
-    if not drafts:
+    if not rows:
         return None
-    flags = [column_flag(r, *([n] if isinstance(n, str) else n)) for r, n in columns.items()]
-    answer = f" and the answer {drafts[0].answers[0][:40]!r}" if drafts[0].answers else ""
+    flags = ["--no-header"] if options.no_header else []
+    for role, names in columns.items():
+        paths = [names] if isinstance(names, str) else names
+        flags.append(column_flag(role, *paths))
+    answer = f" and the answer {rows[0].answers[0][:40]!r}" if rows[0].answers else ""
     instead = ", in place of the columns you named," if any(options.columns.values()) else ""
-    return (
-        f"These flags{instead} read the question {drafts[0].question[:60]!r}{answer}: "
-        + " ".join(["--no-header"] * options.no_header + flags)
-    )
+    question = rows[0].question[:60]
+    return f"These flags{instead} read the question {question!r}{answer}: {' '.join(flags)}"
 
 
 def column_samples(records: Sequence[Record]) -> str:
-    shown = [*_leaves(records).items()][:_SHOWN_PATHS]
+    shown = list(_leaves(records).items())[:_SHOWN_PATHS]
     samples = ", ".join(f"{path[:80]} = {texts[0][:40]!r}" for path, texts in shown)
     return f"The columns hold, for example: {samples or 'nothing'}"
 
 
 def _by_name(records: Sequence[Record], given: Mapping[str, Any]) -> dict[str, Any]:
     """With a path for each role that has exactly one best name, however deep in a cell it lies."""
-    verdicts = verdict_columns(Table(records[:SAMPLE_ROWS]))
+    verdicts = verdict_columns(RecordTable(records[:SAMPLE_ROWS]))
     paths = {
         tuple(steps[:cut])
         for path, texts in _leaves(records).items()

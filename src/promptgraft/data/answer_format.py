@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from promptgraft.data.choice_labels import resolve_choice_labels
-from promptgraft.data.drafts import Draft
+from promptgraft.data.drafts import RawRow
 from promptgraft.data.example import AnswerFormat, Example, Task
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.paths import column_key
@@ -28,38 +28,38 @@ _NUMBER = re.compile(
 
 
 def settle_answers(
-    drafts: Sequence[Draft], options: ReadOptions, columns: Sequence[str]
+    raw_rows: Sequence[RawRow], options: ReadOptions, columns: Sequence[str]
 ) -> tuple[AnswerFormat, tuple[str, ...]]:
-    """Rewrite the drafts' answers in place. Return the format and, if categorical, the labels.
+    """Rewrite the rows' answers in place. Return the format and, if categorical, the labels.
     `columns` are those that hold the answers."""
     stated = options.answer_format
-    _drop_markers(drafts, options.no_answer_markers)
-    if stated == "multi-choice" or any(any(draft.choices) for draft in drafts):
-        resolve_choice_labels(drafts, options.labels)
-        _drop_markers(drafts, options.no_answer_markers)  # A label may name such a choice.
+    _drop_markers(raw_rows, options.no_answer_markers)
+    if stated == "multi-choice" or any(any(row.choices) for row in raw_rows):
+        resolve_choice_labels(raw_rows, options.labels)
+        _drop_markers(raw_rows, options.no_answer_markers)  # A label may name such a choice.
         if stated != "categorical":
             return stated or "multi-choice", ()
-    drafts = [draft for draft in drafts if draft.answers]
+    raw_rows = [row for row in raw_rows if row.answers]
     if stated in ("extractive", "freeform"):
         return stated, ()
 
-    counts = Counter(answer.casefold() for draft in drafts for answer in draft.answers)
+    counts = Counter(answer.casefold() for row in raw_rows for answer in row.answers)
     truth = _ONE_ZERO if counts.keys() <= _ONE_ZERO.keys() else _YES_NO
-    if counts.keys() <= truth.keys() and not drafts[0].choices:
-        _respell(drafts, truth)
+    if counts.keys() <= truth.keys() and not raw_rows[0].choices:
+        _respell(raw_rows, truth)
         return "categorical", ("True", "False")
     if stated is None:
-        _refuse_stray_labels(drafts, counts)
-        if _mostly_spans([(draft.context, draft.answers) for draft in drafts]):
+        _refuse_stray_labels(raw_rows, counts)
+        if _mostly_spans([(row.context, row.answers) for row in raw_rows]):
             return "freeform" if options.no_context else "extractive", ()
-        if not _is_closed_set(drafts, columns):
+        if not _is_closed_set(raw_rows, columns):
             return "freeform", ()
 
     spellings: dict[str, str] = {}
-    for answer, _ in Counter(answer for draft in drafts for answer in draft.answers).most_common():
+    for answer, _ in Counter(answer for row in raw_rows for answer in row.answers).most_common():
         spellings.setdefault(answer.casefold(), answer)
-    if not drafts[0].choices:
-        _respell(drafts, spellings)
+    if not raw_rows[0].choices:
+        _respell(raw_rows, spellings)
     return "categorical", tuple(sorted(spellings.values()))
 
 
@@ -92,33 +92,35 @@ def adopt_labels(task: Task, labels: tuple[str, ...]) -> Task:
     )
 
 
-def _drop_markers(drafts: Sequence[Draft], markers: Sequence[str]) -> None:
+def _drop_markers(raw_rows: Sequence[RawRow], markers: Sequence[str]) -> None:
     """A row stays answerable if it has any other answer."""
     if not markers:
         return
     folded = {marker.strip().casefold() for marker in markers}
-    for draft in drafts:
-        draft.answers = tuple(a for a in draft.answers if a.casefold() not in folded)
-    if not any(draft.answers for draft in drafts):
+    for row in raw_rows:
+        row.answers = tuple(a for a in row.answers if a.casefold() not in folded)
+    if not any(row.answers for row in raw_rows):
         raise InputError(
             "Every answer is one that --no-answer-marker names. Add rows that have an answer."
         )
 
 
-def _respell(drafts: Sequence[Draft], spellings: dict[str, str]) -> None:
-    for draft in drafts:
-        draft.answers = tuple(dict.fromkeys(spellings[a.casefold()] for a in draft.answers))
+def _respell(raw_rows: Sequence[RawRow], spellings: dict[str, str]) -> None:
+    for row in raw_rows:
+        row.answers = tuple(dict.fromkeys(spellings[a.casefold()] for a in row.answers))
 
 
-def _refuse_stray_labels(drafts: Sequence[Draft], counts: Counter[str]) -> None:
+def _refuse_stray_labels(raw_rows: Sequence[RawRow], counts: Counter[str]) -> None:
     """Rare values among yes and no are slips. One in over 2% of the rows is a third label."""
     for truth, words in ((_YES_NO, "yes or no"), (_ONE_ZERO, "0 or 1")):
         strays = {label: count for label, count in counts.items() if label not in truth}
         rare = max(strays.values()) <= max(1, counts.total() // 50)
         if rare and sum(strays.values()) <= counts.total() / 4:
-            draft, label = next((d, a) for d in drafts for a in d.answers if a.casefold() in strays)
+            row, label = next(
+                (row, a) for row in raw_rows for a in row.answers if a.casefold() in strays
+            )
             raise InputError(
-                f"{draft.where}: unknown label {label[:60]!r} among answers that are {words}. "
+                f"{row.where}: unknown label {label[:60]!r} among answers that are {words}. "
                 "Correct it, or pass --format categorical to keep it as a label, or "
                 "--format freeform if answers can be any text."
             )
@@ -130,16 +132,19 @@ def _mostly_spans(rows: Sequence[tuple[str, Sequence[str]]]) -> bool:
     return sum(holds_answer(*row) for row in sample) >= _MIN_SPAN_SHARE * len(sample)
 
 
-def _is_closed_set(drafts: Sequence[Draft], columns: Sequence[str]) -> bool:
+def _is_closed_set(raw_rows: Sequence[RawRow], columns: Sequence[str]) -> bool:
     """Whether no new answer is to be expected. A closed set could never give one."""
-    labels = {draft.answers[0].casefold() for draft in drafts}
-    if not 2 <= len(labels) <= _MAX_INFERRED_LABELS or any(len(d.answers) > 1 for d in drafts):
+    labels = {row.answers[0].casefold() for row in raw_rows}
+    several_answers = any(len(row.answers) > 1 for row in raw_rows)
+    if not 2 <= len(labels) <= _MAX_INFERRED_LABELS or several_answers:
         return False
     # Counts, amounts and dates recur in a few rows, and still there is always another.
     numbers = 2 * sum(bool(_NUMBER.search(label)) for label in labels) > len(labels)
     if numbers and _CLASS_COLUMNS.isdisjoint(map(column_key, columns)):
         return False
-    rows = {(plain_form(f"{d.question} {d.context}"), d.answers[0].casefold()) for d in drafts}
+    rows = {
+        (plain_form(f"{row.question} {row.context}"), row.answers[0].casefold()) for row in raw_rows
+    }
     # So do words that are copied from the input, as in "Leeds branch" and "York branch".
     common = set.intersection(*(set(label.split()) for label in labels))
     own = {label: " ".join(w for w in label.split() if w not in common) for label in labels}

@@ -177,7 +177,10 @@ def match_columns(
 def _bare_key(name: str) -> str:
     name = unicodedata.normalize("NFKC", name[:_LONGEST_NAME])  # Full-width brackets are brackets.
     remark = None if names_no_gold(name) else _REMARK.search(name)
-    return column_key(name[: remark.start()] + "s" * bool(remark[1]) if remark else name)
+    if not remark:
+        return column_key(name)
+    plural = "s" if remark[1] else ""  # As in Answer(s).
+    return column_key(name[: remark.start()] + plural)
 
 
 def _match(

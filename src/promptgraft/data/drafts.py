@@ -1,4 +1,4 @@
-"""Records to drafts: examples whose fields are text and whose labels are not yet interpreted."""
+"""Records to raw rows, whose fields are text and whose labels are not yet interpreted."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,7 @@ from promptgraft.data.paths import column_key, follow
 from promptgraft.data.printed import parse_printed
 from promptgraft.data.quizzes import holds_wrong_options, pooled_options, quiz_columns, shuffled
 from promptgraft.data.records import ColumnError, as_text, column_flag, plain
-from promptgraft.data.table import Table, read_printed
+from promptgraft.data.table import RecordTable, read_printed
 from promptgraft.data.verdicts import (
     FALSE,
     TRUE,
@@ -37,7 +37,7 @@ _NUMBER_LIST = re.compile(r"\s*\[[-\d.\s]+,[-\d.,\s]+\]\s*")
 
 
 @dataclass(slots=True)
-class Draft:
+class RawRow:
     where: str
     id: str
     question: str
@@ -51,10 +51,10 @@ class Draft:
     answers_are_options: bool = False  # They came with the options, so a 2 is no second option.
 
 
-class DraftReader:
+class RowReader:
     """Reads one table. What it decided on the way stays in `columns`, `ignored` and `notes`."""
 
-    def __init__(self, table: Table, name: str, options: ReadOptions) -> None:
+    def __init__(self, table: RecordTable, name: str, options: ReadOptions) -> None:
         self.table, self.name, self.options = table, name, options
         verdicts = [] if options.columns.get("answer") else verdict_columns(table)
         names = [column for column in table.names if column not in verdicts]
@@ -74,7 +74,7 @@ class DraftReader:
         self.ignored = [
             n for n in table.names if n not in used and column_key(n) not in _UNANSWERABLE_WHEN
         ]
-        self.unasked_ids: dict[str, str] = {}  # Of the rows with no question, by their place.
+        self.blank_question_ids: dict[str, str] = {}  # By the row's place.
         self._cells: dict[str, list[list[Any]]] = {}
         for role in ("choices", "id", "context", "question", "candidate", "answer"):
             self._cells[role] = [self._read_column(p, role) for p in self.columns.get(role, ())]
@@ -82,48 +82,49 @@ class DraftReader:
             self.columns.get("answer", ())
         )
 
-    def drafts(self) -> list[Draft]:
+    def read(self) -> list[RawRow]:
         unanswerable = self._marked(self.table.names, _UNANSWERABLE_WHEN)
         named = self.columns.get("answer", ())
         thrown_out = self._marked(self.ignored, throwing_marks(named)) if named else {}
         pending = self._marked(self.ignored, UNLABELLED_MARKS)
-        drafts = []
-        for row, (where, _) in enumerate(self.table.records):
-            question = self._text(row, where, "question")
-            answers = () if row in thrown_out else self._answers(row, where)
-            identifier = self._text(row, where, "id")
+        rows = []
+        for index, (where, _) in enumerate(self.table.records):
+            question = self._text(index, where, "question")
+            answers = () if index in thrown_out else self._answers(index, where)
+            identifier = self._text(index, where, "id")
             if not question and not answers:
-                self.unasked_ids[where] = identifier
+                self.blank_question_ids[where] = identifier
                 continue
             if not question:
                 raise InputError(f"{where}: the question is blank. Fill it in or delete the row.")
-            choices, keys = self._choices(row, where)
-            if row in unanswerable:
+            choices, keys = self._choices(index, where)
+            if index in unanswerable:
                 answers = ()
             elif len(answers) > 1:
                 answers = tuple(dict.fromkeys(_ticked(answers, choices) or answers))
-            context = self._text(row, where, "context")
-            candidate = self._text(row, where, "candidate")
-            draft = Draft(where, identifier, question, context, candidate, choices, keys, answers)
-            draft.answers_are_options = self._answers_are_options
-            if (passage := self._passage(row)) and passage != context:
+            context = self._text(index, where, "context")
+            candidate = self._text(index, where, "candidate")
+            row = RawRow(where, identifier, question, context, candidate, choices, keys, answers)
+            row.answers_are_options = self._answers_are_options
+            if (passage := self._passage(index)) and passage != context:
                 moved = passage[0].isspace() or "\r\n" in passage
-                draft.written_context = passage if moved else ""
+                row.written_context = passage if moved else ""
             if not answers:
-                unsure = row not in unanswerable and (row in pending or self._lost_answer(row))
-                draft.unlabelled = unsure or row in thrown_out
-            drafts.append(draft)
+                row.unlabelled = index in thrown_out or (
+                    index not in unanswerable and (index in pending or self._lost_answer(index))
+                )
+            rows.append(row)
         # The hub's mark of a hidden test set.
-        if all(draft.answers == ("-1",) and "-1" not in draft.choices for draft in drafts):
-            for draft in drafts:
-                draft.answers = ()
+        if all(row.answers == ("-1",) and "-1" not in row.choices for row in rows):
+            for row in rows:
+                row.answers = ()
         if thrown_out:
             self.notes.append(
                 f"the column {next(iter(thrown_out.values()))!r} marks {len(thrown_out):,} row(s) "
                 "as thrown out, so their answers are not used. If it means something else, "
                 "rename it."
             )
-        return drafts
+        return rows
 
     def _choices_inside_question(self) -> Columns:
         """AI2 writes a question as its stem and its choices."""
@@ -161,7 +162,9 @@ class DraftReader:
         if role in ("choices", "id"):
             return cells
         written = cells.copy()
-        doubtful = read_printed(cells, lambda row: role == "answer" and self._quotes(row, cells))
+        doubtful = read_printed(
+            cells, lambda index: role == "answer" and self._quotes(index, cells)
+        )
         if doubtful:
             kind = "text" if isinstance(cells[doubtful[0]], str) else "a list"
             self.notes.append(
@@ -188,57 +191,57 @@ class DraftReader:
                 f'as ["{cell[:60]}"]'
             )
 
-    def _quotes(self, row: int, answers: list[Any]) -> bool:
+    def _quotes(self, index: int, answers: list[Any]) -> bool:
         """Whether the answer's very characters are one of the choices, or part of the context."""
-        answer = answers[row].strip()
-        if answer in self._choices(row, self.table.records[row].where)[0]:
+        answer = answers[index].strip()
+        if answer in self._choices(index, self.table.records[index].where)[0]:
             return True
-        contexts = (cells[row] for cells in self._cells["context"])
+        contexts = (cells[index] for cells in self._cells["context"])
         return answer != "[]" and any(isinstance(c, str) and answer in c for c in contexts)
 
     def _marked(self, names: Sequence[str], marks: Mapping[str, Sequence[str]]) -> dict[int, str]:
         """The rows that carry one of the marks, each with the column that does."""
         return {
-            row: name
+            index: name
             for name in names
             if (values := marks.get(column_key(name)))
-            for row, cell in enumerate(self.table.cells(name))
+            for index, cell in enumerate(self.table.cells(name))
             if cell is not None and str(cell).strip().lower().removesuffix(".0") in values
         }
 
-    def _text(self, row: int, where: str, role: str) -> str:
+    def _text(self, index: int, where: str, role: str) -> str:
         """Several columns that the user named are joined; ones we found must agree."""
         columns = self._cells[role]
         if len(columns) < 2:
-            return cell_text(columns[0][row], where, role) if columns else ""
-        texts = dict.fromkeys(filter(None, (cell_text(c[row], where, role) for c in columns)))
+            return cell_text(columns[0][index], where, role) if columns else ""
+        texts = dict.fromkeys(filter(None, (cell_text(c[index], where, role) for c in columns)))
         if len(texts) > 1 and role not in self.options.columns:
             raise self._rival_columns(where, role)
         return " ".join(texts)
 
-    def _passage(self, row: int) -> str | None:
+    def _passage(self, index: int) -> str | None:
         """The context as it was written, if that was one text."""
         contexts = self._cells["context"]
-        cell = contexts[0][row] if len(contexts) == 1 else None
+        cell = contexts[0][index] if len(contexts) == 1 else None
         while isinstance(cell, list) and len(cell) == 1:
             cell = cell[0]
         return cell if isinstance(cell, str) else None
 
-    def _answers(self, row: int, where: str) -> tuple[str, ...]:
+    def _answers(self, index: int, where: str) -> tuple[str, ...]:
         """Columns that the user named are all accepted answers; ones we found must agree."""
-        passage = self._passage(row)
+        passage = self._passage(index)
         found: list[str] = []
         for cells in self._cells["answer"]:
-            texts = [*filter(None, answer_texts(cells[row], where, passage))]
+            texts = [*filter(None, answer_texts(cells[index], where, passage))]
             if found and texts and not self._pooled and set(texts).isdisjoint(found):
                 raise self._rival_columns(where, "answer")
             found += texts
         return tuple(found)
 
-    def _lost_answer(self, row: int) -> bool:
-        fields = self.table.records[row].fields
+    def _lost_answer(self, index: int) -> bool:
+        fields = self.table.records[index].fields
         whole = [fields.get(self.table.locate(path)[0]) for path in self.columns.get("answer", ())]
-        return any(map(holds_thrown_out, [*whole, *(c[row] for c in self._cells["answer"])]))
+        return any(map(holds_thrown_out, [*whole, *(c[index] for c in self._cells["answer"])]))
 
     def _rival_columns(self, where: str, role: str) -> InputError:
         names = self.columns[role]
@@ -252,15 +255,15 @@ class DraftReader:
             f"the {role}. {fix}"
         )
 
-    def _choices(self, row: int, where: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    def _choices(self, index: int, where: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
         columns = self._cells["choices"]
         if not columns:
             return (), ()
-        cell = columns[0][row] if len(columns) == 1 else [cells[row] for cells in columns]
+        cell = columns[0][index] if len(columns) == 1 else [cells[index] for cells in columns]
         if self._shuffles:
             values, _ = choices_in_cell(pooled_options(self.columns["choices"], cell, where), where)
             texts = (as_text(value, where, "choices") for value in values)
-            return shuffled(texts, self._text(row, where, "question")), ()
+            return shuffled(texts, self._text(index, where, "question")), ()
         values, keys = choices_in_cell(cell, where)
         # Columns numbered from 0 settle the labels. Ones numbered from 1 do not: COPA has
         # choice1 and choice2, with labels 0 and 1.

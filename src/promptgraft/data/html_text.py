@@ -4,7 +4,7 @@ import html
 import re
 from collections.abc import Callable, Sequence
 
-from promptgraft.data.drafts import Draft
+from promptgraft.data.drafts import RawRow
 
 ENTITY = re.compile(r"&(?:#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|[a-zA-Z][a-zA-Z\d]{1,30});")
 
@@ -25,16 +25,16 @@ def _unescaped(text: str) -> str:
     return text.replace("\N{NO-BREAK SPACE}", " ").strip()
 
 
-def decode_html(drafts: Sequence[Draft]) -> list[str]:
-    """Rewrite the drafts in place if the whole file is HTML, and say so.
+def decode_html(rows: Sequence[RawRow]) -> list[str]:
+    """Rewrite the rows in place if the whole file is HTML, and say so.
 
     A file with contexts stays as it is: answers and their spans must match those as written.
     """
-    if not drafts or any(draft.context for draft in drafts):
+    if not rows or any(row.context for row in rows):
         return []
-    texts = [text for draft in drafts for text in _texts(draft) if "&" in text or "<" in text]
+    texts = [text for row in rows for text in _texts(row) if "&" in text or "<" in text]
     decode: Callable[[str], str]
-    if all(_PARAGRAPH.fullmatch(draft.question) for draft in drafts):
+    if all(_PARAGRAPH.fullmatch(row.question) for row in rows):
         decode = without_html
     elif _are_escaped(texts):
         decode = _unescaped
@@ -42,15 +42,15 @@ def decode_html(drafts: Sequence[Draft]) -> list[str]:
         return []
     if (sample := next((text for text in texts if decode(text) != text), None)) is None:
         return []
-    for draft in drafts:
-        draft.question, draft.candidate = decode(draft.question), decode(draft.candidate)
-        draft.answers = tuple(map(decode, draft.answers))
-        draft.choices = tuple(map(decode, draft.choices))
+    for row in rows:
+        row.question, row.candidate = decode(row.question), decode(row.candidate)
+        row.answers = tuple(map(decode, row.answers))
+        row.choices = tuple(map(decode, row.choices))
     return [f"its text is HTML, so {sample[:60]!r} was read as {decode(sample)[:60]!r}."]
 
 
-def _texts(draft: Draft) -> tuple[str, ...]:
-    return draft.question, draft.candidate, *draft.answers, *draft.choices
+def _texts(row: RawRow) -> tuple[str, ...]:
+    return row.question, row.candidate, *row.answers, *row.choices
 
 
 def _are_escaped(texts: Sequence[str]) -> bool:

@@ -13,7 +13,7 @@ from promptgraft.data.readers import SUFFIXES, data_suffix
 from promptgraft.data.snapshots import download_files
 from promptgraft.data.split_files import SplitFiles, group_by_split
 from promptgraft.data.splits import splits_named_in
-from promptgraft.errors import InputError
+from promptgraft.errors import InputError, first_line
 
 
 def catalog_files(task: CatalogTask) -> SplitFiles:
@@ -86,7 +86,7 @@ def _download(
     except Exception as error:  # The hub and HTTP libraries share no base class.
         missing = isinstance(error, errors.RepositoryNotFoundError | errors.RevisionNotFoundError)
         check = "its name and revision, and log in if it is private" if missing else "the network"
-        cause = str(error).strip().partition("\n")[0][:200]
+        cause = first_line(error)[:200]
         raise InputError(
             f"Cannot download the data set {repository}. Check {check}. To use a local copy, "
             f"get its data files from https://huggingface.co/datasets/{repository}/tree/"

@@ -5,20 +5,19 @@ from collections.abc import Mapping
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import partial
-from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
 from promptgraft.data.answer_format import settle_answers
 from promptgraft.data.catalog import CATALOG, CatalogTask, catalog_task
-from promptgraft.data.drafts import Draft
+from promptgraft.data.drafts import RawRow
 from promptgraft.data.example import Example, Task
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.readers import read_records, warn_of_unused_options
 from promptgraft.data.readers.frames import read_rows
 from promptgraft.data.readers.nesting import flatten
 from promptgraft.data.seen_rows import input_fingerprint, row_mark
-from promptgraft.data.sheets import Sheet, read_sheet
+from promptgraft.data.sheets import ParsedFile, parse_records
 from promptgraft.data.split_files import SplitFiles, folder_files
 from promptgraft.data.splits import apply_split_rule, split_lone_file, splits_named_in
 from promptgraft.errors import InputError
@@ -49,27 +48,30 @@ def read_task(data: object, options: ReadOptions, data_seed: int, name: str | No
     name = name or default_name(data, options.no_context)
     if entry := in_catalog(data, options.no_context):
         data, options = entry, entry.read_options(options)
-    sheets, warnings = _read_sheets(data, options)
-    labelled = _labelled(sheets, options, warnings)
-    kept = [sheet for split in labelled.values() for sheet in split]
-    warnings += [warning for sheet in kept for warning in sheet.warnings]
-    drafts = {split: [d for sheet in labelled[split] for d in sheet.drafts] for split in labelled}
+    files, warnings = _parse_files(data, options)
+    labelled = _labelled(files, options, warnings)
+    kept = [file for split in labelled.values() for file in split]
+    warnings += [warning for file in kept for warning in file.warnings]
+    by_split = {split: [row for file in labelled[split] for row in file.rows] for split in labelled}
     abstain = options.keeps_unanswerable
 
-    def is_used(draft: Draft) -> bool:
-        return bool(draft.answers) or (abstain and not draft.unlabelled)
+    def is_used(row: RawRow) -> bool:
+        return bool(row.answers) or (abstain and not row.unlabelled)
 
-    every = [draft for split in drafts.values() for draft in split]
-    used, answer_columns = [*filter(is_used, every)], kept[0].columns.get("answer", ())
+    every = [row for split in by_split.values() for row in split]
+    used = [row for row in every if is_used(row)]
+    answer_columns = kept[0].columns.get("answer", ())
     answer_format, labels = settle_answers(used, options, answer_columns)
-    if options.labels and not any(any(draft.choices) for draft in every):
+    if options.labels and not any(any(row.choices) for row in every):
         announce([f"--labels has no effect: {name} has no choices."])
-    left_out = [*filterfalse(is_used, every)]
+    left_out = [row for row in every if not is_used(row)]
     warnings += _left_out_warnings(left_out)
 
     given = {
-        split: tuple(_example(d, number) for number, d in enumerate(rows, start=1) if is_used(d))
-        for split, rows in drafts.items()
+        split: tuple(
+            _example(row, number) for number, row in enumerate(rows, start=1) if is_used(row)
+        )
+        for split, rows in by_split.items()
     }
     unsplit = given["train"] if given.keys() == {"train"} else ()
     if unsplit:
@@ -100,14 +102,14 @@ def read_task(data: object, options: ReadOptions, data_seed: int, name: str | No
     )
 
 
-def _left_out_warnings(drafts: list[Draft]) -> list[str]:
+def _left_out_warnings(rows: list[RawRow]) -> list[str]:
     warnings = []
-    if blank := [draft for draft in drafts if not draft.unlabelled]:
+    if blank := [row for row in rows if not row.unlabelled]:
         warnings.append(
             f"Left out {len(blank):,} row(s) with a blank or unanswerable answer (the first: "
             f"{blank[0].where}). To keep them as questions that have no answer, pass --abstain."
         )
-    if unlabelled := [draft for draft in drafts if draft.unlabelled]:
+    if unlabelled := [row for row in rows if row.unlabelled]:
         warnings.append(
             f"Left out {len(unlabelled):,} row(s) whose answer was thrown out or is not given yet "
             f"(the first: {unlabelled[0].where})."
@@ -115,17 +117,17 @@ def _left_out_warnings(drafts: list[Draft]) -> list[str]:
     return warnings
 
 
-def _example(draft: Draft, number: int) -> Example:
+def _example(row: RawRow, number: int) -> Example:
     make = partial(  # Twice through this is quicker than once through `replace`.
         Example,
-        draft.id or str(number),
-        draft.question,
-        draft.answers,
-        draft.context,
-        tuple(filter(None, draft.choices)),
-        draft.candidate,
+        row.id or str(number),
+        row.question,
+        row.answers,
+        row.context,
+        tuple(filter(None, row.choices)),
+        row.candidate,
     )
-    return make(input_fingerprint(make()), draft.written_context, number)
+    return make(input_fingerprint(make()), row.written_context, number)
 
 
 def _without_context(examples: tuple[Example, ...]) -> tuple[Example, ...]:
@@ -136,14 +138,14 @@ def _without_context(examples: tuple[Example, ...]) -> tuple[Example, ...]:
 
 
 def _labelled(
-    sheets: dict[str, list[Sheet]], options: ReadOptions, warnings: list[str]
-) -> dict[str, list[Sheet]]:
+    files: dict[str, list[ParsedFile]], options: ReadOptions, warnings: list[str]
+) -> dict[str, list[ParsedFile]]:
     """Drop a test split that has no answers, as public ones often do. Refuse any other such."""
-    labelled: dict[str, list[Sheet]] = {}
-    model = next(iter(sheets.get("train") or sheets.get("valid") or ()), None)
-    for split, parts in sheets.items():
-        unlabelled = [part for part in parts if not _has_answers(part, model)]
-        if split == "test" and len(sheets) > 1 and len(unlabelled) == len(parts):
+    labelled: dict[str, list[ParsedFile]] = {}
+    reference = next(iter(files.get("train") or files.get("valid") or ()), None)
+    for split, parts in files.items():
+        unlabelled = [part for part in parts if not _has_answers(part, reference)]
+        if split == "test" and len(files) > 1 and len(unlabelled) == len(parts):
             warnings.append(f"{parts[0].name} has no answers, so it is not used.")
         elif not unlabelled:
             labelled[split] = parts
@@ -160,20 +162,22 @@ def _labelled(
     return labelled
 
 
-def _has_answers(sheet: Sheet, model: Sheet | None) -> bool:
+def _has_answers(file: ParsedFile, reference: ParsedFile | None) -> bool:
     """A file whose labels are hidden must not pass off another column as its answers."""
-    if model and (own := set(sheet.columns.get("answer", ()))):
-        usual = set(model.columns.get("answer", ()))
-        passed_over = usual and usual <= set(sheet.columns["ignored"])
-        if passed_over or own <= set(model.columns.get("choices", ())) - usual:
+    if reference and (answer_columns := set(file.columns.get("answer", ()))):
+        usual = set(reference.columns.get("answer", ()))
+        passed_over = usual and usual <= set(file.columns["ignored"])
+        if passed_over or answer_columns <= set(reference.columns.get("choices", ())) - usual:
             return False
-    return any(draft.answers for draft in sheet.drafts)
+    return any(row.answers for row in file.rows)
 
 
-def _read_sheets(data: object, options: ReadOptions) -> tuple[dict[str, list[Sheet]], list[str]]:
-    """Each split's sheets. Data that names no splits counts as train, to be split later."""
+def _parse_files(
+    data: object, options: ReadOptions
+) -> tuple[dict[str, list[ParsedFile]], list[str]]:
+    """Each split's files. Data that names no splits counts as train, to be split later."""
     if not isinstance(data, str | os.PathLike | CatalogTask):
-        sheets: dict[str, list[Sheet]] = {}
+        files: dict[str, list[ParsedFile]] = {}
         tables: Mapping[Any, Any] = data if isinstance(data, Mapping) else {"train": data}
         for key, table in tables.items():
             splits = splits_named_in(str(key))
@@ -186,18 +190,19 @@ def _read_sheets(data: object, options: ReadOptions) -> tuple[dict[str, list[She
             records = list(flatten(read_rows(table, name, options), options))
             if not records:
                 raise InputError(f"There are no rows in {name}. Pass some.")
-            sheets.setdefault(splits.pop(), []).append(read_sheet(records, name, options))
-        if not sheets:
+            files.setdefault(splits.pop(), []).append(parse_records(records, name, options))
+        if not files:
             raise InputError("There are no rows in the data. Pass some.")
         warn_of_unused_options("the data", [], options)
-        return sheets, []
+        return files, []
 
-    files, warnings = _find_files(data)
+    paths_by_split, warnings = _find_files(data)
     name = data.repository if isinstance(data, CatalogTask) else os.fspath(data)
-    warn_of_unused_options(name, [file for paths in files.values() for file in paths], options)
+    all_paths = [path for paths in paths_by_split.values() for path in paths]
+    warn_of_unused_options(name, all_paths, options)
     return {
-        split: [read_sheet(read_records(file, options), str(file), options) for file in paths]
-        for split, paths in files.items()
+        split: [parse_records(read_records(path, options), str(path), options) for path in paths]
+        for split, paths in paths_by_split.items()
     }, warnings
 
 

@@ -8,7 +8,7 @@ from promptgraft.data.options import ReadOptions
 from promptgraft.data.readers import decode_text, read_in_place, warn_of_unused_options
 from promptgraft.data.readers.frames import read_rows
 from promptgraft.data.readers.nesting import flatten
-from promptgraft.data.sheets import read_sheet
+from promptgraft.data.sheets import parse_records
 from promptgraft.errors import InputError
 from promptgraft.inputs import check_file
 from promptgraft.validation import validate
@@ -28,25 +28,32 @@ def read_questions(data: object, options: ReadOptions) -> tuple[list[Example], l
         warn_of_unused_options(name, [], options)
     if not records:
         raise InputError("There are no rows in the questions. Pass some.")
-    sheet = read_sheet(records, name, options)
-    if not sheet.drafts:
+    parsed = parse_records(records, name, options)
+    if not parsed.rows:
         raise InputError(f"{name}: every question is blank. Fill them in.")
-    drafts, examples = {draft.where: draft for draft in sheet.drafts}, []
+    by_place = {row.where: row for row in parsed.rows}
+    examples = []
     for number, record in enumerate(records, start=1):
-        if (draft := drafts.get(record.where)) is None:
-            examples.append(Example(sheet.unasked_ids.get(record.where) or str(number), "", ()))
+        if (row := by_place.get(record.where)) is None:
+            identifier = parsed.blank_question_ids.get(record.where) or str(number)
+            examples.append(Example(identifier, "", ()))
             continue
-        choices = tuple(filter(None, draft.choices))
+        choices = tuple(filter(None, row.choices))
         if len(choices) == 1:
-            raise InputError(f"{draft.where}: there is one choice. Give two or more, or none.")
-        context, written = (
-            ("", "") if options.no_context else (draft.context, draft.written_context)
+            raise InputError(f"{row.where}: there is one choice. Give two or more, or none.")
+        example = Example(
+            id=row.id or str(number),
+            question=row.question,
+            answers=(),
+            context="" if options.no_context else row.context,
+            choices=choices,
+            candidate=row.candidate,
+            written_context="" if options.no_context else row.written_context,
         )
-        parts = (draft.id or str(number), draft.question, (), context, choices, draft.candidate)
-        examples.append(Example(*parts, written_context=written))
-    blank = len(records) - len(drafts)
+        examples.append(example)
+    blank = len(records) - len(by_place)
     notice = [f"{blank:,} row(s) have no question, so their answers are blank."] if blank else []
-    return examples, [*sheet.warnings, *notice]
+    return examples, [*parsed.warnings, *notice]
 
 
 def read_document(path: Path, encoding: str) -> str:

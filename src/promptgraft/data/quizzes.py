@@ -14,7 +14,7 @@ from promptgraft.data.options import ReadOptions
 from promptgraft.data.paths import column_key
 from promptgraft.data.printed import parse_printed
 from promptgraft.data.records import column_flag, is_blank, plain
-from promptgraft.data.table import Table
+from promptgraft.data.table import RecordTable
 from promptgraft.errors import InputError
 
 _WRONG = re.compile(
@@ -30,7 +30,9 @@ def holds_wrong_options(column: str) -> bool:
     return _WRONG.fullmatch(column_key(column)) is not None
 
 
-def quiz_columns(table: Table, found: Columns, options: ReadOptions) -> tuple[Columns, list[str]]:
+def quiz_columns(
+    table: RecordTable, found: Columns, options: ReadOptions
+) -> tuple[Columns, list[str]]:
     """The columns that make the rows multi-choice, if any do, and what to tell the user."""
     if choices := found.get("choices"):
         unlabelled = "answer" not in found | options.columns and len(choices) == 1
@@ -68,14 +70,14 @@ def quiz_columns(table: Table, found: Columns, options: ReadOptions) -> tuple[Co
     ]
 
 
-def _answers_switched_off(table: Table, options: ReadOptions) -> tuple[str, ...]:
+def _answers_switched_off(table: RecordTable, options: ReadOptions) -> tuple[str, ...]:
     """Rows that are only to be answered still have the right option among their choices."""
     columns = {role: name for role, name in options.columns.items() if role != "answer"}
     usual = options.model_copy(update={"columns": columns})
     return match_columns(table.names, usual, table.is_filled).get("answer", ())
 
 
-def _options_with_key(table: Table, options: ReadOptions) -> Columns:
+def _options_with_key(table: RecordTable, options: ReadOptions) -> Columns:
     """Beside a column that says which is right, `answers` are options."""
     listed = table.named("answers")
     keys = (name for key in _KEYS if (name := table.named(key)) and table.is_filled(name))
@@ -91,7 +93,7 @@ def _options_with_key(table: Table, options: ReadOptions) -> Columns:
     return {role: names for role, names in found.items() if options.columns.get(role) != ""}
 
 
-def _holds_words(table: Table, column: str) -> bool:
+def _holds_words(table: RecordTable, column: str) -> bool:
     """A column called `wrong` may flag or count mistakes."""
     cells = {str(cell).lower() for cell in table.cells(column) if not is_blank(cell)}
     if column_key(column) in ("wrong", "incorrect"):

@@ -58,11 +58,12 @@ def as_record(where: str, row: Any, no_header: bool = False) -> Record:
         if isinstance(cells := plain(row), list):
             row = dict(enumerate(cells, start=1))
     if not isinstance(row, Mapping):
-        by_number = " To name its cells by number, pass --no-header."
+        is_list = isinstance(plain(row), list)
+        by_number = " To name its cells by number, pass --no-header." if is_list else ""
         raise InputError(
             f"{where}: a row must have named fields, "
             'as in {"question": "...", "answer": "..."}, '
-            f"and this is {str(row)[:60]!r}.{by_number * isinstance(plain(row), list)}"
+            f"and this is {str(row)[:60]!r}.{by_number}"
         )
     return Record(where, {str(name): value for name, value in row.items()})
 

@@ -1,32 +1,34 @@
-"""One file's drafts, with what its user should know about how they were read."""
+"""One file's raw rows, with what its user should know about how they were read."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from promptgraft.data.advice import SAMPLE_ROWS, context_path, with_advice
 from promptgraft.data.columns import USUAL_NAMES, Columns, doubtful_choices, missing_column
-from promptgraft.data.drafts import Draft, DraftReader
+from promptgraft.data.drafts import RawRow, RowReader
 from promptgraft.data.html_text import decode_html
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.paths import column_key
 from promptgraft.data.printed import parse_printed
 from promptgraft.data.records import ColumnError, Record, column_flag, is_blank, plain
 from promptgraft.data.suitability import dialogue_warning
-from promptgraft.data.table import Table
+from promptgraft.data.table import RecordTable
 from promptgraft.errors import InputError
 
 _TURN_NUMBERS = ("turn", "turnid", "turnno", "turnnumber", "turnindex", "turnidx")
 
 
 @dataclass(frozen=True)
-class Sheet:
+class ParsedFile:
+    """Rows that were given in memory count as a file too."""
+
     name: str
-    drafts: list[Draft]
+    rows: list[RawRow]
     names: list[str]
     columns: Columns
     warnings: list[str]
     records: Sequence[Record]  # Kept only if no row has an answer, to look for one in them.
-    unasked_ids: dict[str, str]  # Of the rows with no question, by their place.
+    blank_question_ids: dict[str, str]  # By the row's place.
 
     def missing_answers(self, options: ReadOptions) -> InputError:
         if "answer" in self.columns and set(self.columns["answer"]) <= set(self.names):
@@ -38,27 +40,29 @@ class Sheet:
         return with_advice(error, self.records, options)
 
 
-def read_sheet(records: Sequence[Record], name: str, options: ReadOptions) -> Sheet:
+def parse_records(records: Sequence[Record], name: str, options: ReadOptions) -> ParsedFile:
     try:
-        reader = DraftReader(Table(records), name, options)
-        drafts = reader.drafts()
+        reader = RowReader(RecordTable(records), name, options)
+        rows = reader.read()
     except ColumnError as error:
         raise with_advice(error, records, options) from None
     notes = [
         *_unread_contexts(reader, records[:SAMPLE_ROWS]),
         *doubtful_choices(reader.columns, reader.ignored, options),
         *reader.notes,
-        *decode_html(drafts),
-        *_dialogue(reader, drafts),
-        *_misread_first_row(reader, drafts),
+        *decode_html(rows),
+        *_dialogue(reader, rows),
+        *_misread_first_row(reader, rows),
     ]
     columns = {**reader.columns, "ignored": tuple(reader.ignored)}
     warnings = [f"{name}: {note}" for note in notes]
-    kept = () if any(draft.answers for draft in drafts) else records
-    return Sheet(name, drafts, reader.table.names, columns, warnings, kept, reader.unasked_ids)
+    kept = () if any(row.answers for row in rows) else records
+    return ParsedFile(
+        name, rows, reader.table.names, columns, warnings, kept, reader.blank_question_ids
+    )
 
 
-def _unread_contexts(reader: DraftReader, sample: Sequence[Record]) -> list[str]:
+def _unread_contexts(reader: RowReader, sample: Sequence[Record]) -> list[str]:
     if "context" in reader.columns | reader.options.columns or reader.options.no_context:
         return []
     names = [name for name in reader.ignored if name != "history"]
@@ -72,7 +76,7 @@ def _unread_contexts(reader: DraftReader, sample: Sequence[Record]) -> list[str]
     ]
 
 
-def _dialogue(reader: DraftReader, drafts: Sequence[Draft]) -> list[str]:
+def _dialogue(reader: RowReader, rows: Sequence[RawRow]) -> list[str]:
     table, fix = reader.table, None
     history = table.named("history")
     turn = next((name for name in reader.ignored if column_key(name) in _TURN_NUMBERS), None)
@@ -88,13 +92,15 @@ def _dialogue(reader: DraftReader, drafts: Sequence[Draft]) -> list[str]:
         later = [not is_blank(cell) and str(cell) != first for cell in table.cells(turn)]
     else:
         return []
-    places = {row.where for row, is_later in zip(table.records, later, strict=True) if is_later}
-    questions = [draft.question for draft in drafts if draft.where in places]
-    return [dialogue_warning(questions, len(drafts), fix)] if questions else []
+    places = {
+        record.where for record, is_later in zip(table.records, later, strict=True) if is_later
+    }
+    questions = [row.question for row in rows if row.where in places]
+    return [dialogue_warning(questions, len(rows), fix)] if questions else []
 
 
-def _misread_first_row(reader: DraftReader, drafts: Sequence[Draft]) -> list[str]:
+def _misread_first_row(reader: RowReader, rows: Sequence[RawRow]) -> list[str]:
     usual = " ".join(USUAL_NAMES["question"]).split()
-    if reader.options.no_header and drafts and column_key(drafts[0].question) in usual:
+    if reader.options.no_header and rows and column_key(rows[0].question) in usual:
         return ["its first row looks like a header, and --no-header made it a question."]
     return []

@@ -16,12 +16,12 @@ _WORKING = 20  # Characters before the result, from which they are more than a l
 
 
 def suitability_warnings(task: Task, examples: Sequence[Example]) -> list[str]:
-    told = any(_DIALOGUE in warning for warning in task.warnings)
-    return [
-        *([] if told else _unmarked_dialogue(examples)),
-        *([] if task.closed and examples[0].choices else _worked_solutions(examples)),
-        *_several_right_options(examples),
-    ]
+    warnings = []
+    if not any(_DIALOGUE in warning for warning in task.warnings):
+        warnings += _unmarked_dialogue(examples)
+    if not (task.closed and examples[0].choices):
+        warnings += _worked_solutions(examples)
+    return warnings + _several_right_options(examples)
 
 
 def dialogue_warning(questions: Sequence[str], rows: int, flag: str | None = None) -> str:

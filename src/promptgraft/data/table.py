@@ -9,7 +9,7 @@ from promptgraft.data.printed import is_surely_printed, may_be_printed, parse_pr
 from promptgraft.data.records import Record, Unreadable, is_blank, plain
 
 
-class Table:
+class RecordTable:
     def __init__(self, records: Sequence[Record]) -> None:
         self.records = records
         self.names = list(dict.fromkeys(chain.from_iterable(row.fields for row in records)))

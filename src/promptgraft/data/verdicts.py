@@ -6,7 +6,7 @@ from typing import Any
 
 from promptgraft.data.paths import column_key
 from promptgraft.data.records import is_blank, plain
-from promptgraft.data.table import Table
+from promptgraft.data.table import RecordTable
 
 TRUE, FALSE = ("true", "1", "yes"), ("false", "0", "no")
 _THROWN_OUT = ("discarded", "rejected", "cancelled", "canceled", "suggested")
@@ -34,7 +34,7 @@ _PRODIGY_COLUMNS = {"_input_hash", "_task_hash", "_view_id", "spans", "accept", 
 _PRODIGY_VERDICTS = ("accept", "reject", "ignore")
 
 
-def verdict_columns(table: Table) -> list[str]:
+def verdict_columns(table: RecordTable) -> list[str]:
     """Prodigy's `answer` says whether a row was accepted. It answers no question."""
     if "answer" not in table.names or _PRODIGY_COLUMNS.isdisjoint(table.names):
         return []

@@ -84,17 +84,14 @@ def read_checkpoint(path: Path) -> Prompt:
     try:
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
         states = list(checkpoint.get("optimizer", {}).get("state", {}).values())
-        return Prompt(
-            name=str(path),
-            tensor=checkpoint["model"].detach().float(),
-            optimizer=AdamState(
-                int(states[0]["step"]),
-                states[0]["exp_avg"].float(),
-                states[0]["exp_avg_sq"].float(),
+        tensor = checkpoint["model"].detach().float()
+        optimizer = None
+        if states:
+            adam = states[0]
+            optimizer = AdamState(
+                int(adam["step"]), adam["exp_avg"].float(), adam["exp_avg_sq"].float()
             )
-            if states
-            else None,
-        )
+        return Prompt(name=str(path), tensor=tensor, optimizer=optimizer)
     except Exception as error:  # A damaged pickle can raise nearly anything.
         raise InputError(
             f"{path} is not a checkpoint of plain tensors with the prompt under 'model' "

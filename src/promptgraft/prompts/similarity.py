@@ -28,17 +28,18 @@ def similarities(first: Signature, second: Signature) -> dict[str, float | None]
     a, b = first.prompt.astype(float), second.prompt.astype(float)
     if not (len(a) and len(b)):
         return dict.fromkeys(MEASURES)
+    update = neurons = None
+    if first.start is not None and second.start is not None:
+        update = _cosine(a - first.start, b - second.start)
+    if first.neurons is not None and second.neurons is not None:
+        neurons = _cosine(first.neurons.astype(float), second.neurons.astype(float))
     return {
         "mean_token": _cosine(a.mean(0), b.mean(0)),
         "flattened": _cosine(a, b),
         # The mean over all pairs of rows is the product of the two means.
         "row_pairs": float(_unit_rows(a).mean(0) @ _unit_rows(b).mean(0)),
-        "update": None
-        if first.start is None or second.start is None
-        else _cosine(a - first.start, b - second.start),
-        "neurons": None
-        if first.neurons is None or second.neurons is None
-        else _cosine(first.neurons.astype(float), second.neurons.astype(float)),
+        "update": update,
+        "neurons": neurons,
     }
 
 

@@ -34,8 +34,11 @@ def data_suffix(path: Path) -> str:
 
 def warn_of_unused_options(name: str, files: Sequence[Path], options: ReadOptions) -> None:
     """Rows in memory have no `files`."""
-    given = ["--sheet"] * (options.sheet is not None)
-    given += ["--encoding"] * (options.encoding != ReadOptions().encoding)
+    given = []
+    if options.sheet is not None:
+        given.append("--sheet")
+    if options.encoding != ReadOptions().encoding:
+        given.append("--encoding")
     suffixes = {data_suffix(file) for file in files}
     text = suffixes & _TEXT_READERS.keys() or any(_label_file(file).is_file() for file in files)
     rules = [

@@ -57,7 +57,8 @@ def _turns(messages: Sequence[Message]) -> list[dict[str, Any]]:
             turns[-1]["question"] = f"{turns[-1]['question']} {content}"
         elif speaker == "user":
             turns.append({"question": content, "answer": NO_RESPONSE})
-            turns[-1] |= {"history": list(said)} if len(turns) > 1 else {}
+            if len(turns) > 1:
+                turns[-1]["history"] = list(said)
         elif speaker == "assistant" and turns and gold:
             turns[-1]["answer"] = content
         if speaker in ("user", "assistant") and isinstance(content, str):

@@ -95,7 +95,10 @@ def _is_of_a_kind(cell: str, below: list[str]) -> bool:
     """Whether it is a number above numbers, or opens with the word that most cells below do."""
 
     def kind(text: str) -> str:
-        return "0" if _NUMBER.fullmatch(text) else text.partition(" ")[0] * (" " in text)
+        if _NUMBER.fullmatch(text):
+            return "0"
+        first_word, space, _ = text.partition(" ")
+        return first_word if space else ""
 
     return bool(kind(cell)) and 2 * sum(kind(text) == kind(cell) for text in below) > len(below)
 

@@ -21,10 +21,10 @@ def read_json_lines(text: str, name: str, options: ReadOptions) -> list[Record]:
                     as_record(where, JSON_DECODER.decode(line.strip()), options.no_header)
                 )
             except json.JSONDecodeError as error:
-                rename = " If the file is one list, name it .json." * text.lstrip().startswith("[")
-                raise _broken(
-                    where, error, f"Each line must be one whole object.{rename}"
-                ) from None
+                fix = "Each line must be one whole object."
+                if text.lstrip().startswith("["):
+                    fix += " If the file is one list, name it .json."
+                raise _broken(where, error, fix) from None
             except RecursionError:
                 raise _too_deep(where) from None
     return records

@@ -88,8 +88,8 @@ def _questions_in(row: Row, options: ReadOptions, named: set[str]) -> list[Row] 
 
 def _listed_questions(row: Row, roles: Roles, usual: Roles, named: set[str]) -> list[Row] | None:
     """A row with no question of its own, and one list of objects that each have theirs."""
-    own = roles(tuple(row)).get("question", ())
-    if any(name in row and column_key(name) != "questions" for name in own):
+    question_columns = roles(tuple(row)).get("question", ())
+    if any(name in row and column_key(name) != "questions" for name in question_columns):
         return None
 
     def asks(item: object) -> bool:
@@ -99,7 +99,8 @@ def _listed_questions(row: Row, roles: Roles, usual: Roles, named: set[str]) -> 
         found = roles(names).get("question") or usual(names).get("question", ("input",))
         return column_key(found[0]) != "input"  # A program's test cases have inputs too.
 
-    places = [name for name in row if not own or column_key(name) in map(_first_key, own)]
+    first_keys = {_first_key(path) for path in question_columns}
+    places = [name for name in row if not first_keys or column_key(name) in first_keys]
     cells = ((name, parse_printed(plain(row[name]))) for name in places)
     lists = [(n, c) for n, c in cells if isinstance(c, list) and c and all(map(asks, c))]
     if len(lists) != 1:
