@@ -10,8 +10,7 @@ from promptgraft.api.boundary import public
 from promptgraft.api.models import Model, loaded_model
 from promptgraft.api.studies import run_study
 from promptgraft.api.tasks import PathLike
-from promptgraft.data.repair_notes import repair_notes
-from promptgraft.data.synthetic import synthetic_tasks
+from promptgraft.data.synthetic import repair_notes, synthetic_tasks
 from promptgraft.errors import InputError
 from promptgraft.outputs import check_writable, csv_text, write_atomically
 from promptgraft.studies.results import Study

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from promptgraft.data.choice_labels import resolve_choice_labels
-from promptgraft.data.drafts import RawRow
 from promptgraft.data.example import AnswerFormat, Example, Task
+from promptgraft.data.fields.choice_labels import resolve_choice_labels
+from promptgraft.data.fields.raw_rows import RawRow
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.paths import column_key
 from promptgraft.data.spans import holds_answer

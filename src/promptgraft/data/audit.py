@@ -7,8 +7,7 @@ from statistics import fmean
 
 from promptgraft.data.example import Example, Task
 from promptgraft.data.groups import group_rows
-from promptgraft.data.markup import markup_warnings
-from promptgraft.data.suitability import suitability_warnings
+from promptgraft.data.suitability import markup_warnings, suitability_warnings
 
 # Starts the warnings that are shown in a red box. Prompt files keep them, so they quote no data.
 ALARM = "CHECK THE LABELS: "

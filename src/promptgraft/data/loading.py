@@ -10,14 +10,14 @@ from typing import Any
 
 from promptgraft.data.answer_format import settle_answers
 from promptgraft.data.catalog import CATALOG, CatalogTask, catalog_task
-from promptgraft.data.drafts import RawRow
 from promptgraft.data.example import Example, Task
+from promptgraft.data.fields.parsing import ParsedFile, parse_records
+from promptgraft.data.fields.raw_rows import RawRow
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.readers import read_records, warn_of_unused_options
 from promptgraft.data.readers.frames import read_rows
 from promptgraft.data.readers.nesting import flatten
 from promptgraft.data.seen_rows import input_fingerprint, row_mark
-from promptgraft.data.sheets import ParsedFile, parse_records
 from promptgraft.data.split_files import SplitFiles, folder_files
 from promptgraft.data.splits import apply_split_rule, split_lone_file, splits_named_in
 from promptgraft.errors import InputError

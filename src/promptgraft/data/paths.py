@@ -3,10 +3,11 @@
 import re
 from collections.abc import Callable, Container, Mapping, Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 from promptgraft.data.printed import parse_printed
-from promptgraft.data.records import Unreadable, plain
+from promptgraft.data.records import Record, Unreadable, is_blank, plain
 
 CONTROL = "from_name"  # Label Studio lists all of a form's results together, each under this name.
 _INDEX = re.compile(r"-?[0-9]{1,9}")
@@ -58,3 +59,28 @@ def follow(value: Any, steps: Sequence[str], sift: Callable[[Any], Any] = plain)
         return None
     kept = set(map(id, sift(leading)))
     return [end if id(item) in kept else None for item, end in zip(value, found, strict=True)]
+
+
+class RecordTable:
+    """Records, read column by column."""
+
+    def __init__(self, records: Sequence[Record]) -> None:
+        self.records = records
+        self.names = list(dict.fromkeys(chain.from_iterable(row.fields for row in records)))
+        self._by_key = {column_key(name): name for name in reversed(self.names)}
+
+    def is_filled(self, name: str) -> bool:
+        return not all(is_blank(record.fields.get(name)) for record in self.records)
+
+    def locate(self, path: str) -> tuple[str, list[str]]:
+        """The column where a path starts, and its steps from there."""
+        found = None if path in self.names else split_path(path, self._by_key)
+        return (self._by_key[found[0]], found[1]) if found else (path, [])
+
+    def named(self, key: str) -> str | None:
+        return self._by_key.get(key)
+
+    def cells(self, path: str, sift: Callable[[Any], Any] = plain) -> list[Any]:
+        name, steps = self.locate(path)
+        cells = [record.fields.get(name) for record in self.records]
+        return [follow(cell, steps, sift) for cell in cells] if steps else cells

@@ -4,10 +4,10 @@ import ast
 import json
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from promptgraft.data.limits import MAX_FIELD_CHARACTERS
+from promptgraft.data.records import MAX_FIELD_CHARACTERS, Unreadable, is_blank
 
 JSON_DECODER = json.JSONDecoder(parse_float=str, parse_int=str)  # 1.50 stays 1.50.
 
@@ -27,18 +27,18 @@ _CLOSERS = {"[": "]", "{": "}", "(": ")"}
 _COLON = object()
 
 
-def may_be_printed(cell: object) -> bool:
+def _may_be_printed(cell: object) -> bool:
     return isinstance(cell, str) and _OPENING.match(cell) is not None
 
 
-def is_surely_printed(cell: str) -> bool:
+def _is_surely_printed(cell: str) -> bool:
     """Whether it begins and ends as no sentence does, even if its middle cannot be read."""
     return _SURE_OPENING.match(cell) is not None and cell.rstrip().endswith(("]", "}"))
 
 
 def parse_printed(cell: Any) -> Any:
     """The list or object that a cell spells, or else the cell itself. Numbers stay text."""
-    if not may_be_printed(cell) or len(cell) > MAX_FIELD_CHARACTERS:
+    if not _may_be_printed(cell) or len(cell) > MAX_FIELD_CHARACTERS:
         return cell
     try:
         return JSON_DECODER.decode(cell)
@@ -49,6 +49,40 @@ def parse_printed(cell: Any) -> Any:
     except (SyntaxError, TypeError, ValueError, RecursionError):
         return cell
     return value
+
+
+def read_printed(cells: list[Any], is_quoted: Callable[[int], bool]) -> list[int]:
+    """Put lists and objects in place of the cells that spell them. Return the doubtful rows.
+
+    Among plain texts, `[1]` and `['x']` are more likely texts too, and so is a cell that
+    `is_quoted` finds elsewhere in its row.
+    """
+    rows = [row for row, cell in enumerate(cells) if _may_be_printed(cell) and not is_quoted(row)]
+    if not rows:
+        return []
+    parsed = {row: parse_printed(cells[row]) for row in rows}
+    structures = sum(not isinstance(value, str) for value in parsed.values())
+    mostly = 2 * structures > sum(not is_blank(cell) for cell in cells)
+    doubtful = []
+    for row, value in parsed.items():
+        cell = cells[row].strip()
+        if isinstance(value, str):
+            if _is_surely_printed(cell) or (mostly and cell.lstrip("[{ ").startswith(("'", '"'))):
+                cells[row] = Unreadable(
+                    f"{cell[:60]} begins as a list or an object, and is not a whole one. Write it "
+                    'as JSON, as in ["one", "two"]'
+                )
+        elif mostly or _holds_object(value):
+            cells[row] = value
+        elif "'" in cell or '"' in cell:
+            cells[row] = value if _is_surely_printed(cell) or len(value) > 1 else cell
+            doubtful.append(row)
+    return doubtful
+
+
+def _holds_object(value: Any) -> bool:
+    items = value if isinstance(value, list) else [value]
+    return any(isinstance(item, Mapping) and item for item in items)
 
 
 def _values(tokens: Iterator[re.Match[str]], closer: str | None) -> list[Any]:

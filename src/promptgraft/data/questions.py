@@ -4,11 +4,12 @@ import os
 from pathlib import Path
 
 from promptgraft.data.example import Example
+from promptgraft.data.fields.parsing import parse_records
 from promptgraft.data.options import ReadOptions
-from promptgraft.data.readers import decode_text, read_in_place, warn_of_unused_options
+from promptgraft.data.readers import read_in_place, warn_of_unused_options
 from promptgraft.data.readers.frames import read_rows
 from promptgraft.data.readers.nesting import flatten
-from promptgraft.data.sheets import parse_records
+from promptgraft.data.readers.opening import decode_text
 from promptgraft.errors import InputError
 from promptgraft.inputs import check_file
 from promptgraft.validation import validate

@@ -7,8 +7,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, is_dataclass
 from typing import Any, NamedTuple
 
-from promptgraft.data.limits import MAX_FIELD_CHARACTERS
 from promptgraft.errors import InputError
+
+# Bounds far above real data. Past them a file is broken, and reading on would only be slow.
+MAX_FIELD_CHARACTERS = 2_000_000
+MAX_NESTING = 32  # Of the lists and objects inside a field.
+MAX_CHOICES = 1_000
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _PLAIN_TYPES = {str, int, bool, list, dict, type(None)}

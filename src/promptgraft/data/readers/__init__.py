@@ -11,7 +11,7 @@ from promptgraft.data.readers.delimited import read_delimited
 from promptgraft.data.readers.frames import read_parquet
 from promptgraft.data.readers.json_rows import read_json, read_json_lines
 from promptgraft.data.readers.nesting import attach_label_file, flatten
-from promptgraft.data.readers.packed import open_gzip
+from promptgraft.data.readers.opening import decode_text, opened
 from promptgraft.data.readers.workbook import read_workbook
 from promptgraft.data.records import BLANK_ROW, Record
 from promptgraft.errors import InputError
@@ -55,7 +55,7 @@ def _label_file(path: Path) -> Path:
 def read_records(path: Path, options: ReadOptions) -> list[Record]:
     records = [row for row in read_in_place(path, options) if row.fields is not BLANK_ROW]
     if (label_file := _label_file(path)).is_file():
-        with _opened(label_file) as file:
+        with opened(label_file) as file:
             labels = decode_text(file.read(), label_file, options)
         return attach_label_file(records, labels, str(label_file))
     return records
@@ -66,7 +66,7 @@ def read_in_place(path: Path, options: ReadOptions) -> list[Record]:
     suffix = data_suffix(path)
     if suffix not in SUFFIXES:
         raise InputError(f"{path}: unknown kind of file. Save it as one of {', '.join(SUFFIXES)}.")
-    with _opened(path) as file:
+    with opened(path) as file:
         found: Iterable[Record]
         if not file.peek(1):
             found = []
@@ -82,25 +82,3 @@ def read_in_place(path: Path, options: ReadOptions) -> list[Record]:
             f"{path} is empty: it has no rows of data. Add some, or name another file."
         )
     return records
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[Any]:
-    try:
-        with path.open("rb") as file:
-            yield open_gzip(file, str(path)) if path.suffix.lower() == ".gz" else file
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(
-            f"Cannot read {path}: {error}. Check the file, or copy it again."
-        ) from None
-
-
-def decode_text(content: bytes, path: Path, options: ReadOptions) -> str:
-    try:
-        return content.decode(options.encoding)
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise InputError(
-            f"{path}, line {line}: not {error.encoding.upper()} text. Save the file as UTF-8, "
-            "or name its encoding, as in --encoding cp1252 or --encoding utf-16."
-        ) from None

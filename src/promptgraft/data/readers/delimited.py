@@ -6,12 +6,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
-from promptgraft.data.html_text import without_html
-from promptgraft.data.limits import MAX_FIELD_CHARACTERS
+from promptgraft.data.fields.html_text import without_html
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.readers.grid import HEADER_SEARCH_ROWS, GridRow, find_header, grid_records
-from promptgraft.data.readers.lines import lines_of
-from promptgraft.data.records import Record, too_long
+from promptgraft.data.readers.opening import lines_of
+from promptgraft.data.records import MAX_FIELD_CHARACTERS, Record, too_long
 from promptgraft.errors import InputError
 
 _SEPARATORS = ",\t;|"

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from promptgraft.data.columns import match_columns
-from promptgraft.data.messages import Message, read_messages
+from promptgraft.data.fields.columns import match_columns
+from promptgraft.data.fields.gold import NO_RESPONSE
+from promptgraft.data.fields.messages import Message, read_messages
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.paths import column_key
 from promptgraft.data.records import is_blank, plain
-from promptgraft.data.verdicts import NO_RESPONSE
 
 Row = Mapping[str, Any]
 

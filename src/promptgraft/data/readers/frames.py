@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from promptgraft.data.columns import match_columns
+from promptgraft.data.fields.columns import match_columns
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.readers.nesting import TRIVIA_COLUMNS
 from promptgraft.data.records import Record, Unreadable, as_record, plain

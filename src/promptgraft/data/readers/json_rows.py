@@ -3,10 +3,10 @@
 import json
 from typing import Any
 
-from promptgraft.data.columns import header_strength, match_columns
+from promptgraft.data.fields.columns import header_strength, match_columns
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.printed import JSON_DECODER
-from promptgraft.data.readers.lines import lines_of
+from promptgraft.data.readers.opening import lines_of
 from promptgraft.data.records import Record, as_record
 from promptgraft.errors import InputError
 

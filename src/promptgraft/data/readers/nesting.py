@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cache, partial
 
-from promptgraft.data.columns import Columns, listed, match_columns
+from promptgraft.data.fields.columns import Columns, listed, match_columns
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.paths import column_key
 from promptgraft.data.printed import parse_printed

@@ -10,11 +10,10 @@ from zipfile import ZipFile
 import openpyxl
 from openpyxl.utils.escape import unescape
 
-from promptgraft.data.limits import MAX_FIELD_CHARACTERS
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.readers.grid import GridRow, find_header, grid_records
-from promptgraft.data.readers.packed import check_unpacked_size
-from promptgraft.data.records import Record, Unreadable, is_blank
+from promptgraft.data.readers.opening import check_unpacked_size
+from promptgraft.data.records import MAX_FIELD_CHARACTERS, Record, Unreadable, is_blank
 from promptgraft.errors import InputError, suggest
 
 _NUMBER_FORMAT = re.compile(

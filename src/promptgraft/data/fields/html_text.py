@@ -4,7 +4,7 @@ import html
 import re
 from collections.abc import Callable, Sequence
 
-from promptgraft.data.drafts import RawRow
+from promptgraft.data.fields.raw_rows import RawRow
 
 ENTITY = re.compile(r"&(?:#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|[a-zA-Z][a-zA-Z\d]{1,30});")
 

@@ -6,10 +6,10 @@ import unicodedata
 from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
 
+from promptgraft.data.fields.gold import names_no_gold
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.paths import column_key, split_path
 from promptgraft.data.records import ColumnError, column_flag
-from promptgraft.data.verdicts import names_no_gold
 
 # Evaluation tools keep the gold answer here, and a model's own in `answer` or `response`.
 _REFERENCES = (

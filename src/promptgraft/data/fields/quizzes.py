@@ -6,15 +6,13 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from promptgraft.data.cells import choices_in_cell
-from promptgraft.data.columns import Columns, match_columns
-from promptgraft.data.grades import as_items, grades_of
-from promptgraft.data.notations import tagged_options
+from promptgraft.data.fields.cells import choices_in_cell, tagged_options
+from promptgraft.data.fields.columns import Columns, match_columns
+from promptgraft.data.fields.gold import as_items, grades_of
 from promptgraft.data.options import ReadOptions
-from promptgraft.data.paths import column_key
+from promptgraft.data.paths import RecordTable, column_key
 from promptgraft.data.printed import parse_printed
 from promptgraft.data.records import column_flag, is_blank, plain
-from promptgraft.data.table import RecordTable
 from promptgraft.errors import InputError
 
 _WRONG = re.compile(

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from promptgraft.data.fields.gold import standing
 from promptgraft.data.printed import parse_printed
 from promptgraft.data.records import Unreadable, is_blank, plain
-from promptgraft.data.verdicts import standing
 
 _SPEAKERS = {
     **dict.fromkeys(("user", "human", "prompter"), "user"),

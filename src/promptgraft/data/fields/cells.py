@@ -1,16 +1,32 @@
-"""What a list or an object in a cell means for each role. Any other shape is refused."""
+"""What a cell means for each role: a list, an object, or a text that spells several answers.
+
+Any other shape is refused.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from promptgraft.data.grades import ANSWER_KEYS, as_items, best_of, grades_of
-from promptgraft.data.limits import MAX_CHOICES, MAX_NESTING
-from promptgraft.data.messages import read_messages
-from promptgraft.data.notations import tagged_options
+from promptgraft.data.fields.gold import (
+    ANSWER_KEYS,
+    NO_RESPONSE,
+    as_items,
+    best_of,
+    grades_of,
+    standing,
+)
+from promptgraft.data.fields.messages import read_messages
+from promptgraft.data.paths import column_key
 from promptgraft.data.printed import parse_printed
-from promptgraft.data.records import ColumnError, as_text, is_blank, plain
-from promptgraft.data.verdicts import standing
+from promptgraft.data.records import (
+    MAX_CHOICES,
+    MAX_FIELD_CHARACTERS,
+    MAX_NESTING,
+    ColumnError,
+    as_text,
+    is_blank,
+    plain,
+)
 from promptgraft.errors import InputError
 
 _TEXT_KEYS = {
@@ -19,6 +35,10 @@ _TEXT_KEYS = {
     "answer": ANSWER_KEYS,
 }
 _OFFSET_KEYS = (("start", "end"), ("start_offset", "end_offset"))
+
+_VERDICT = re.compile(r"(?i)(?:\A|[,;|\n])[ \t]*(right|correct|wrong|incorrect):")
+_CHECK = re.compile(r"([a-z][a-z\d-]*)(?:\([\d.]+\))?:(?!//)\s*(.*)", re.S)
+_MATCHING = re.compile("i?(equals|contains)(-any)?")
 
 
 def cell_text(value: Any, where: str, role: str, depth: int = 0) -> str:
@@ -170,3 +190,40 @@ def _choices_and_keys(cell: Any, where: str) -> tuple[list[Any], list[Any]]:
         f"{where}: cannot tell the choices apart in {str(cell)[:60]!r}. "
         'Write them as a | b | c or ["a", "b", "c"], or give each its own column.'
     )
+
+
+def tagged_options(cell: Any) -> Any:
+    """`Right:a,Wrong:b` as a list of objects with a flag. Any other cell is unchanged."""
+    if not _is_short_text(cell) or not _VERDICT.match(cell):
+        return cell
+    _, *parts = _VERDICT.split(cell)
+    options = [
+        {"text": re.sub(r'(?s)\A"(.*)"\Z', r"\1", text.strip()), "correct": verdict}
+        for verdict, text in zip(parts[::2], parts[1::2], strict=True)
+    ]
+    return options if len(options) > 1 else cell
+
+
+def spelled_answers(cells: list[Any], column: str) -> list[Any]:
+    """A column's cells, with what each spells in its place."""
+    if column_key(column).startswith("expected"):  # Elsewhere, "contains: nuts" is an answer.
+        checks = [
+            _CHECK.fullmatch(cell.strip()) if _is_short_text(cell) else None for cell in cells
+        ]
+        if any(check and _MATCHING.fullmatch(check[1]) for check in checks):
+            cells = [_checked(c) if c else cell for c, cell in zip(checks, cells, strict=True)]
+    return [
+        cell.split("<OR>") if _is_short_text(cell) and "<OR>" in cell else tagged_options(cell)
+        for cell in cells
+    ]
+
+
+def _checked(check: re.Match[str]) -> Any:
+    """A check such as `not-contains: x` or `regex: x` names no answer."""
+    if not (kind := _MATCHING.fullmatch(check[1])):
+        return NO_RESPONSE
+    return check[2].split(",") if kind[2] else check[2]
+
+
+def _is_short_text(cell: Any) -> bool:
+    return isinstance(cell, str) and len(cell) <= MAX_FIELD_CHARACTERS

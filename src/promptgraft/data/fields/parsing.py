@@ -3,16 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from promptgraft.data.advice import SAMPLE_ROWS, context_path, with_advice
-from promptgraft.data.columns import USUAL_NAMES, Columns, doubtful_choices, missing_column
-from promptgraft.data.drafts import RawRow, RowReader
-from promptgraft.data.html_text import decode_html
+from promptgraft.data.fields.advice import SAMPLE_ROWS, context_path, with_advice
+from promptgraft.data.fields.columns import USUAL_NAMES, Columns, doubtful_choices, missing_column
+from promptgraft.data.fields.html_text import decode_html
+from promptgraft.data.fields.raw_rows import RawRow, RowReader
 from promptgraft.data.options import ReadOptions
-from promptgraft.data.paths import column_key
+from promptgraft.data.paths import RecordTable, column_key
 from promptgraft.data.printed import parse_printed
 from promptgraft.data.records import ColumnError, Record, column_flag, is_blank, plain
 from promptgraft.data.suitability import dialogue_warning
-from promptgraft.data.table import RecordTable
 from promptgraft.errors import InputError
 
 _TURN_NUMBERS = ("turn", "turnid", "turnno", "turnnumber", "turnindex", "turnidx")

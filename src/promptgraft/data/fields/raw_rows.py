@@ -5,28 +5,32 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from promptgraft.data.cells import (
+from promptgraft.data.fields.cells import (
     answer_texts,
     cell_text,
     choices_in_cell,
     holds_thrown_out,
     sift_answers,
+    spelled_answers,
 )
-from promptgraft.data.columns import Columns, are_numbered_answers, assign_columns
-from promptgraft.data.notations import spelled_answers
-from promptgraft.data.options import ReadOptions
-from promptgraft.data.paths import column_key, follow
-from promptgraft.data.printed import parse_printed
-from promptgraft.data.quizzes import holds_wrong_options, pooled_options, quiz_columns, shuffled
-from promptgraft.data.records import ColumnError, as_text, column_flag, plain
-from promptgraft.data.table import RecordTable, read_printed
-from promptgraft.data.verdicts import (
+from promptgraft.data.fields.columns import Columns, are_numbered_answers, assign_columns
+from promptgraft.data.fields.gold import (
     FALSE,
     TRUE,
     UNLABELLED_MARKS,
     throwing_marks,
     verdict_columns,
 )
+from promptgraft.data.fields.quizzes import (
+    holds_wrong_options,
+    pooled_options,
+    quiz_columns,
+    shuffled,
+)
+from promptgraft.data.options import ReadOptions
+from promptgraft.data.paths import RecordTable, column_key, follow
+from promptgraft.data.printed import parse_printed, read_printed
+from promptgraft.data.records import ColumnError, as_text, column_flag, plain
 from promptgraft.errors import InputError
 
 _UNANSWERABLE_WHEN = {

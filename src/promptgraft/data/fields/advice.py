@@ -3,17 +3,15 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from promptgraft.data.cells import cell_text
-from promptgraft.data.choice_labels import resolve_choice_labels
-from promptgraft.data.columns import USUAL_NAMES
-from promptgraft.data.drafts import RowReader
-from promptgraft.data.limits import MAX_NESTING
+from promptgraft.data.fields.cells import cell_text
+from promptgraft.data.fields.choice_labels import resolve_choice_labels
+from promptgraft.data.fields.columns import USUAL_NAMES
+from promptgraft.data.fields.gold import names_no_gold, verdict_columns
+from promptgraft.data.fields.raw_rows import RowReader
 from promptgraft.data.options import ReadOptions
-from promptgraft.data.paths import CONTROL, column_key
+from promptgraft.data.paths import CONTROL, RecordTable, column_key
 from promptgraft.data.printed import parse_printed
-from promptgraft.data.records import ColumnError, Record, column_flag, is_blank, plain
-from promptgraft.data.table import RecordTable
-from promptgraft.data.verdicts import names_no_gold, verdict_columns
+from promptgraft.data.records import MAX_NESTING, ColumnError, Record, column_flag, is_blank, plain
 from promptgraft.errors import InputError
 
 SAMPLE_ROWS = 100

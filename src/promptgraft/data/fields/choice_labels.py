@@ -7,7 +7,7 @@ import re
 import string
 from collections.abc import Callable, Sequence
 
-from promptgraft.data.drafts import RawRow
+from promptgraft.data.fields.raw_rows import RawRow
 from promptgraft.data.options import LabelStyle
 from promptgraft.errors import InputError
 
