@@ -44,7 +44,7 @@ def test_training_and_answering_on_a_gpu(other_model, kind, rows):
 
 @pytest.mark.parametrize("start", ["fresh", "written", "source", "mix", "joined"])
 def test_each_start_of_the_few_row_recipe(models, sources, start):
-    wish = {
+    options = {
         "fresh": {},
         "written": {"from_examples": 2},
         "source": {"source": sources[0]},
@@ -52,7 +52,7 @@ def test_each_start_of_the_few_row_recipe(models, sources, start):
         "joined": {"source": sources[0], "from_examples": 2},
     }[start]
     settings = {key: value for key, value in FEW_ROWS.items() if key != "prompt_length"}
-    plain, remote = (train(colour_rows(24), model=m, settings=settings, **wish) for m in models)
+    plain, remote = (train(colour_rows(24), model=m, settings=settings, **options) for m in models)
     assert len(plain.history) > 1
     expected = [point.loss for point in plain.history]
     assert [point.loss for point in remote.history] == pytest.approx(expected, rel=1e-2)

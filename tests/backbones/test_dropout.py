@@ -9,8 +9,8 @@ from tiny import FAST, colour_rows
 from torch.nn.functional import scaled_dot_product_attention
 
 from promptgraft import load_model, train
-from promptgraft.backbones.own_draws import OwnDraws
 from promptgraft.backbones.protocol import Query
+from promptgraft.backbones.seeded_draws import SeededDraws
 
 MODELS = [("mt5", "fast"), ("mt5", "transformers"), ("gpt2", "auto"), ("bart", "auto")]
 
@@ -51,7 +51,7 @@ def test_attention_drops_what_torchs_own_would(options):
     options = options | {"dropout_p": 0.3, "enable_gqa": True}
     torch.manual_seed(1)
     expected = scaled_dot_product_attention(q, k, v, **options)
-    with OwnDraws(torch.Generator().manual_seed(1)):
+    with SeededDraws(torch.Generator().manual_seed(1)):
         found = scaled_dot_product_attention(q, k, v, **options)
     torch.testing.assert_close(found, expected)
 

@@ -10,9 +10,8 @@ from tiny import save_tiny_model
 from transformers import AutoModelForSeq2SeqLM
 
 from promptgraft import InputError, load_model
-from promptgraft.backbones.fast import layout, ops
-from promptgraft.backbones.fast.int8 import Int8Linear
-from promptgraft.backbones.fast.linear import FloatLinear, OneDnnLinear, products
+from promptgraft.backbones.fast import ops, packing
+from promptgraft.backbones.fast.linear import FloatLinear, Int8Linear, OneDnnLinear, products
 from promptgraft.backbones.protocol import Decoding, Query
 from promptgraft.backbones.t5 import engine, feed_forward, model
 from promptgraft.backbones.t5.weights import convert
@@ -58,10 +57,12 @@ def pair(tmp_path_factory):
 
 
 @pytest.fixture(params=["runs", "padded"])
-def either_layout(request, monkeypatch):
-    """Also run the layout that GPUs use."""
+def either_packing(request, monkeypatch):
+    """Also run the packing that GPUs use."""
     if request.param == "padded":
-        monkeypatch.setattr(model, "make_layout", lambda lengths, _, at: layout.Padded(lengths, at))
+        monkeypatch.setattr(
+            model, "make_packing", lambda lengths, _, at: packing.Padded(lengths, at)
+        )
 
 
 def batch(backbone):
@@ -94,14 +95,14 @@ def assert_same(ours, theirs):
 
 
 @pytest.mark.parametrize("name", [*VARIANTS, *REAL])
-def test_loss_and_gradient(pair, name, either_layout):
+def test_loss_and_gradient(pair, name, either_packing):
     fast, reference = pair(name)
     assert (fast.engine, reference.engine) == ("fast", "transformers")
     assert_same(losses_and_gradient(fast), losses_and_gradient(reference))
 
 
 @pytest.mark.parametrize("name", [*VARIANTS, *REAL])
-def test_decoder_activations(pair, name, either_layout):
+def test_decoder_activations(pair, name, either_packing):
     ours, theirs = (backbone.decoder_activations(batch(backbone)[0]) for backbone in pair(name))
     assert ours.shape[0] == len(TEXTS)
     torch.testing.assert_close(ours, theirs, atol=1e-4 * float(theirs.abs().max()), rtol=0)
@@ -117,7 +118,7 @@ def test_both_feed_forward_paths_in_small_chunks(pair, monkeypatch, share):
 
 @pytest.mark.parametrize("decoding", DECODINGS, ids=str)
 @pytest.mark.parametrize("name", VARIANTS)
-def test_decoding_on_tiny_models(pair, name, decoding, either_layout):
+def test_decoding_on_tiny_models(pair, name, decoding, either_packing):
     fast, reference = pair(name)
     draw, generator = random.Random(0), torch.Generator().manual_seed(0)
     queries = [
@@ -212,9 +213,9 @@ def test_onednn_products_equal_the_plain_ones(tokens, transposed):
 def test_the_products_of_decoding_equal_the_plain_ones():
     torch.manual_seed(0)
     left, right = torch.randn(3, 50, 256), torch.randn(3, 256, 200) / 16
-    for own in (right, right.mT.contiguous().mT):
-        torch.testing.assert_close(products(left, own), left @ right)
-        linear = OneDnnLinear(own[0].T, None, torch.device("cpu"), torch.float32)
+    for stored in (right, right.mT.contiguous().mT):
+        torch.testing.assert_close(products(left, stored), left @ right)
+        linear = OneDnnLinear(stored[0].T, None, torch.device("cpu"), torch.float32)
         with torch.no_grad():
             torch.testing.assert_close(linear(left[0]), left[0] @ right[0])
         assert "_packed" in vars(linear)

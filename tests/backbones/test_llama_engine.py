@@ -81,7 +81,7 @@ def pair(tmp_path_factory):
 
 
 @pytest.fixture(params=["looped", "padded"])
-def either_layout(request, monkeypatch):
+def either_tiling(request, monkeypatch):
     """Also run the tiles that GPUs use. All sizes are cut down, so that every edge is met."""
     monkeypatch.setattr(model, "_CPU_CHUNK_TOKENS", 50)
     monkeypatch.setattr(attention, "_GPU_TILE", 32)
@@ -123,7 +123,7 @@ def assert_same(ours, theirs):
 
 @pytest.mark.parametrize("mixed", [False, True], ids=["one-prompt", "mixed"])
 @pytest.mark.parametrize("name", VARIANTS)
-def test_logits_loss_gradient_and_activations(pair, name, mixed, either_layout):
+def test_logits_loss_gradient_and_activations(pair, name, mixed, either_tiling):
     fast, plain = pair(name)
     assert (fast.engine, plain.engine) == ("fast", "transformers")
     assert (fast.shares_prefix, plain.shares_prefix) == (True, False)
@@ -140,7 +140,7 @@ def test_logits_loss_gradient_and_activations(pair, name, mixed, either_layout):
 
 @pytest.mark.parametrize("decoding", DECODINGS, ids=range(len(DECODINGS)))
 @pytest.mark.parametrize("name", VARIANTS)
-def test_answers(pair, name, decoding, either_layout):
+def test_answers(pair, name, decoding, either_tiling):
     fast, plain = pair(name)
     alike = batch(fast, mixed=False)[0]
     alike += [alike[0]._replace(tokens=text(0, 3) + text(i, 1 + i % 5)) for i in range(16)]
@@ -159,10 +159,12 @@ def test_smollm2(pair):
     queries = [Query(prompt, (1, *row.ids), 1) for row in fast.tokenizer.tokenize(texts)]
     found = []
     for backbone in (fast, plain):
-        own = prompt.clone().requires_grad_()
-        logits = backbone.answer_logits([q._replace(prompt=own) for q in queries], [[(339, 2)]] * 2)
+        leaf = prompt.clone().requires_grad_()
+        logits = backbone.answer_logits(
+            [q._replace(prompt=leaf) for q in queries], [[(339, 2)]] * 2
+        )
         loss = cross_entropy(logits, torch.tensor([339, 2] * 2))
-        found.append((logits, loss, *torch.autograd.grad(loss, own)))
+        found.append((logits, loss, *torch.autograd.grad(loss, leaf)))
     assert_same(*found)
     for decoding in (Decoding(5, beams=2, no_repeat_ngram=3), Decoding(9)):
         answers = generated(fast, queries, decoding)
@@ -287,7 +289,7 @@ def test_both_have_the_same_limit_on_positions(pair):
 
 @pytest.mark.parametrize("precision", ["bf16", pytest.param("int8", marks=needs_int8)])
 @pytest.mark.parametrize("name", ["llama-tied", "llama-biased", "qwen3"])
-def test_lower_precisions_stay_near_fp32(pair, name, precision, either_layout):
+def test_lower_precisions_stay_near_fp32(pair, name, precision, either_tiling):
     fast = pair(name)[0]
     rough = load_model(fast.identity.name, device="cpu", precision=precision)
     exact, found = results(fast), results(rough)

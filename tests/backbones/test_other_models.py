@@ -186,8 +186,8 @@ def test_a_prompt_acts_as_a_token_with_its_vector_does(other_model, kind):
             **{"max_new_tokens": 4, "num_beams": beams},
             eos_token_id=backbone.tokenizer.stop_tokens,
         )
-        (own,) = backbone.write([query], Decoding(4, beams))
-        assert own.tokens == tuple(written[0, len(ids) :].tolist())
+        (answer,) = backbone.write([query], Decoding(4, beams))
+        assert answer.tokens == tuple(written[0, len(ids) :].tolist())
 
 
 @pytest.mark.parametrize("kind", NEWER)

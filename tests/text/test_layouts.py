@@ -25,8 +25,8 @@ from promptgraft import (
     select,
     train,
 )
-from promptgraft.backbones.known_layouts import likely_layouts
 from promptgraft.backbones.loading import load_tokenizer
+from promptgraft.backbones.tokenizer import likely_layouts
 from promptgraft.evaluation import layout_choice
 from promptgraft.evaluation.scored_answers import ScoredAnswer
 from promptgraft.settings import RECIPES

@@ -30,14 +30,12 @@ class CausalBackbone(PlainModel):
         pairs = [(q, answer) for q, group in zip(queries, answers, strict=True) for answer in group]
         taught = [q._replace(tokens=q.tokens + a[:-1]) for q, a in pairs]
         self._check_length(_longest(taught))
-        rows, places = zip(
-            *(
-                (row, len(query.prompt) + len(query.tokens) - 1 + offset)
-                for row, (query, answer) in enumerate(pairs)
-                for offset in range(len(answer))
-            ),
-            strict=True,
-        )
+        rows: list[int] = []
+        places: list[int] = []
+        for row, (query, answer) in enumerate(pairs):
+            last_input = len(query.prompt) + len(query.tokens) - 1
+            rows += [row] * len(answer)
+            places += range(last_input, last_input + len(answer))
         # Only the answers' states reach the head. A hook keeps whatever the model does after it.
         head = self.model.get_output_embeddings()
         with (

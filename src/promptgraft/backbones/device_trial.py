@@ -9,7 +9,7 @@ import transformers
 
 from promptgraft.backbones.llama import weights as llama_weights
 from promptgraft.backbones.llama.engine import LlamaEngine
-from promptgraft.backbones.protocol import Query
+from promptgraft.backbones.protocol import Backbone, Query
 from promptgraft.backbones.t5 import weights as t5_weights
 from promptgraft.backbones.t5.engine import T5Engine
 from promptgraft.errors import first_line
@@ -31,8 +31,8 @@ def device_fault(device: torch.device) -> str | None:
             found = _losses_and_gradient(model, device)
         except Exception as error:  # torch asserts, too, where it was built without the device.
             return f"it fails on a tiny model ({type(error).__name__}: {first_line(error)})"
-        for name, own, right in zip(("loss", "gradient"), found, expected, strict=True):
-            if not (own - right).norm() <= _TOLERANCE * right.norm():  # NaN fails this too.
+        for name, on_device, on_cpu in zip(("loss", "gradient"), found, expected, strict=True):
+            if not (on_device - on_cpu).norm() <= _TOLERANCE * on_cpu.norm():  # NaN fails too.
                 return f"a tiny model's {name} there differs from the CPU's"
     return None
 
@@ -67,12 +67,13 @@ def _tiny_models() -> list[Any]:
 def _losses_and_gradient(model: Any, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
     no_tokenizer: Any = None
     identity = ModelIdentity(name="a tiny model", revision=None, weights="", width=_WIDTH)
-    facts = (no_tokenizer, identity, "", device, "fp32")
-    engine = (
-        T5Engine(t5_weights.convert(model, device, "fp32"), *facts)
-        if model.config.is_encoder_decoder
-        else LlamaEngine(llama_weights.convert(model, device, "fp32"), *facts)
-    )
+    engine: Backbone
+    if model.config.is_encoder_decoder:
+        t5 = t5_weights.convert(model, device, "fp32")
+        engine = T5Engine(t5, no_tokenizer, identity, "", device, "fp32")
+    else:
+        llama = llama_weights.convert(model, device, "fp32")
+        engine = LlamaEngine(llama, no_tokenizer, identity, "", device, "fp32")
     prompt = torch.linspace(0, 99, 3 * _WIDTH).sin().view(3, _WIDTH).to(device).requires_grad_()
     logits = engine.answer_logits([Query(prompt, t) for t in _INPUTS], [[a] for a in _ANSWERS])
     targets = torch.tensor([*chain(*_ANSWERS)], device=device)

@@ -16,7 +16,13 @@ from transformers.utils import logging as transformers_logging
 from transformers.utils.hub import cached_file
 
 from promptgraft.backbones.causal import CausalBackbone
-from promptgraft.backbones.fitness import check_fit, model_class, refusal
+from promptgraft.backbones.fitness import (
+    check_fit,
+    check_output_layer,
+    check_whole,
+    model_class,
+    refusal,
+)
 from promptgraft.backbones.hardware import check_precision, choose_device
 from promptgraft.backbones.llama import weights as llama_weights
 from promptgraft.backbones.llama.engine import LlamaEngine
@@ -26,7 +32,6 @@ from promptgraft.backbones.reference import ReferenceBackbone
 from promptgraft.backbones.t5 import weights as t5_weights
 from promptgraft.backbones.t5.engine import T5Engine
 from promptgraft.backbones.tokenizer import CausalText, EncoderText
-from promptgraft.backbones.wholeness import check_own_head, check_whole
 from promptgraft.errors import InputError, first_line, suggest
 from promptgraft.inputs import check_readable
 from promptgraft.progress import announce
@@ -47,7 +52,7 @@ class FetchError(InputError):
 
 def load_tokenizer(name: str) -> EncoderText:
     """Needs no weights, so it is quick even for a large model."""
-    config, tokenizer = _load_config(name), _own_tokenizer(name)
+    config, tokenizer = _load_config(name), _transformers_tokenizer(name)
     # Given a folder without tokenizer files, transformers builds a vocabulary of no words.
     if len(tokenizer) <= len(tokenizer.all_special_tokens) + 1:
         raise InputError(f"{name} has no tokenizer files. Save the model's tokenizer there too.")
@@ -129,12 +134,12 @@ def load_backbone(
     place = choose_device(device)
     announce(check_precision(precision, place))
     config = _load_config(name)
-    unknown = None if config.model_type in _T5_FAMILY else llama_weights.obstacle(config)
-    fast = engine != "transformers" and not unknown
-    if engine == "fast" and unknown:
-        raise InputError(f"The fast engine cannot run {name}: {unknown}. Leave out --engine.")
+    obstacle = None if config.model_type in _T5_FAMILY else llama_weights.obstacle(config)
+    fast = engine != "transformers" and not obstacle
+    if engine == "fast" and obstacle:
+        raise InputError(f"The fast engine cannot run {name}: {obstacle}. Leave out --engine.")
     if precision == "int8" and not fast:
-        reason = f", and it cannot run {name}: {unknown}" if unknown else ""
+        reason = f", and it cannot run {name}: {obstacle}" if obstacle else ""
         raise InputError(f"Only the fast engine has int8{reason}. Use fp32 or bf16.")
     tokenizer, auto = load_tokenizer(name), model_class(name, config)
     model, config_file = _load_whole(name, auto)
@@ -147,18 +152,20 @@ def load_backbone(
     )
     ends = json.dumps(tokenizer.other_ends).encode() if tokenizer.other_ends else b""
     configuration = hashlib.sha256(config_file.read_bytes() + ends).hexdigest()
-    facts = (tokenizer, identity, configuration, place, precision)
     if fast and config.is_encoder_decoder:
-        return T5Engine(t5_weights.convert(model, place, precision), *facts)
+        t5 = t5_weights.convert(model, place, precision)
+        return T5Engine(t5, tokenizer, identity, configuration, place, precision)
     if fast:
         assert isinstance(tokenizer, CausalText)
-        return LlamaEngine(llama_weights.convert(model, place, precision), tokenizer, *facts[1:])
+        llama = llama_weights.convert(model, place, precision)
+        return LlamaEngine(llama, tokenizer, identity, configuration, place, precision)
     plain = ReferenceBackbone if config.is_encoder_decoder else CausalBackbone
     with quietly():
-        check_fit(name, plain(model, *facts[:3], torch.device("cpu"), "fp32"))
+        on_cpu = plain(model, tokenizer, identity, configuration, torch.device("cpu"), "fp32")
+        check_fit(name, on_cpu)
     if engine == "auto":
-        announce([f"{name} runs on transformers, and not on the fast engine: {unknown}."])
-    return plain(model, *facts)
+        announce([f"{name} runs on transformers, and not on the fast engine: {obstacle}."])
+    return plain(model, tokenizer, identity, configuration, place, precision)
 
 
 def _load_whole(name: str, auto: Any) -> tuple[Any, Path]:
@@ -179,7 +186,7 @@ def _load_whole(name: str, auto: Any) -> tuple[Any, Path]:
     check_whole(name, missing)
     with _fetching(name) as (place, revision):
         config_file = Path(str(cached_file(place, "config.json", revision=revision)))
-    check_own_head(name, model, json.loads(config_file.read_bytes()), lambda c: load(c)[1])
+    check_output_layer(name, model, json.loads(config_file.read_bytes()), lambda c: load(c)[1])
     return model, config_file
 
 
@@ -189,10 +196,10 @@ def load_original(identity: ModelIdentity) -> tuple[Any, Any, dict[str, Any]]:
     model, config_file = _load_whole(name, model_class(name, _load_config(name)))
     if _weights_digest(model) != identity.weights:
         raise InputError(f"The weights in {name} have changed since it was loaded. Load it again.")
-    return model, _own_tokenizer(name), json.loads(config_file.read_bytes())
+    return model, _transformers_tokenizer(name), json.loads(config_file.read_bytes())
 
 
-def _own_tokenizer(name: str) -> Any:
+def _transformers_tokenizer(name: str) -> Any:
     with _fetching(name) as (place, revision):
         return transformers.AutoTokenizer.from_pretrained(
             place, revision=revision, trust_remote_code=False

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-from promptgraft.backbones.own_draws import OwnDraws
 from promptgraft.backbones.protocol import (
     Decoding,
     Query,
@@ -16,6 +15,7 @@ from promptgraft.backbones.protocol import (
     require_finite,
     require_positions,
 )
+from promptgraft.backbones.seeded_draws import SeededDraws
 from promptgraft.backbones.tokenizer import stated_positions
 from promptgraft.prompts.provenance import ModelIdentity
 from promptgraft.text.tokens import Tokenizer, Tokens
@@ -76,19 +76,21 @@ class PlainModel(ABC):
     @torch.no_grad()
     def write(self, queries: Sequence[Query], decoding: Decoding) -> list[Written]:
         """Scored in a second pass: `generate` would keep every step's logits for the batch."""
-        answers, found = self.generate(queries, decoding), []
+        answers = self.generate(queries, decoding)
+        log_probabilities = []
         for first in range(0, len(queries), _SCORED_AT_ONCE):
-            own = answers[first : first + _SCORED_AT_ONCE]
-            logits = self.answer_logits(queries[first : first + len(own)], [[a] for a in own])
-            tokens = [token for answer in own for token in answer]
+            batch = answers[first : first + _SCORED_AT_ONCE]
+            logits = self.answer_logits(queries[first : first + len(batch)], [[a] for a in batch])
+            tokens = [token for answer in batch for token in answer]
             scores = logits.log_softmax(-1)[range(len(tokens)), tokens].cpu()
-            found += [float(part.sum()) for part in scores.split([*map(len, own)])]
-        return [*map(Written, answers, found)]
+            lengths = [len(answer) for answer in batch]
+            log_probabilities += [float(part.sum()) for part in scores.split(lengths)]
+        return list(map(Written, answers, log_probabilities))
 
     @contextmanager
     def _running(self, dropout: torch.Generator | None = None) -> Iterator[None]:
         """One thread at a time: the model's mode, hooks and generation settings are shared."""
-        with self._lock, OwnDraws(dropout) if dropout else nullcontext():
+        with self._lock, SeededDraws(dropout) if dropout else nullcontext():
             self.model.train(bool(dropout))
             yield
 
@@ -133,11 +135,14 @@ def decoding_options(decoding: Decoding) -> dict[str, Any]:
         require_finite(scores)
         return scores
 
-    return {
+    options: dict[str, Any] = {
         "logits_processor": [checked],
         "max_new_tokens": decoding.max_new_tokens,
-        **({"min_new_tokens": 1} if decoding.must_write else {}),
         "num_beams": decoding.beams,
         "no_repeat_ngram_size": decoding.no_repeat_ngram,
-        **({"length_penalty": decoding.length_penalty} if decoding.beams > 1 else {}),
     }
+    if decoding.must_write:
+        options["min_new_tokens"] = 1
+    if decoding.beams > 1:
+        options["length_penalty"] = decoding.length_penalty
+    return options

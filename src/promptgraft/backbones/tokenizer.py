@@ -6,11 +6,17 @@ from functools import cached_property
 from typing import Any
 
 from promptgraft.backbones.chat import chat_frame
-from promptgraft.backbones.known_layouts import likely_layouts
-from promptgraft.text.tokens import LOST, ChatFrame, Tokenized, Tokens
+from promptgraft.text.tokens import LOST, ChatFrame, Likely, Tokenized, Tokens
 
 _SENTINEL = "<extra_id_0>"
 _MARKER = re.compile(r"<.+>|\[.+\]")
+
+_T5_SIZES = ("small", "base", "large", "3b", "11b")
+_KNOWN_LAYOUTS = {
+    **{f"{owner}t5-{size}": "t5" for owner in ("google-t5/", "") for size in _T5_SIZES},
+    **{f"google/flan-t5-{size}": "lettered" for size in ("small", "base", "large", "xl", "xxl")},
+    **{f"huggingfacetb/smollm2-{size}-instruct": "chat" for size in ("135m", "360m")},
+}
 
 
 def stated_positions(config: Any) -> int:
@@ -117,3 +123,23 @@ class CausalText(EncoderText):
         texts = self._tokenizer.batch_decode([[token] for token in range(len(self._tokenizer))])
         lines = [token for token, text in enumerate(texts) if "\n" in text]
         return [self.end_token, *self.other_ends, *lines]
+
+
+def likely_layouts(hub_id: str | None, config: Any, chat: ChatFrame | str, ends: Tokens) -> Likely:
+    """Which layouts a model was trained on, from facts about it and never a part of its name."""
+    if (known := _KNOWN_LAYOUTS.get((hub_id or "").casefold())) and not (
+        known == "chat" and isinstance(chat, str)
+    ):
+        return Likely((known,), ())
+    if config.is_encoder_decoder:
+        # Flan-T5 copied the original's list of tasks, but has gated blocks as T5 1.1 does.
+        tasks = getattr(config, "task_specific_params", None) or {}
+        if "translation_en_to_de" in tasks and getattr(config, "feed_forward_proj", "") == "relu":
+            return Likely(("t5",), ())
+        return Likely(("paper", "lettered", "t5"), ())
+    if isinstance(chat, str):
+        return Likely(("completion",), ("lettered",))
+    # Base models often ship a chat template too, but do not stop at the end of its turns.
+    if chat.end_token in ends:
+        return Likely(("chat",), ("lettered",))
+    return Likely(("completion", "chat"), ("lettered",))

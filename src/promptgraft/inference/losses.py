@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 import torch
 from torch.nn.functional import cross_entropy
 
-from promptgraft.backbones.fast.layout import upload
+from promptgraft.backbones.fast.packing import upload
 from promptgraft.backbones.hardware import device_is_full
 from promptgraft.backbones.protocol import Backbone, Query
 from promptgraft.inference.cache import recalled

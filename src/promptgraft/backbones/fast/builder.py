@@ -5,8 +5,7 @@ from typing import Any
 
 import torch
 
-from promptgraft.backbones.fast.int8 import Int8Linear
-from promptgraft.backbones.fast.linear import FloatLinear, Linear, OneDnnLinear
+from promptgraft.backbones.fast.linear import FloatLinear, Int8Linear, Linear, OneDnnLinear
 
 
 @dataclass(frozen=True)

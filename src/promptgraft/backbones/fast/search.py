@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 import torch
 
-from promptgraft.backbones.fast.layout import upload
+from promptgraft.backbones.fast.packing import upload
 from promptgraft.backbones.protocol import Decoding, Written, require_finite
 from promptgraft.text.tokens import Tokens
 
@@ -82,7 +82,7 @@ def _greedy(stepper: Stepper, count: int, decoding: Decoding, stops: Set[int]) -
 
 
 @dataclass
-class _Search:
+class _Beams:
     """One input's beam search."""
 
     running: list[tuple[float, Tokens]] = field(default_factory=lambda: [(0.0, ())])
@@ -139,7 +139,7 @@ def _best_tokens(
 def _beam_search(
     stepper: Stepper, count: int, decoding: Decoding, stops: Set[int]
 ) -> list[Written]:
-    inputs = [_Search() for _ in range(count)]
+    inputs = [_Beams() for _ in range(count)]
     parents: list[int] = []
     while live := {index: one for index, one in enumerate(inputs) if one.running}:
         beams = [beam for one in live.values() for beam in one.running]

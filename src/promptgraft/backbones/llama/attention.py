@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from promptgraft.backbones.fast.layout import upload
+from promptgraft.backbones.fast.packing import upload
 from promptgraft.backbones.llama.tree import Tree
 
 _CPU_TILE = 24  # Up to twice as many nodes. More would be masked work, and fewer, slow products.

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from promptgraft.backbones.fast.layout import upload
+from promptgraft.backbones.fast.packing import upload
 from promptgraft.backbones.fast.search import search
 from promptgraft.backbones.llama.attention import make_tiles
-from promptgraft.backbones.llama.model import Layer, Llama
+from promptgraft.backbones.llama.model import Llama, LlamaLayer
 from promptgraft.backbones.llama.stepper import LlamaStepper
 from promptgraft.backbones.llama.tree import Tree
 from promptgraft.backbones.protocol import Decoding, Query, Written, require_positions
@@ -97,7 +97,7 @@ class LlamaEngine:
         tree, x, _ = self._pack(queries)
         last, found = upload([path[-1] for path in tree.paths], self.device), []
 
-        def watch(layer: Layer, states: torch.Tensor) -> None:
+        def watch(layer: LlamaLayer, states: torch.Tensor) -> None:
             found.append(self.model.gates(layer, states[last]))
 
         self._run(tree, x, watch=watch)
@@ -146,7 +146,7 @@ class LlamaEngine:
         wanted: Sequence[int] | None = None,
         kept: list[torch.Tensor] | None = None,
         past: Sequence[torch.Tensor] = (),
-        watch: Callable[[Layer, torch.Tensor], None] | None = None,
+        watch: Callable[[LlamaLayer, torch.Tensor], None] | None = None,
     ) -> torch.Tensor:
         """`x` is the tree's last nodes, and `past` each layer's keys and values for the others."""
         first, model = len(tree) - len(x), self.model

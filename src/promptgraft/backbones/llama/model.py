@@ -42,7 +42,7 @@ class _Gate(torch.autograd.Function):
 
 
 @dataclass(frozen=True)
-class Layer:
+class LlamaLayer:
     qkv: Linear
     qk_norm: torch.Tensor | None  # [H G + H, K]: each query head's weight, then each key head's.
     out: Linear
@@ -53,7 +53,7 @@ class Layer:
 @dataclass(frozen=True)
 class Llama:
     embeddings: torch.Tensor  # [vocabulary, D]
-    layers: list[Layer]
+    layers: list[LlamaLayer]
     norm: torch.Tensor  # Not folded into the head, which can then be the embeddings themselves.
     head: Linear
     frequencies: torch.Tensor  # [K / 2]
@@ -69,7 +69,7 @@ class Llama:
         positions: torch.Tensor,
         attention: Attention,
         wanted: torch.Tensor | None = None,
-        watch: Callable[[Layer, torch.Tensor], None] | None = None,
+        watch: Callable[[LlamaLayer, torch.Tensor], None] | None = None,
     ) -> torch.Tensor:
         """[N, D] embeddings to the states of the `wanted` tokens, or of all. `watch` is shown
         what enters each feed-forward block."""
@@ -92,11 +92,11 @@ class Llama:
     def logits(self, states: torch.Tensor) -> torch.Tensor:
         return self.head(normalize(states, self.eps) * self.norm).float()
 
-    def gates(self, layer: Layer, x: torch.Tensor) -> torch.Tensor:
+    def gates(self, layer: LlamaLayer, x: torch.Tensor) -> torch.Tensor:
         return layer.up(normalize(x, self.eps)).chunk(2, -1)[0].float()
 
     def _project(
-        self, layer: Layer, x: torch.Tensor, turns: torch.Tensor
+        self, layer: LlamaLayer, x: torch.Tensor, turns: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor]:
         heads, group = self.key_heads, self.group
         qkv = layer.qkv(normalize(x, self.eps)).float().unflatten(1, (heads * (group + 2), -1))
@@ -108,6 +108,6 @@ class Llama:
         q, k = qk.split([heads * group, heads], 1)
         return q.unflatten(1, (heads, group)), torch.stack([k, v], 1)
 
-    def _feed_forward(self, layer: Layer, x: torch.Tensor) -> torch.Tensor:
+    def _feed_forward(self, layer: LlamaLayer, x: torch.Tensor) -> torch.Tensor:
         hidden = layer.up(normalize(x, self.eps))
         return x + layer.down(_Gate.apply(hidden))  # type: ignore[no-untyped-call]

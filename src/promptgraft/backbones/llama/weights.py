@@ -8,7 +8,7 @@ import torch
 
 from promptgraft.backbones.fast.builder import Builder
 from promptgraft.backbones.fast.linear import Linear
-from promptgraft.backbones.llama.model import Layer, Llama
+from promptgraft.backbones.llama.model import Llama, LlamaLayer
 
 _FAMILY = ("llama", "mistral", "qwen2", "qwen3")
 _STATIC_ROTATIONS = ("default", "linear", "llama3", "yarn")  # The others follow a batch's length.
@@ -37,7 +37,7 @@ def obstacle(config: Any) -> str | None:
 
 def convert(source: Any, device: torch.device, precision: str) -> Llama:
     config, body = source.requires_grad_(False).config, source.model
-    build = _Builder(config, device, precision)
+    build = _LlamaBuilder(config, device, precision)
     table, head = body.embed_tokens.weight, source.lm_head.weight
     embeddings = table.to(device, build.dtype, copy=True)
     return Llama(
@@ -55,8 +55,8 @@ def convert(source: Any, device: torch.device, precision: str) -> Llama:
 
 
 @dataclass(frozen=True)
-class _Builder(Builder):
-    def layer(self, source: Any) -> Layer:
+class _LlamaBuilder(Builder):
+    def layer(self, source: Any) -> LlamaLayer:
         attention, mlp = source.self_attn, source.mlp
         width, scale = attention.head_dim, attention.scaling
         normed = hasattr(attention, "q_norm")
@@ -75,7 +75,7 @@ class _Builder(Builder):
             k = paired(attention.k_norm.weight).expand(self.config.num_key_value_heads, -1)
             qk_norm = torch.cat([q, k]).to(self.device)
         qkv = [attention.q_proj, attention.k_proj, attention.v_proj]
-        return Layer(
+        return LlamaLayer(
             qkv=self._fused(qkv, source.input_layernorm.weight, fuse),
             qk_norm=qk_norm,
             out=self._fused([attention.o_proj]),

@@ -1,17 +1,17 @@
 """The engine behind the `Backbone` protocol."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
-from promptgraft.backbones.fast.layout import upload
 from promptgraft.backbones.fast.ops import NO_DROPOUT, Dropout
+from promptgraft.backbones.fast.packing import Padded, Unpadded, upload
 from promptgraft.backbones.fast.search import search
 from promptgraft.backbones.protocol import Decoding, Query, Written
-from promptgraft.backbones.t5.model import T5, Memory
-from promptgraft.backbones.t5.stepper import T5Stepper
+from promptgraft.backbones.t5.model import T5, Block, Memory
 from promptgraft.prompts.provenance import ModelIdentity
 from promptgraft.text.tokens import Tokenizer, Tokens
 
@@ -72,8 +72,8 @@ class T5Engine:
 
     def _encode(self, queries: Sequence[Query], drop: Dropout) -> tuple[torch.Tensor, list[int]]:
         lengths = [len(query.prompt) + len(query.tokens) for query in queries]
-        parts = -(-sum(lengths) // _CPU_ENCODER_TOKENS) if self.device.type == "cpu" else 1
-        size = -(-len(queries) // parts)
+        parts = math.ceil(sum(lengths) / _CPU_ENCODER_TOKENS) if self.device.type == "cpu" else 1
+        size = math.ceil(len(queries) / parts)
         states = [
             self.model.encode(self._embed(queries[i : i + size]), lengths[i : i + size], drop)
             for i in range(0, len(queries), size)
@@ -90,7 +90,42 @@ class T5Engine:
             if id(prompt) not in prompt_starts:
                 prompt_starts[id(prompt)] = sum(map(len, sources))
                 sources.append(prompt.to(self.device))
-            own = text_start + np.arange(len(text))
-            rows += [own[:place], prompt_starts[id(prompt)] + np.arange(len(prompt)), own[place:]]
+            text_rows = text_start + np.arange(len(text))
+            prompt_rows = prompt_starts[id(prompt)] + np.arange(len(prompt))
+            rows += [text_rows[:place], prompt_rows, text_rows[place:]]
             text_start += len(text)
         return torch.cat(sources).index_select(0, upload(np.concatenate(rows), self.device))
+
+
+class T5Stepper:
+    """T5's side of decoding: the encoder's states and the answers' keys and values."""
+
+    def __init__(self, model: T5, states: torch.Tensor, lengths: Sequence[int]) -> None:
+        self.start: Tokens = (model.start_token,)
+        self._model = model
+        self._past: list[torch.Tensor] = []
+        packing = Padded(lengths, states.device)
+        assert packing.key_mask is not None
+        (self._states,), self._mask = (
+            packing.split(states.to(model.decoding_dtype)),
+            packing.key_mask,
+        )
+        self._inputs = list(range(len(lengths)))  # Those that the states hold.
+
+    def logits(
+        self, readers: dict[int, int], prefixes: Sequence[Tokens], parents: Sequence[int]
+    ) -> torch.Tensor:
+        device = self._states.device
+        if len(readers) < len(self._inputs):
+            live = upload([row for row, i in enumerate(self._inputs) if i in readers], device)
+            self._states, self._mask = (t.index_select(0, live) for t in (self._states, self._mask))
+            self._inputs = list(readers)
+        counts = list(readers.values())
+        packing = Unpadded(counts, counts) if len(set(counts)) == 1 else Padded(counts, device)
+        block = Block(self._states, self._mask, packing)
+        if self._past and list(parents) != list(range(len(self._past[0]))):
+            order = upload(parents, device)
+            self._past = [layer.index_select(0, order) for layer in self._past]
+        last = upload([(self.start + prefix)[-1] for prefix in prefixes], device)
+        logits, self._past = self._model.decode_step(last, self._past, block)
+        return logits

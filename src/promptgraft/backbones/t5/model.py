@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import torch
 
-from promptgraft.backbones.fast.layout import Layout, Padded, make_layout
 from promptgraft.backbones.fast.linear import Linear, products
 from promptgraft.backbones.fast.ops import NO_DROPOUT, Dropout, attend, normalize
+from promptgraft.backbones.fast.packing import Packing, Padded, make_packing
 from promptgraft.backbones.t5.feed_forward import FeedForward, SparseFeedForward
 
 
@@ -55,14 +55,14 @@ class SelfAttention:
     heads: int
 
     def __call__(
-        self, x: torch.Tensor, layout: Layout, biases: Sequence[torch.Tensor], drop: Dropout
+        self, x: torch.Tensor, packing: Packing, biases: Sequence[torch.Tensor], drop: Dropout
     ) -> torch.Tensor:
         blocks = []
-        for block, bias in zip(layout.split(self.qkv(x)), biases, strict=True):
+        for block, bias in zip(packing.split(self.qkv(x)), biases, strict=True):
             q, k, v = block.unflatten(-1, (3, self.heads, -1)).unbind(2)  # [B, length, H, K]
             mixed = attend(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), bias, drop)
             blocks.append(mixed.transpose(1, 2).flatten(2))
-        return self.out(layout.join(blocks))
+        return self.out(packing.join(blocks))
 
     def step(
         self, x: torch.Tensor, past: torch.Tensor | None, bias: torch.Tensor
@@ -81,10 +81,10 @@ class Memory:
     def __init__(
         self, states: torch.Tensor, lengths: Sequence[int], readers: Sequence[int]
     ) -> None:
-        layout = make_layout(lengths, readers, states.device)
-        self.blocks = layout.split(states)  # [B, length, D]
-        self.key_mask = layout.key_mask
-        self.readers = make_layout(readers, lengths, states.device)
+        packing = make_packing(lengths, readers, states.device)
+        self.blocks = packing.split(states)  # [B, length, D]
+        self.key_mask = packing.key_mask
+        self.readers = make_packing(readers, lengths, states.device)
 
 
 class Block(NamedTuple):
@@ -92,7 +92,7 @@ class Block(NamedTuple):
 
     states: torch.Tensor  # [B, length, D]
     key_mask: torch.Tensor  # [B, 1, length]
-    readers: Layout  # One block too.
+    readers: Packing  # One block too.
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,7 @@ class CrossAttention:
 
 
 @dataclass(frozen=True)
-class Layer:
+class T5Layer:
     attention: SelfAttention
     cross_attention: CrossAttention | None
     feed_forward: FeedForward | SparseFeedForward
@@ -143,10 +143,10 @@ class Layer:
 @dataclass(frozen=True)
 class T5:
     embeddings: torch.Tensor  # [vocabulary, D]
-    encoder: list[Layer]
+    encoder: list[T5Layer]
     encoder_bias: PositionBias
     encoder_norm: torch.Tensor
-    decoder: list[Layer]
+    decoder: list[T5Layer]
     decoder_bias: PositionBias
     head: Linear
     eps: float
@@ -156,13 +156,13 @@ class T5:
 
     def encode(self, x: torch.Tensor, lengths: Sequence[int], drop: Dropout) -> torch.Tensor:
         """[N, D] embeddings to [N, D] states."""
-        layout = make_layout(lengths, lengths, x.device)
-        biases = [self.encoder_bias(block.shape[1]) for block in layout.split(x.detach()[:, :0])]
-        if layout.key_mask is not None:
-            biases = [bias + layout.key_mask[:, None].to(bias.dtype) for bias in biases]
+        packing = make_packing(lengths, lengths, x.device)
+        biases = [self.encoder_bias(block.shape[1]) for block in packing.split(x.detach()[:, :0])]
+        if packing.key_mask is not None:
+            biases = [bias + packing.key_mask[:, None].to(bias.dtype) for bias in biases]
         x = drop(x)
         for layer in self.encoder:
-            x = x + drop(layer.attention(normalize(x, self.eps), layout, biases, drop))
+            x = x + drop(layer.attention(normalize(x, self.eps), packing, biases, drop))
             x = x + drop(layer.feed_forward(normalize(x, self.eps), drop))
         return drop(normalize(x, self.eps) * self.encoder_norm).to(self.embeddings.dtype)
 
@@ -170,11 +170,11 @@ class T5:
         self, tokens: torch.Tensor, lengths: Sequence[int], memory: Memory, drop: Dropout
     ) -> torch.Tensor:
         """[M] packed answers, each after its start token, to [M, vocabulary] logits."""
-        layout = Padded(lengths, tokens.device)  # The causal bias already hides the padding.
+        packing = Padded(lengths, tokens.device)  # The causal bias already hides the padding.
         biases = [self.decoder_bias(max(lengths))]
         x = drop(self.embeddings[tokens].float())
         for layer in self.decoder:
-            x = x + drop(layer.attention(normalize(x, self.eps), layout, biases, drop))
+            x = x + drop(layer.attention(normalize(x, self.eps), packing, biases, drop))
             assert layer.cross_attention is not None
             x = x + drop(layer.cross_attention(normalize(x, self.eps), memory, drop))
             x = x + drop(layer.feed_forward(normalize(x, self.eps), drop))

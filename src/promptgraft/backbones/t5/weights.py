@@ -11,7 +11,7 @@ from torch.nn import functional
 from promptgraft.backbones.fast.builder import Builder
 from promptgraft.backbones.fast.linear import FloatLinear, fold
 from promptgraft.backbones.t5.feed_forward import FeedForward, SparseFeedForward
-from promptgraft.backbones.t5.model import T5, CrossAttention, Layer, PositionBias, SelfAttention
+from promptgraft.backbones.t5.model import T5, CrossAttention, PositionBias, SelfAttention, T5Layer
 
 _ACTIVATIONS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "relu": functional.relu,
@@ -21,7 +21,7 @@ _ACTIVATIONS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
 
 def convert(source: Any, device: torch.device, precision: str) -> T5:
     config = source.requires_grad_(False).config
-    build = _Builder(config, device, precision)
+    build = _T5Builder(config, device, precision)
     # The original T5 shares its head with its embeddings and scales the states down first.
     head_scale = config.d_model**-0.5 if getattr(config, "scale_decoder_outputs", False) else 1.0
     return T5(
@@ -42,19 +42,19 @@ def convert(source: Any, device: torch.device, precision: str) -> T5:
 
 
 @dataclass(frozen=True)
-class _Builder(Builder):
+class _T5Builder(Builder):
     def position_bias(self, stack: Any, causal: bool) -> PositionBias:
         table = stack.block[0].layer[0].SelfAttention.relative_attention_bias.weight
         distance = self.config.relative_attention_max_distance
         return PositionBias(table.to(self.device, self.dtype, copy=True), distance, causal)
 
-    def layer(self, parts: Any) -> Layer:
-        own = parts[0].SelfAttention
-        fused = torch.cat([own.q.weight, own.k.weight, own.v.weight])
-        return Layer(
+    def layer(self, parts: Any) -> T5Layer:
+        attention = parts[0].SelfAttention
+        fused = torch.cat([attention.q.weight, attention.k.weight, attention.v.weight])
+        return T5Layer(
             attention=SelfAttention(
                 qkv=self.linear(fused, parts[0].layer_norm.weight),
-                out=self.linear(own.o.weight.clone()),
+                out=self.linear(attention.o.weight.clone()),
                 heads=self.config.num_heads,
             ),
             cross_attention=self._cross_attention(parts[1]) if len(parts) == 3 else None,

@@ -1,10 +1,7 @@
 """Files and in-memory tables to flat records. No reader guesses a value's type."""
 
-import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.readers.delimited import read_delimited

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 
-class Layout(Protocol):
+class Packing(Protocol):
     key_mask: torch.Tensor | None  # [sequences, 1, length]: -inf on padding, if there is any.
 
     def split(self, packed: torch.Tensor) -> list[torch.Tensor]:
@@ -18,7 +18,7 @@ class Layout(Protocol):
         """The reverse of `split`."""
 
 
-class Runs:
+class Unpadded:
     """A block for each run of sequences with one length: no padding, but a loop. Best on a CPU."""
 
     key_mask: torch.Tensor | None = None
@@ -56,10 +56,10 @@ class Padded:
         return blocks[0].flatten(0, 1).index_select(0, self._places)
 
 
-def make_layout(
+def make_packing(
     lengths: Sequence[int], partner_lengths: Sequence[int], device: torch.device
-) -> Layout:
-    return Runs(lengths, partner_lengths) if device.type == "cpu" else Padded(lengths, device)
+) -> Packing:
+    return Unpadded(lengths, partner_lengths) if device.type == "cpu" else Padded(lengths, device)
 
 
 def upload(values: np.ndarray | Sequence[int], device: torch.device) -> torch.Tensor:

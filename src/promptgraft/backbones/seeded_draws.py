@@ -9,7 +9,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 
-class OwnDraws(TorchFunctionMode):
+class SeededDraws(TorchFunctionMode):
     """Inside it, and in this thread alone, torch's global generator is left untouched."""
 
     def __init__(self, generator: torch.Generator) -> None:
