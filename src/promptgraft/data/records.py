@@ -7,8 +7,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, is_dataclass
 from typing import Any, NamedTuple
 
-from promptgraft.data.limits import MAX_FIELD_CHARACTERS
 from promptgraft.errors import InputError
+
+# Bounds far above real data. Past them a file is broken, and reading on would only be slow.
+MAX_FIELD_CHARACTERS = 2_000_000
+MAX_NESTING = 32  # Of the lists and objects inside a field.
+MAX_CHOICES = 1_000
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _PLAIN_TYPES = {str, int, bool, list, dict, type(None)}
@@ -58,11 +62,12 @@ def as_record(where: str, row: Any, no_header: bool = False) -> Record:
         if isinstance(cells := plain(row), list):
             row = dict(enumerate(cells, start=1))
     if not isinstance(row, Mapping):
-        by_number = " To name its cells by number, pass --no-header."
+        is_list = isinstance(plain(row), list)
+        by_number = " To name its cells by number, pass --no-header." if is_list else ""
         raise InputError(
             f"{where}: a row must have named fields, "
             'as in {"question": "...", "answer": "..."}, '
-            f"and this is {str(row)[:60]!r}.{by_number * isinstance(plain(row), list)}"
+            f"and this is {str(row)[:60]!r}.{by_number}"
         )
     return Record(where, {str(name): value for name, value in row.items()})
 

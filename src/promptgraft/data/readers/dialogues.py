@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from promptgraft.data.columns import match_columns
-from promptgraft.data.messages import Message, read_messages
+from promptgraft.data.fields.columns import match_columns
+from promptgraft.data.fields.gold import NO_RESPONSE
+from promptgraft.data.fields.messages import Message, read_messages
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.paths import column_key
 from promptgraft.data.records import is_blank, plain
-from promptgraft.data.verdicts import NO_RESPONSE
 
 Row = Mapping[str, Any]
 
@@ -57,7 +57,8 @@ def _turns(messages: Sequence[Message]) -> list[dict[str, Any]]:
             turns[-1]["question"] = f"{turns[-1]['question']} {content}"
         elif speaker == "user":
             turns.append({"question": content, "answer": NO_RESPONSE})
-            turns[-1] |= {"history": list(said)} if len(turns) > 1 else {}
+            if len(turns) > 1:
+                turns[-1]["history"] = list(said)
         elif speaker == "assistant" and turns and gold:
             turns[-1]["answer"] = content
         if speaker in ("user", "assistant") and isinstance(content, str):
