@@ -75,9 +75,9 @@ def announce_unused(given: Iterable[str], rules: Iterable[UnusedRule]) -> None:
     """Warn once of each given name that has no effect, by the first rule that says so."""
     left = [*given]
     for applies, names, reason in rules:
-        if applies and (idle := [name for name in left if name in names]):
+        if applies and (unused := [name for name in left if name in names]):
             left = [name for name in left if name not in names]
-            *others, last = idle
+            *others, last = unused
             subject = f"{', '.join(others)} and {last} have" if others else f"{last} has"
             announce([f"{subject} no effect: {reason}."])
 

@@ -39,7 +39,7 @@ def is_watched() -> bool:
 
 
 def notify(update: Update) -> None:
-    own = _callbacks.get()
+    callbacks = _callbacks.get()
     with watching():  # A callback may train too, and must not be told of that.
-        for callback in own:
+        for callback in callbacks:
             callback(update)

@@ -36,11 +36,11 @@ def idle(caplog):
     ("line", "expected"),
     [
         ("check {data} {model}", []),
-        ("check {data} {model} --seed 0 --data-seed 1 --evidence single", ["--seed"]),
+        ("check {data} {model} --data-seed 1 --evidence single", []),
         ("check {data} {model} --sheet Rows --labels letters", ["--sheet", "--labels"]),
         ("check {data} {model} --template t5 --set steps=3 --set beams=2", ["steps", "beams"]),
         ("eval {data} {model} {short} --overwrite --predictions {tmp}/p.jsonl", []),
-        ("eval {data} {model} {short} --seed 1 --evidence none", ["--seed", "--evidence"]),
+        ("eval {data} {model} {short} --evidence none", ["--evidence"]),
         ("eval {data} {model} {short} --overwrite --set epochs=2", ["overwrite", "epochs"]),
         (
             "forgetting {data} --before {one} --after {two} {model} {short} --set dropout=true",

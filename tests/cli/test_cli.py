@@ -35,8 +35,8 @@ def test_help_groups_every_flag_and_names_no_python_type(cli, command):
     titles = re.findall(r"(?m)^(\w+) flags$", result.out)
     assert (titles[0], titles) == ("Common", [group for group in GROUPS if group in titles])
     listed = re.findall(r"(?m)^  (--\S+)", result.out)
-    own = [p for p in get_command(app).commands[command].params if p.param_type_name == "option"]
-    assert sorted(listed) == sorted((p.secondary_opts or p.opts)[0] for p in own if not p.hidden)
+    flags = [p for p in get_command(app).commands[command].params if p.param_type_name == "option"]
+    assert sorted(listed) == sorted((p.secondary_opts or p.opts)[0] for p in flags)
 
 
 def test_help_opens_with_what_a_command_needs(cli):

@@ -62,7 +62,7 @@ def _print_version(asked: bool) -> None:
 
 
 @app.callback()
-def _own_flags(
+def _top_level_flags(
     _: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,

@@ -1,6 +1,6 @@
 import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -12,7 +12,9 @@ from promptgraft.errors import InputError
 from promptgraft.evaluation.scored_answers import NO_ANSWER
 
 
+@flags.shared(options=flags.answering_options)
 def command(
+    *,
     question: Annotated[
         str | None, Argument(metavar="QUESTION", help="The question to answer.")
     ] = None,
@@ -42,25 +44,12 @@ def command(
     no_context: flags.NoContext = False,
     encoding: flags.Encoding = "utf-8",
     sheet: flags.Sheet = None,
-    model: flags.Model = None,
-    device: flags.Device = "auto",
-    precision: flags.Precision = "fp32",
-    engine: flags.Engine = "auto",
-    recipe: flags.InheritedRecipe = None,
-    assignments: flags.Set = None,
+    options: flags.Options,
     overwrite: flags.Overwrite = False,
     as_json: flags.Json = False,
 ) -> None:
     """Answer one question, or a file of them."""
-    options: dict[str, Any] = {
-        "template": template,
-        "model": model,
-        "recipe": recipe,
-        "settings": flags.settings_from(assignments),
-        "device": device,
-        "precision": precision,
-        "engine": engine,
-    }
+    options["template"] = template
     if question is not None and not (file or out):
         if os.path.isfile(question):  # Unlike Path.is_file, it takes a long question calmly.
             raise InputError(

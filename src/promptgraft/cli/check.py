@@ -12,20 +12,21 @@ _AUDIT_ROWS = {
 }
 
 
-@flags.with_task
+@flags.shared(load_task=flags.task_loader)
 def command(
-    task: "promptgraft.Task",
+    *,
+    task: flags.TaskPath,
+    load_task: flags.TaskLoader,
     limit: flags.Limit = None,
     split: flags.Split = None,
     model: flags.Model = None,
     recipe: flags.Recipe = "default",
     assignments: flags.Set = None,
-    seed: flags.IdleSeed = 0,
     as_json: flags.Json = False,
 ) -> None:
     """Show how the data was read, and audit it."""
     result = promptgraft.check(
-        task,
+        load_task(task),
         model=model,
         recipe=recipe,
         settings=flags.settings_from(assignments),

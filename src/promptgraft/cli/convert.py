@@ -52,8 +52,7 @@ def command(
     as_json: flags.Json = False,
 ) -> None:
     """Import any readable prompt, or export one as a PEFT adapter or inside a model folder."""
-    data = task and flags.task_from(
-        task,
+    load_task = flags.task_loader(
         column,
         answer_format,
         labels=labels,
@@ -70,7 +69,7 @@ def command(
         out,
         to=to,
         also=also or (),
-        task=data,
+        task=task and load_task(task),
         model=model,
         limit=limit,
         allow_rows=allow_rows,

@@ -15,9 +15,11 @@ from promptgraft.cli.output import (
 from promptgraft.evaluation.baselines import NO_PROMPT
 
 
-@flags.with_task
+@flags.shared(load_task=flags.task_loader, options=flags.answering_options)
 def command(
-    task: "promptgraft.Task",
+    *,
+    task: flags.TaskPath,
+    load_task: flags.TaskLoader,
     prompts: Annotated[
         list[str] | None, Option("--prompt", help="A trained prompt's file or adapter.")
     ] = None,
@@ -27,37 +29,26 @@ def command(
     no_baselines: flags.NoBaselines = False,
     limit: flags.Limit = None,
     split: flags.Split = None,
-    model: flags.Model = None,
-    device: flags.Device = "auto",
-    precision: flags.Precision = "fp32",
-    engine: flags.Engine = "auto",
-    recipe: flags.InheritedRecipe = None,
-    assignments: flags.Set = None,
-    seed: flags.IdleSeed = 0,
+    options: flags.Options,
     overwrite: flags.Overwrite = False,
     as_json: flags.Json = False,
 ) -> None:
     """Score prompts, or the bare model, beside the baselines."""
     evaluation = promptgraft.evaluate(
-        task,
+        load_task(task),
         prompts or (),
-        model=model,
-        recipe=recipe,
-        settings=flags.settings_from(assignments),
         split=split,
         limit=limit,
         predictions=predictions,
         baselines=not no_baselines,
-        device=device,
-        precision=precision,
-        engine=engine,
         overwrite=overwrite,
+        **options,
     )
     if as_json:
         print_json(evaluation)
     else:
         print_evaluation(evaluation)
-    print_evaluation_warnings(evaluation)
+    print_warnings(evaluation.all_warnings)
 
 
 def print_evaluation(evaluation: "promptgraft.Evaluation") -> None:
@@ -70,21 +61,22 @@ def print_evaluation(evaluation: "promptgraft.Evaluation") -> None:
     )
     print_in_context(evaluation.in_context_examples)
     named = [(result.prompt or NO_PROMPT, result) for result in evaluation.results]
-    if kinds := [(f"{name}: {kind}", own) for name, r in named for kind, own in r.by_kind.items()]:
+    kinds = [
+        (f"{name}: {kind}", score)
+        for name, result in named
+        for kind, score in result.by_kind.items()
+    ]
+    if kinds:
         print_scores("By kind of row", kinds, {})
     rows = [
         [
             name,
-            "-" if own.auroc is None else f"{own.auroc:.2f}",
-            *(f"{s.em:.1f} / {s.f1:.1f}" for s in (own.top_50, own.top_80)),
+            "-" if confidence.auroc is None else f"{confidence.auroc:.2f}",
+            *(f"{s.em:.1f} / {s.f1:.1f}" for s in (confidence.top_50, confidence.top_80)),
         ]
         for name, result in named
-        if (own := result.confidence)
+        if (confidence := result.confidence)
     ]
     if rows:
         title = "Confidence, on the rows answered. AUROC is 0.5 by chance, and 1 if it is perfect"
         print_table(title, ["", "AUROC", "EM / F1, surest 50%", "surest 80%"], rows)
-
-
-def print_evaluation_warnings(evaluation: "promptgraft.Evaluation") -> None:
-    print_warnings(evaluation.all_warnings)

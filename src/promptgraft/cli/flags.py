@@ -1,6 +1,7 @@
 """Each flag, defined once so that it means the same in every command."""
 
 from collections.abc import Callable
+from functools import partial
 from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
@@ -115,7 +116,6 @@ PromptLength = Annotated[
 _SEED = flag("--seed", "Recipe", "Drives training only.", "N")
 Seed = Annotated[int, _SEED]
 StudySeed = Annotated[int | None, _SEED]
-IdleSeed = Annotated[int, Option("--seed", hidden=True)]  # For released command lines.
 
 Device = Annotated[str, flag("--device", "Hardware", "auto, cpu, cuda, cuda:N or mps.", "NAME")]
 _PRECISION = flag("--precision", "Hardware", "fp32, bf16 or int8.", "NAME")
@@ -143,8 +143,39 @@ def settings_from(
     return {**dict(_pairs("--set", assignments)), **given}
 
 
-def task_from(
-    task: TaskPath,
+TaskLoader = Callable[[str], Task]
+Options = dict[str, Any]  # Keyword arguments for a function of the API.
+
+
+def shared(**groups: Callable[..., object]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command whole groups of flags, since Typer reads only one function's signature.
+
+    A group is a function of flags. They take the place of the command's parameter of that name,
+    which then gets the function's result.
+    """
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        def run(**values: Any) -> None:
+            for name, group in groups.items():
+                values[name] = group(
+                    **{key: values.pop(key) for key in signature(group).parameters}
+                )
+            command(**values)
+
+        parameters: list[Parameter] = []
+        for name, parameter in signature(command).parameters.items():
+            parameters += (
+                signature(groups[name]).parameters.values() if name in groups else [parameter]
+            )
+        by_keyword = [parameter.replace(kind=Parameter.KEYWORD_ONLY) for parameter in parameters]
+        run.__doc__ = command.__doc__
+        run.__signature__ = Signature(by_keyword)  # type: ignore[attr-defined]
+        return run
+
+    return decorate
+
+
+def task_loader(
     column: Column = None,
     answer_format: Format = None,
     evidence: EvidenceLevel = None,
@@ -157,9 +188,9 @@ def task_from(
     no_header: NoHeader = False,
     abstain: Abstain = False,
     no_answer_markers: NoAnswerMarker = None,
-) -> Task:
-    return promptgraft.load_task(
-        task,
+) -> TaskLoader:
+    return partial(
+        promptgraft.load_task,
         columns=columns_from(column),
         answer_format=answer_format,
         evidence=evidence,
@@ -175,23 +206,60 @@ def task_from(
     )
 
 
-def with_task(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the flags of `task_from`, whose result becomes its first argument. Its
-    `more_tasks`, if it has any, are read with the same flags."""
-    shared, own = signature(task_from).parameters, [*signature(command).parameters.values()][1:]
+def answering_options(
+    model: Model = None,
+    device: Device = "auto",
+    precision: Precision = "fp32",
+    engine: Engine = "auto",
+    recipe: InheritedRecipe = None,
+    assignments: Set = None,
+) -> Options:
+    return {
+        "model": model,
+        "device": device,
+        "precision": precision,
+        "engine": engine,
+        "recipe": recipe,
+        "settings": settings_from(assignments),
+    }
 
-    def run(**values: Any) -> None:
-        given = {name: values.pop(name) for name in shared}
-        task = task_from(**given)
-        if "more_tasks" in values:
-            more = values["more_tasks"] or ()
-            values["more_tasks"] = [task_from(**given | {"task": path}) for path in more]
-        command(task, **values)
 
-    every = [p.replace(kind=Parameter.KEYWORD_ONLY) for p in (*shared.values(), *own)]
-    run.__doc__ = command.__doc__
-    run.__signature__ = Signature(every)  # type: ignore[attr-defined]  # Typer reads it.
-    return run
+def training_options(
+    from_text: FromText = None,
+    from_examples: FromExamples = None,
+    all_rows: AllRows = False,
+    no_baselines: NoBaselines = False,
+    log_dir: LogDir = None,
+    limit: Limit = None,
+    model: Model = None,
+    device: Device = "auto",
+    precision: Precision = "fp32",
+    engine: Engine = "auto",
+    recipe: Recipe = "default",
+    steps: Steps = None,
+    prompt_length: PromptLength = None,
+    assignments: Set = None,
+    seed: Seed = 0,
+    checkpoint_seconds: CheckpointSeconds = 30,
+    overwrite: Overwrite = False,
+) -> Options:
+    return {
+        "from_text": from_text,
+        "from_examples": from_examples,
+        "all_rows": all_rows,
+        "baselines": not no_baselines,
+        "log_dir": log_dir,
+        "limit": limit,
+        "model": model,
+        "device": device,
+        "precision": precision,
+        "engine": engine,
+        "recipe": recipe,
+        "settings": settings_from(assignments, steps, prompt_length),
+        "seed": seed,
+        "checkpoint_seconds": checkpoint_seconds,
+        "overwrite": overwrite,
+    }
 
 
 def columns_from(assignments: list[str] | None) -> dict[str, str]:

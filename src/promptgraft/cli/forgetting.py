@@ -4,15 +4,17 @@ from typer import Option
 
 import promptgraft
 from promptgraft.cli import flags
-from promptgraft.cli.evaluate import print_evaluation, print_evaluation_warnings
-from promptgraft.cli.output import print_json, say
+from promptgraft.cli.evaluate import print_evaluation
+from promptgraft.cli.output import print_json, print_warnings, say
 
 _SHOWN = 5
 
 
-@flags.with_task
+@flags.shared(load_task=flags.task_loader, options=flags.answering_options)
 def command(
-    task: "promptgraft.Task",
+    *,
+    task: flags.TaskPath,
+    load_task: flags.TaskLoader,
     before: Annotated[str, Option(metavar="PROMPT", help="The source prompt.")],
     after: Annotated[str, Option(metavar="PROMPT", help="The prompt trained from it.")],
     vanilla: Annotated[
@@ -22,35 +24,25 @@ def command(
     metric: flags.Metric = "em",
     limit: flags.Limit = None,
     split: flags.Split = None,
-    model: flags.Model = None,
-    device: flags.Device = "auto",
-    precision: flags.Precision = "fp32",
-    engine: flags.Engine = "auto",
-    recipe: flags.InheritedRecipe = None,
-    assignments: flags.Set = None,
+    options: flags.Options,
     as_json: flags.Json = False,
 ) -> None:
     """Measure what a prompt forgot of its source."""
     result = promptgraft.forgetting(
-        task,
+        load_task(task),
         before,
         after,
         vanilla=vanilla,
         metric=metric,
-        model=model,
-        recipe=recipe,
-        settings=flags.settings_from(assignments),
         split=split,
         limit=limit,
-        device=device,
-        precision=precision,
-        engine=engine,
+        **options,
     )
     if as_json:
         print_json(result)
     else:
         _show(result)
-    print_evaluation_warnings(result.evaluation)
+    print_warnings(result.evaluation.all_warnings)
 
 
 def _show(result: "promptgraft.Forgetting") -> None:

@@ -30,8 +30,7 @@ class Flag:
 
 def flags_of(command: Any) -> list[Flag]:
     """The arguments, and then group by group. In each, required flags lead and shared ones end."""
-    shown = [parameter for parameter in command.params if not parameter.hidden]
-    shown.sort(key=lambda p: (not p.required, p.rich_help_panel is not None))
+    shown = sorted(command.params, key=lambda p: (not p.required, p.rich_help_panel is not None))
     return sorted(map(_described, shown), key=lambda f: (bool(f.name), GROUPS.index(f.group)))
 
 
@@ -69,8 +68,8 @@ def _described(parameter: Any) -> Flag:
 
 def print_help(command: Any, context: Any) -> None:
     sections: dict[str, list[tuple[str, str]]] = {}
-    for name, own in getattr(command, "commands", {}).items():
-        sections.setdefault("Commands", []).append((name, own.help))
+    for name, verb in getattr(command, "commands", {}).items():
+        sections.setdefault("Commands", []).append((name, verb.help))
     for flag in flags_of(command):
         note = "" if flag.default is None else f" Default: {flag.default}."
         title = f"{flag.group} flags" if flag.name else "Arguments"

@@ -4,9 +4,10 @@ import json
 import logging
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel
 from rich import box
@@ -90,3 +91,15 @@ class MessageHandler(logging.Handler):
             print_warnings([record.getMessage()])
         else:
             stderr.print(text(record.getMessage(), "dim"), soft_wrap=True)
+
+
+def print_advice(advice: Sequence[Mapping[str, Any]], notes: Sequence[str]) -> None:
+    say("\nWhat to do", "bold")
+    for one in advice:
+        size = f" with {one['train_rows']:,} rows" if one["train_rows"] else ""
+        say(f"{one['target']}{size}: {one['action']}", "bold")
+        for sentence in one["reasons"]:
+            say(f"  {sentence}")
+        for sentence in one["cautions"]:
+            say(f"  {sentence}", "yellow")
+    say(" ".join(notes))

@@ -5,8 +5,7 @@ from typer import Argument, Option
 
 import promptgraft
 from promptgraft.cli import flags
-from promptgraft.cli.advice import print_advice
-from promptgraft.cli.output import print_json, print_warnings, say
+from promptgraft.cli.output import print_advice, print_json, print_warnings, say
 
 
 def command(

@@ -11,9 +11,11 @@ from promptgraft.evaluation.display import FRESH, standing_rows
 _SURE = 0.975  # Two-sided, since the same rows chose the winner.
 
 
-@flags.with_task
+@flags.shared(load_task=flags.task_loader, options=flags.training_options)
 def command(
-    task: "promptgraft.Task",
+    *,
+    task: flags.TaskPath,
+    load_task: flags.TaskLoader,
     out: flags.PromptOut,
     sources: Annotated[
         list[str] | None,
@@ -45,51 +47,22 @@ def command(
         ),
     ] = None,
     from_sources: flags.From = None,
-    from_text: flags.FromText = None,
-    from_examples: flags.FromExamples = None,
-    all_rows: flags.AllRows = False,
-    no_baselines: flags.NoBaselines = False,
-    log_dir: flags.LogDir = None,
-    limit: flags.Limit = None,
-    model: flags.Model = None,
-    device: flags.Device = "auto",
-    precision: flags.Precision = "fp32",
-    engine: flags.Engine = "auto",
-    recipe: flags.Recipe = "default",
-    steps: flags.Steps = None,
-    prompt_length: flags.PromptLength = None,
-    assignments: flags.Set = None,
-    seed: flags.Seed = 0,
-    checkpoint_seconds: flags.CheckpointSeconds = 30,
-    overwrite: flags.Overwrite = False,
+    options: flags.Options,
     as_json: flags.Json = False,
 ) -> None:
     """Find the best model and start for a task, and train its prompt."""
+    # A shell expands `--source prompts/*` to one flag and further arguments.
+    all_sources = [*(sources or ()), *(more_sources or ())]
     result = promptgraft.select(
-        task,
-        [*(sources or ()), *(more_sources or ())]
-        or None,  # As a shell expands `--source prompts/*`.
+        load_task(task),
+        all_sources or None,
         out,
         minutes=minutes,
         repeat=repeat,
         built_in=not no_built_in,
         from_sources=from_sources,
-        from_text=from_text,
-        from_examples=from_examples,
-        all_rows=all_rows,
-        baselines=not no_baselines,
-        log_dir=log_dir,
         budget=budget,
-        model=model,
-        recipe=recipe,
-        settings=flags.settings_from(assignments, steps, prompt_length),
-        seed=seed,
-        limit=limit,
-        device=device,
-        precision=precision,
-        engine=engine,
-        checkpoint_seconds=checkpoint_seconds,
-        overwrite=overwrite,
+        **options,
     )
     if as_json:
         print_json({**vars(result), "training": training_json(result.training)})
@@ -109,7 +82,8 @@ def _print_search(result: "promptgraft.Selection") -> None:
         "examples in the input": f"{training.in_context_examples} example(s) in the input",
     }
     title = f"{search.model}, layout {training.layout}, on {training.n:,} held-out rows"
-    print_scores(title, [(labels.get(name, name), own) for name, own in search.scores.items()], {})
+    scores = [(labels.get(name, name), score) for name, score in search.scores.items()]
+    print_scores(title, scores, {})
     say(f"\n{training.method}\nWrote {training.prompt.name}.\n")
     say(search.advice, "bold")
 

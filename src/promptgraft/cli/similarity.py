@@ -26,20 +26,18 @@ def command(
     if as_json:
         print_json(result)
     else:
-        numbers = {
-            name: number
-            for number, name in enumerate(
-                dict.fromkeys(n for p in result.pairs for n in (p.first, p.second)), 1
-            )
-        }
-        for name, number in numbers.items():
-            say(f"{number}: {name}")
-        rows = [
-            [
-                f"{numbers[pair.first]} and {numbers[pair.second]}",
-                *("n/a" if (n := getattr(pair, m)) is None else f"{n:.3f}" for m in MEASURES),
-            ]
-            for pair in result.pairs
-        ]
-        print_table("Similarity", ["prompts", *MEASURES.values()], rows)
+        _show(result)
     print_warnings(result.warnings)
+
+
+def _show(result: "promptgraft.Similarity") -> None:
+    names = dict.fromkeys(name for pair in result.pairs for name in (pair.first, pair.second))
+    numbers = {name: number for number, name in enumerate(names, 1)}
+    for name, number in numbers.items():
+        say(f"{number}: {name}")
+    rows = []
+    for pair in result.pairs:
+        values = [getattr(pair, measure) for measure in MEASURES]
+        shown = ["n/a" if value is None else f"{value:.3f}" for value in values]
+        rows.append([f"{numbers[pair.first]} and {numbers[pair.second]}", *shown])
+    print_table("Similarity", ["prompts", *MEASURES.values()], rows)

@@ -12,15 +12,15 @@ def command(as_json: flags.Json = False) -> None:
         print_json({"sources": sources})
         return
     for (model, layout), group in groupby(sources, lambda one: (one.model, one.layout)):
-        own = [*group]
+        members = [*group]
         rows = [
             [one.name, one.trivial_f1, one.bare_f1, one.f1, _gain(*one.gain_interval)]
-            for one in own
+            for one in members
         ]
         header = ["source", "no model", "bare", "F1", "gain (95%)"]
         print_table(f"{model}, layout {layout}", header, rows)
         say("")
-        for one in own:
+        for one in members:
             data = ", ".join(credit.title for credit in one.data)
             say(f"{one.name}: {one.purpose}. Data: {data}. Scored on {one.held_out_rows:,} rows.")
     credits = {credit.title: credit for one in sources for credit in one.data}

@@ -1,18 +1,21 @@
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 import promptgraft
 from promptgraft.cli import flags
-from promptgraft.cli.advice import print_advice
-from promptgraft.cli.output import print_json, print_table, print_warnings, say
-from promptgraft.cli.plan import show_plan
+from promptgraft.cli.output import print_advice, print_json, print_table, print_warnings, say
 from promptgraft.data.audit import ALARM
 from promptgraft.errors import InputError
 from promptgraft.studies.results import Study
 from promptgraft.studies.store import REPORT, SCORES
 from promptgraft.studies.table import study_results
+
+if TYPE_CHECKING:
+    from promptgraft.studies.plan import Plan
+
+_UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
 
 
 def command(
@@ -31,25 +34,19 @@ def command(
     assignments: flags.Set = None,
     seed: flags.StudySeed = None,
     ray: Annotated[
-        str | None,
-        Option(metavar="ADDRESS", help="Run on this Ray cluster.", rich_help_panel="Workers"),
+        str | None, flags.flag("--ray", "Workers", "Run on this Ray cluster.", "ADDRESS")
     ] = None,
     workers: Annotated[
-        int | None,
-        Option(
-            metavar="N",
-            help="Use N GPUs or groups of cores.",
-            rich_help_panel="Workers",
-        ),
+        int | None, flags.flag("--workers", "Workers", "Use N GPUs or groups of cores.", "N")
     ] = None,
     threads: Annotated[
-        int | None, Option(metavar="N", help="Cores for each worker.", rich_help_panel="Workers")
+        int | None, flags.flag("--threads", "Workers", "Cores for each worker.", "N")
     ] = None,
     checkpoint_seconds: flags.CheckpointSeconds = 30,
     as_json: flags.Json = False,
 ) -> None:
     """Run, resume or extend a study. Flags replace the file's values."""
-    options: dict[str, Any] = {
+    options: flags.Options = {
         "model": model,
         "recipe": recipe,
         "settings": flags.settings_from(assignments, steps, prompt_length),
@@ -62,7 +59,10 @@ def command(
     }
     if plan:
         planned = promptgraft.plan_study(file, out, **options)
-        (print_json if as_json else show_plan)(planned)
+        if as_json:
+            print_json(planned)
+        else:
+            _show_plan(planned)
         print_warnings(planned.warnings)
     elif out is None:
         raise InputError("Name the study's folder with --out, or pass --plan.")
@@ -119,3 +119,39 @@ def _print_matrices(study: Study) -> None:
     for sentence in (*methods.on_train_rows(findings), *methods.on_rivals(findings)):
         say(sentence)
     print_advice(advice_records(findings), advice_notes(findings))
+
+
+def _show_plan(plan: "Plan") -> None:
+    rows = [
+        [
+            (f"{run.source} to {run.target}" if run.source else f"{run.kind} {run.target}")
+            + (f", {run.train_rows:,} rows" if run.train_rows else ""),
+            run.seed,
+            " to ".join(dict.fromkeys(f"{steps:,}" for steps in run.steps)),
+            _duration(run.seconds),
+        ]
+        for run in plan.runs
+    ]
+    if rows:
+        print_table("Training runs", ["run", "seed", "steps", "time"], rows)
+    say(
+        f"\n{plan.training_runs:,} training runs and {plan.scorings:,} scorings are left; "
+        f"{plan.finished_training_runs:,} training runs are done.",
+        "bold",
+    )
+    if plan.races:
+        say(f"{plan.races:,} races are left too.")
+    if plan.runs or plan.scorings or plan.races:
+        say(f"Estimated time for {plan.model} on {plan.device}: {_duration(plan.seconds)}.", "bold")
+        say("This is from a short timing. A range runs from the earliest stop to no early stop.")
+    if plan.not_downloaded:
+        say(
+            f"Sized from the catalog and timed on made-up rows, with no download: "
+            f"{', '.join(plan.not_downloaded)}."
+        )
+
+
+def _duration(seconds: tuple[float, float]) -> str:
+    unit, size = next((u for u in _UNITS if seconds[1] >= 2 * u[1]), _UNITS[-1])
+    numbers = (f"{s / size:,.0f}" if s >= 10 * size else f"{s / size:.1f}" for s in seconds)
+    return f"{' to '.join(dict.fromkeys(numbers))} {unit}"
