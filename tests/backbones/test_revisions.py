@@ -137,10 +137,10 @@ def test_a_study_stays_at_its_revision_until_it_is_moved(update, colours, tmp_pa
 
 
 def test_a_clusters_worker_loads_the_drivers_revision(update):
-    from promptgraft.studies.cluster.actor import Setup, Worker
+    from promptgraft.studies.cluster.actor import Worker, WorkerSetup
 
     model = load_model(NAME)
-    setup = Setup(
+    setup = WorkerSetup(
         release=version("promptgraft"),
         model=model.identity,
         model_files={},

@@ -8,7 +8,7 @@ from version_1 import VERSION_1
 
 from promptgraft import load_prompt, load_task, read_study, report
 from promptgraft.data.seen_rows import was_seen
-from promptgraft.reporting.scores_csv import render_scores
+from promptgraft.reporting.files import render_scores
 
 
 def test_a_prompt_file():

@@ -10,7 +10,7 @@ from simulated import simulate
 from tiny import FAST, choice_rows, write_rows, yes_no_rows
 
 from promptgraft import InputError, report, run_study
-from promptgraft.reporting.charts.labels import short_labels
+from promptgraft.reporting.charts.figure import short_labels
 from promptgraft.reporting.files import write_report
 from promptgraft.reporting.tables.table import from_records
 from promptgraft.reporting.tables.writing import as_latex

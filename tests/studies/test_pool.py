@@ -11,7 +11,7 @@ from tiny import FAST
 
 from promptgraft import InputError, TrainingError, load_model, read_study, run_study
 from promptgraft.studies import workers
-from promptgraft.studies.cluster import actor, connection, demand, pool
+from promptgraft.studies.cluster import actor, connection, pool
 from promptgraft.studies.jobs import Failure
 
 JOBS = 4  # One training and three scorings.
@@ -116,7 +116,7 @@ def die():
 def run(tiny, colours, tmp_path, monkeypatch):
     def on(ray, **placement):
         (tmp_path / "study.toml").write_text('tasks = ["colours.jsonl"]')
-        for module in (pool, actor, demand):
+        for module in (pool, actor):
             monkeypatch.setattr(module, "ray", ray)
         monkeypatch.setattr(pool, "_POLL_SECONDS", 0)
         monkeypatch.setattr(workers, "connected", lambda *_, **__: monkeypatch.context())

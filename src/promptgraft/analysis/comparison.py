@@ -57,15 +57,15 @@ def _on_target(
     first, second = one.results, another.results
     ours, theirs = (results.score("vanilla", None, target) for results in (first, second))
     obstacle = _obstacle(first, second, target)
-    own, other = ([pair[side] for pair in gains] for side in (0, 1))
-    means = (mean_gain(first, own), mean_gain(second, other)) if gains else None
+    first_gains, second_gains = ([pair[side] for pair in gains] for side in (0, 1))
+    means = (mean_gain(first, first_gains), mean_gain(second, second_gains)) if gains else None
     difference = interval = gain_difference = gain_interval = None
     if not obstacle and ours is not None and theirs is not None:
         difference = ours - theirs
         interval = _interval(*(_vanilla_rows(results, target) for results in (first, second)))
     if not obstacle and means:
         gain_difference = means[0].gain - means[1].gain
-        gain_interval = _interval(mean_gap(first, own), mean_gap(second, other))
+        gain_interval = _interval(mean_gap(first, first_gains), mean_gap(second, second_gains))
     return TargetComparison(
         target=target,
         vanilla=(ours, theirs),
@@ -75,7 +75,7 @@ def _on_target(
         mean_gain=means,
         gain_difference=gain_difference,
         gain_interval=gain_interval,
-        best_source=(_best(own), _best(other)) if gains else None,
+        best_source=(_best(first_gains), _best(second_gains)) if gains else None,
         spearman=rank_correlation({a.source: (a.gain, b.gain) for a, b in gains}),
         forgetting=_median_rates(one, another, target),
     )
@@ -95,8 +95,8 @@ def _interval(ours: np.ndarray | None, theirs: np.ndarray | None) -> Interval | 
 
 def _median_rates(first: Findings, second: Findings, target: str) -> tuple[float, float] | None:
     ours, theirs = (
-        {c.source: c.rate for c in own.cells if c.target == target and c.rate is not None}
-        for own in (first.forgetting, second.forgetting)
+        {c.source: c.rate for c in summary.cells if c.target == target and c.rate is not None}
+        for summary in (first.forgetting, second.forgetting)
     )
     if not (shared := ours.keys() & theirs.keys()):
         return None
@@ -113,10 +113,10 @@ def _obstacle(first: Results, second: Results, target: str) -> str | None:
         return f"answer modes differ: {ours.mode} and {theirs.mode}"
     if ours.scoring != theirs.scoring:
         return f"scoring rules differ: {ours.scoring} and {theirs.scoring}"
-    for own, other in (
+    for our_rows, their_rows in (
         (ours.test_digest, theirs.test_digest),
         (ours.rows.get("test"), theirs.rows.get("test")),
     ):
-        if own and other and own != other:
+        if our_rows and their_rows and our_rows != their_rows:
             return "test rows differ"
     return None

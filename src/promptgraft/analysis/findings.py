@@ -64,9 +64,11 @@ def analyse(results: Results) -> Findings:
     gains, alike = transfer_gains(results), likeness(results)
     of_prompts = [gain for gain in gains if gain.source not in results.written_only]
     columns = [[one for one in of_prompts if one.target == target] for target in results.targets]
-    others = [own for size, own in results.sizes.items() if size != results.train_rows]
-    sizes = sorted([results, *map(with_even_seeds, others)], key=lambda own: own.train_rows or 0)
-    advice = [one for own in sizes for one in advise(own)]
+    others = [at_size for size, at_size in results.sizes.items() if size != results.train_rows]
+    sizes = sorted(
+        [results, *map(with_even_seeds, others)], key=lambda at_size: at_size.train_rows or 0
+    )
+    advice = [one for at_size in sizes for one in advise(at_size)]
     return Findings(
         results=results,
         entries=entries(results),

@@ -98,10 +98,12 @@ def forgetting_summary(results: Results) -> ForgettingSummary:
 
 
 def _relation(results: Results, source: str, target: str) -> str | None:
-    theirs, own = results.facts(source).evidence, results.facts(target).evidence
-    if theirs is None or own is None:
+    of_source, of_target = results.facts(source).evidence, results.facts(target).evidence
+    if of_source is None or of_target is None:
         return None
-    return "same" if own == theirs else "more" if _AMOUNT[own] > _AMOUNT[theirs] else "less"
+    if of_target == of_source:
+        return "same"
+    return "more" if _AMOUNT[of_target] > _AMOUNT[of_source] else "less"
 
 
 def _medians(cells: list[PairChange]) -> Medians | None:

@@ -19,8 +19,8 @@ def likeness(results: Results) -> Likeness:
     """Prompts are compared within a seed, and the seeds are averaged."""
     signatures = results.signatures
     known = {name for name, _ in signatures}
-    own = map(results.own_prompt, results.targets)
-    names = [name for name in dict.fromkeys([*own, *results.sources]) if name in known]
+    of_targets = map(results.own_prompt, results.targets)
+    names = [name for name in dict.fromkeys([*of_targets, *results.sources]) if name in known]
     values: dict[str, dict[tuple[str, str], float]] = {measure: {} for measure in MEASURES}
     for a, b in combinations_with_replacement(names, 2):
         by_seed = [

@@ -46,26 +46,26 @@ def methods(results: Results) -> list[Method]:
     if not results.sizes and not any(kind in RIVALS for kind, _, _ in results.runs):
         return []
     return [
-        _method(own, kind, target, cells)
+        _method(at_size, kind, target, cells)
         for target in results.targets
-        for own in results.sizes.values() or [results]
+        for at_size in results.sizes.values() or [results]
         for kind in KINDS
-        if (cells := _cells(own, kind, target)) and common_seeds(cells)
+        if (cells := _cells(at_size, kind, target)) and common_seeds(cells)
     ]
 
 
 def size_gains(results: Results) -> list[SizeGain]:
     """Over the targets that have a transfer at every size, so that the sizes are alike."""
     gaps = {
-        size: {t: _gap(own, _cells(own, "transfer", t), t) for t in own.targets}
-        for size, own in results.sizes.items()
+        size: {t: _gap(at_size, _cells(at_size, "transfer", t), t) for t in at_size.targets}
+        for size, at_size in results.sizes.items()
     }
     whole = [t for t in results.targets if all(g.get(t) is not None for g in gaps.values())]
     found = []
     for size, of_targets in gaps.items() if whole else ():
-        own = [gap for target in whole if (gap := of_targets[target]) is not None]
-        pooled = over_targets(own) if results.has_rows else None
-        gain = 100 * fmean(float(gap.mean()) for gap in own)
+        target_gaps = [gap for target in whole if (gap := of_targets[target]) is not None]
+        pooled = over_targets(target_gaps) if results.has_rows else None
+        gain = 100 * fmean(float(gap.mean()) for gap in target_gaps)
         found.append(SizeGain(size, gain, pooled.interval(len(gaps)) if pooled else None))
     return found
 
@@ -110,13 +110,13 @@ def _method(results: Results, kind: Kind, target: str, cells: Sequence[Runs]) ->
     seeds = common_seeds(cells)
     values = results.grouped(_values(results, cells, seeds), target)
     gap = None if kind == "vanilla" else _gap(results, cells, target)
-    own, parameters = interval(values), spent("parameters")
+    bounds, parameters = interval(values), spent("parameters")
     return Method(
         target=target,
         train_rows=results.train_rows,
         kind=kind,
         score=100 * float(values.mean()),
-        interval=own and (max(own[0], 0.0), own[1]),
+        interval=bounds and (max(bounds[0], 0.0), bounds[1]),
         over_vanilla=None if gap is None else 100 * float(gap.mean()),
         over_vanilla_interval=interval(gap),
         parameters=None if parameters is None else round(parameters),

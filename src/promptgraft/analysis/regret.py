@@ -29,7 +29,7 @@ def pick_chances(predicted: np.ndarray, judged: np.ndarray, k: int) -> np.ndarra
 
 
 @dataclass(frozen=True, eq=False)
-class HeldOut:
+class HeldOutRegret:
     """The best of several noisy scores is too high, so it is chosen on other results than those
     that score it: the other half of the test rows, and the other seeds."""
 
@@ -83,19 +83,19 @@ class HeldOut:
 
 
 @dataclass(frozen=True, eq=False)
-class Field:
+class TargetSources:
     """One target's sources."""
 
     target: str
     sources: list[str]
     scores: np.ndarray
-    held_out: HeldOut | None  # It needs each row's result.
+    held_out: HeldOutRegret | None  # It needs each row's result.
 
     def regret(self, predicted: np.ndarray, k: int) -> float:
         return float(pick_chances(predicted, self.scores, k) @ (self.scores.max() - self.scores))
 
 
-def field_of(results: Results, target: str, without: Sequence[str] = ()) -> Field | None:
+def field_of(results: Results, target: str, without: Sequence[str] = ()) -> TargetSources | None:
     sources = [s for s in results.sources if s not in without and results.at("transfer", s, target)]
     if len(sources) < 2:
         return None
@@ -103,6 +103,6 @@ def field_of(results: Results, target: str, without: Sequence[str] = ()) -> Fiel
     cells = [results.at(kind, s, target) for kind in ("transfer", "zero_shot") for s in sources]
     found = [results.grouped(rows, target) for rows in results.row_scores(*cells) or ()]
     if not found or found[0].shape[1] < 2:
-        return Field(target, sources, scores, None)
-    held_out = HeldOut(common_seeds(cells), *np.split(np.array(found), 2))
-    return Field(target, sources, scores, held_out)
+        return TargetSources(target, sources, scores, None)
+    held_out = HeldOutRegret(common_seeds(cells), *np.split(np.array(found), 2))
+    return TargetSources(target, sources, scores, held_out)

@@ -9,15 +9,15 @@ import numpy as np
 
 from promptgraft.analysis.likeness import Likeness
 from promptgraft.analysis.ranking import Agreement, agreement
-from promptgraft.analysis.regret import Field, field_of
+from promptgraft.analysis.regret import TargetSources, field_of
 from promptgraft.evaluation.intervals import Interval, over_targets
 from promptgraft.prompts.similarity import MEASURES
 from promptgraft.studies.table import Results
 
 RANDOM_PICK, ZERO_SHOT, RACING = "random pick", "zero-shot score", "racing"
 
-Predictor = Callable[[str, str], float | None]  # Of a source and a target. Higher is better.
-Variants = Mapping[int | None, Predictor]  # One for each seed, or under None one for all.
+SourceRanker = Callable[[str, str], float | None]  # Of a source and a target. Higher is better.
+Variants = Mapping[int | None, SourceRanker]  # One for each seed, or under None one for all.
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Selector:
 
 
 def predictors(results: Results, likeness: Likeness) -> dict[str, Variants]:
-    single: dict[str, Predictor] = {
+    single: dict[str, SourceRanker] = {
         ZERO_SHOT: partial(results.score, "zero_shot"),
         **{
             MEASURES[measure]: partial(lambda p, s, t: p.get((s, results.own_prompt(t))), pairs)
@@ -58,7 +58,7 @@ def predictors(results: Results, likeness: Likeness) -> dict[str, Variants]:
 
 def selectors(results: Results, likeness: Likeness) -> dict[str, Selector]:
     @cache
-    def fields(without: tuple[str, ...]) -> list[Field]:
+    def fields(without: tuple[str, ...]) -> list[TargetSources]:
         return [field for t in results.targets if (field := field_of(results, t, without))]
 
     named, judged = predictors(results, likeness), {}
@@ -75,7 +75,9 @@ def selectors(results: Results, likeness: Likeness) -> dict[str, Selector]:
     return {name: selector for name, selector in judged.items() if selector.targets}
 
 
-def held_out_regret(name: str, variants: Variants, field: Field, k: int) -> np.ndarray | None:
+def held_out_regret(
+    name: str, variants: Variants, field: TargetSources, k: int
+) -> np.ndarray | None:
     """[seeds, rows]. A seed's own race and zero-shot scores pick for it, as they do for a user."""
     held_out, guesses = field.held_out, _guesses(variants, field)
     if held_out is None:
@@ -93,14 +95,14 @@ def _race_rank(results: Results, seed: int, source: str, target: str) -> float |
     return -order.index(source) if source in order else None
 
 
-def _guesses(variants: Variants, field: Field) -> dict[int | None, np.ndarray]:
+def _guesses(variants: Variants, field: TargetSources) -> dict[int | None, np.ndarray]:
     """Of the variants that have a value for every source."""
     values = {key: [p(s, field.target) for s in field.sources] for key, p in variants.items()}
     return {key: np.array(row, float).round(9) for key, row in values.items() if None not in row}
 
 
 def _judge(
-    name: str, variants: Variants, fields: Sequence[Field], without: tuple[str, ...]
+    name: str, variants: Variants, fields: Sequence[TargetSources], without: tuple[str, ...]
 ) -> Selector:
     ranked = {field: [*found.values()] for field in fields if (found := _guesses(variants, field))}
     columns = [

@@ -51,12 +51,12 @@ def size_effect(results: Results, gains: Sequence[Gain]) -> SizeEffect:
             continue
         within[target] = {gain.source: (sizes[gain.source], gain.transfer) for gain in sized}
         span = max(g.transfer for g in column) - min(g.transfer for g in column)
-        if span < 1e-9 or not (own_size := results.train_rows or sizes.get(target)):
+        if span < 1e-9 or not (target_rows := results.train_rows or sizes.get(target)):
             continue
         centre = fmean(gain.gain for gain in column)
         for gain in sized:
-            theirs, own = size_group(sizes[gain.source]), size_group(own_size)
-            relation = RELATIONS[1 + (theirs > own) - (theirs < own)]
+            of_source, of_target = size_group(sizes[gain.source]), size_group(target_rows)
+            relation = RELATIONS[1 + (of_source > of_target) - (of_source < of_target)]
             points.append(
                 SizePoint(
                     gain.source, target, relation, gain.gain / span, (gain.gain - centre) / span

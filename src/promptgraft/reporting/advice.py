@@ -6,7 +6,14 @@ from typing import Any
 from promptgraft.analysis.advice import Advice, Lead
 from promptgraft.analysis.findings import Findings
 from promptgraft.evaluation.metrics import ROUNDING
-from promptgraft.reporting.tables.table import Cell, Table, Value, from_records, signed, task
+from promptgraft.reporting.tables.table import (
+    ReportTable,
+    TableCell,
+    Value,
+    from_records,
+    signed,
+    task,
+)
 from promptgraft.reporting.wording import RIVAL_NAMES, join, opening, with_interval
 
 _RIVAL_IS = {
@@ -50,11 +57,11 @@ def advice_notes(findings: Findings) -> list[str]:
     return notes
 
 
-def advice_table(findings: Findings) -> Table | None:
+def advice_table(findings: Findings) -> ReportTable | None:
     def columns(name: str, lead: Lead | None) -> dict[str, Value]:
         return {
-            name: Cell(lead.points if lead else None, "+.2f"),
-            f"{name}, interval": Cell(lead.interval if lead else None, "+.1f"),
+            name: TableCell(lead.points if lead else None, "+.2f"),
+            f"{name}, interval": TableCell(lead.interval if lead else None, "+.1f"),
         }
 
     records: list[dict[str, Value]] = []
@@ -62,7 +69,7 @@ def advice_table(findings: Findings) -> Table | None:
         record: dict[str, Value] = {
             "Target": task(advice.target),
             "Rows": advice.train_rows,
-            "Use": Cell(advice.use, strong=True),
+            "Use": TableCell(advice.use, strong=True),
             findings.results.metric.upper(): advice.score,
             "Source": task(advice.source),
             **columns("Gain", advice.gain),

@@ -9,7 +9,7 @@ from promptgraft.analysis.findings import Findings
 from promptgraft.analysis.gains import Gain
 from promptgraft.analysis.matrices import baselines
 from promptgraft.evaluation.scored_answers import NO_ANSWER, ScoredAnswer
-from promptgraft.reporting.tables.table import Cell
+from promptgraft.reporting.tables.table import TableCell
 from promptgraft.studies.table import Results
 
 _SHOWN = 5
@@ -43,8 +43,8 @@ def _facts(findings: Findings, source: str, target: str, gain: Gain | None) -> l
     if gain and gain.verdict:
         facts.append(
             f"Gain over vanilla: {gain.gain:+z.2f}, 95% interval "
-            f"{Cell(gain.interval, '+.1f').text}, "
-            f"corrected {Cell(gain.corrected_interval, '+.1f').text}. Verdict: {gain.verdict}."
+            f"{TableCell(gain.interval, '+.1f').text}, "
+            f"corrected {TableCell(gain.corrected_interval, '+.1f').text}. Verdict: {gain.verdict}."
         )
     if not results.has_rows:
         facts.append("Examples need a study's folder: a scores file does not hold them.")

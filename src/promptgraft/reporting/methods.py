@@ -5,7 +5,14 @@ from itertools import takewhile
 from promptgraft.analysis.findings import Findings
 from promptgraft.analysis.methods import KINDS, SizeGain
 from promptgraft.reporting.charts.figure import PALETTE, Figure, Spec, figure, task_title, tooltip
-from promptgraft.reporting.tables.table import Cell, Table, Value, from_records, signed, task
+from promptgraft.reporting.tables.table import (
+    ReportTable,
+    TableCell,
+    Value,
+    from_records,
+    signed,
+    task,
+)
 from promptgraft.reporting.wording import RIVAL_NAMES, count, opening
 
 _NAMES = dict(zip(KINDS, ("no prompt", "vanilla", "transfer", *RIVAL_NAMES.values()), strict=True))
@@ -49,7 +56,7 @@ def on_train_rows(findings: Findings) -> list[str]:
         )
     listed = ", ".join(
         f"{signed(g.gain, '+.1f')} with {g.train_rows:,} rows"
-        + (f" ({Cell(g.interval, '+.1f').text})" if g.interval else "")
+        + (f" ({TableCell(g.interval, '+.1f').text})" if g.interval else "")
         for g in gains
     )
     metric = findings.results.metric.upper()
@@ -73,20 +80,20 @@ def on_rivals(findings: Findings) -> list[str]:
     return sentences
 
 
-def methods_table(findings: Findings) -> Table | None:
+def methods_table(findings: Findings) -> ReportTable | None:
     metric = findings.results.metric.upper()
     records: list[dict[str, Value]] = [
         {
             "Target": task(method.target),
             "Rows": method.train_rows,
             "Method": _NAMES[method.kind],
-            metric: Cell(method.score, strong=True),
-            "95% interval": Cell(method.interval, ".1f"),
-            "Over vanilla": Cell(method.over_vanilla, "+.2f"),
-            "Over vanilla, 95% interval": Cell(method.over_vanilla_interval, "+.1f"),
+            metric: TableCell(method.score, strong=True),
+            "95% interval": TableCell(method.interval, ".1f"),
+            "Over vanilla": TableCell(method.over_vanilla, "+.2f"),
+            "Over vanilla, 95% interval": TableCell(method.over_vanilla_interval, "+.1f"),
             "Trained parameters": method.parameters,
-            "Training seconds": Cell(method.seconds, ".1f"),
-            "Input tokens": Cell(method.input_tokens, ".0f"),
+            "Training seconds": TableCell(method.seconds, ".1f"),
+            "Input tokens": TableCell(method.input_tokens, ".0f"),
         }
         for method in findings.methods
     ]
@@ -125,9 +132,11 @@ def _panel(findings: Findings, target: str, names: list[str]) -> Spec:
     results = findings.results
     points = [
         {
-            **{"method": _NAMES[m.kind], "rows": m.train_rows, "score": round(m.score, 2)},
+            "method": _NAMES[m.kind],
+            "rows": m.train_rows,
+            "score": round(m.score, 2),
             **dict(zip(("low", "high"), (round(end, 2) for end in m.interval or ()), strict=False)),
-            "interval": Cell(m.interval, ".1f").text,
+            "interval": TableCell(m.interval, ".1f").text,
         }
         for m in findings.methods
         if m.target == target

@@ -1,4 +1,4 @@
-"""`report.html`: one file that works offline."""
+"""`report.html`: one file that works offline, with its tables laid out for screen and paper."""
 
 import re
 from base64 import b64encode
@@ -16,10 +16,16 @@ from promptgraft.reporting.advice import advice_notes, advice_records, advice_ta
 from promptgraft.reporting.charts.figure import FORMAT_COLOURS, Figure, task_colour
 from promptgraft.reporting.examples import cell_details
 from promptgraft.reporting.outline import Section
-from promptgraft.reporting.tables.layout import LONG_TEXT, name_widths, paper_parts, screen_order
-from promptgraft.reporting.tables.table import Table
+from promptgraft.reporting.tables.table import ReportTable, TableCell
 from promptgraft.reporting.tables.writing import MARK_MEANING, as_csv
 from promptgraft.reporting.wording import TERMS
+
+_LONG_TEXT = 16  # Characters. A longer text may break anywhere, so it needs no more room.
+
+# In digits of a wide font, at the size and within the margins that report.css sets for A4.
+_PAPER = 100.0
+_PADDING = 1.3
+_BOLD, _SMALL = 1.12, 0.85
 
 
 def render_page(
@@ -67,10 +73,10 @@ def render_page(
         number=_number,
         anchor=lambda title: "section-" + title.lower().replace(" ", "-"),
         csv_link=_csv_link,
-        screen_order=screen_order,
-        name_widths=name_widths,
-        paper_parts=paper_parts,
-        long_text=LONG_TEXT,
+        screen_order=_screen_order,
+        name_widths=_name_widths,
+        paper_parts=_paper_parts,
+        long_text=_LONG_TEXT,
         mark_meaning=MARK_MEANING,
         vega=_vega_script() if figures else "",
     )
@@ -82,7 +88,7 @@ def _number(name: str) -> str:
     return f"{'Figure' if match[1] == 'fig' else 'Table'} {match[2]}. " if match else ""
 
 
-def _csv_link(table: Table) -> str:
+def _csv_link(table: ReportTable) -> str:
     """It holds the file itself, so it works with scripts off. Excel needs the mark of UTF-8."""
     content = b64encode(as_csv(table).encode("utf-8-sig")).decode()
     return f"data:text/csv;charset=utf-8;base64,{content}"
@@ -104,3 +110,58 @@ def _template() -> Template:
 def _vega_script() -> str:
     # Only without a snippet does this start the JavaScript engine, which can abort the process.
     return vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;")
+
+
+def _screen_order(table: ReportTable) -> list[int]:
+    """The answer stands beside the names, where a phone shows it without a swipe."""
+    header, rest = [cell.text for cell in table.header], range(table.names, len(table.header))
+    answer = [header.index(name) for name in table.answer if name in header]
+    return [*range(table.names), *answer, *(column for column in rest if column not in answer)]
+
+
+def _name_widths(table: ReportTable) -> list[float]:
+    """In em. A name that stays put while the table scrolls must know the widths before it."""
+    columns = ([row[n] for row in (table.header, *table.rows)] for n in range(table.names))
+    return [round(1 + 0.7 * max(len(cell.text) for cell in column), 1) for column in columns]
+
+
+def _paper_parts(table: ReportTable) -> list[list[int]]:
+    """Paper does not scroll, so a wide table goes on in further parts, each with the names."""
+    order = _screen_order(table)
+    names, rest = order[: table.names], order[table.names :]
+    widths = {column: _width(table, column) for column in order}
+
+    units: list[list[int]] = []  # An interval stays with the figure before it.
+    for column in rest:
+        if not (units and any(isinstance(row[column].value, tuple) for row in table.rows)):
+            units.append([])
+        units[-1].append(column)
+
+    def packed(room: float) -> list[list[int]]:
+        parts: list[list[int]] = [[*names]]
+        for unit in units:
+            if parts[-1] != names and sum(widths[c] for c in parts[-1] + unit) > room:
+                parts.append([*names])
+            parts[-1] += unit
+        return parts
+
+    # The least room that takes no more parts, so that the last one is not a lone column.
+    fewest = len(packed(_PAPER))
+    return next(p for room in range(int(_PAPER) + 1) if len(p := packed(room)) == fewest)
+
+
+def _width(table: ReportTable, column: int) -> float:
+    def longest_word(text: str) -> int:
+        return max(map(len, re.split(r"\s|(?<=-)(?=\D)", text)))
+
+    def of(cell: TableCell, is_heading: bool = False) -> float:
+        wraps = is_heading and (not cell.is_task or len(cell.text) <= _LONG_TEXT)
+        length = longest_word(cell.text) if wraps else len(cell.text)
+        if isinstance(cell.value, str):
+            length = min(length, _LONG_TEXT)
+        bold = is_heading or cell.strong or cell.is_task
+        notes = (_SMALL * min(len(note), _LONG_TEXT) for note in cell.notes)
+        return max([(length + bool(cell.marks)) * (_BOLD if bold else 1), *notes])
+
+    heading = of(table.header[column], is_heading=True)
+    return _PADDING + max(heading, *(of(row[column]) for row in table.rows))

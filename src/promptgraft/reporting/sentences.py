@@ -206,10 +206,10 @@ def on_comparison(second: Findings, comparison: Comparison) -> list[str]:
     setup = [*(f"{k} {v}" for k, v in results.setup.items()), count(len(results.seeds), "seed")]
     sentences = [f"B is {results.name}, with {join(setup)}."]
     if pairs := comparison.gains:
-        own, other = (signed(fmean(pair[side].gain for pair in pairs), "+.2f") for side in (0, 1))
+        here, in_b = (signed(fmean(pair[side].gain for pair in pairs), "+.2f") for side in (0, 1))
         sentences.append(
-            f"Over the {count(len(pairs), 'transfer')} that both have, the mean gain is {own} "
-            f"{results.metric.upper()} here and {other} in B."
+            f"Over the {count(len(pairs), 'transfer')} that both have, the mean gain is {here} "
+            f"{results.metric.upper()} here and {in_b} in B."
         )
     return sentences
 

@@ -7,7 +7,7 @@ from promptgraft.analysis.comparison import Comparison
 from promptgraft.analysis.findings import Findings
 from promptgraft.reporting import methods, sentences
 from promptgraft.reporting.advice import advice_notes, advice_records
-from promptgraft.reporting.missing import missing
+from promptgraft.reporting.outline import missing
 
 FORMAT = "promptgraft report"
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from promptgraft.evaluation.intervals import Interval
-from promptgraft.reporting.tables.table import Cell, signed
+from promptgraft.reporting.tables.table import TableCell, signed
 from promptgraft.studies.manifest import Rival
 
 RIVAL_NAMES: dict[Rival, str] = {"in_context": "in-context learning", "lora": "LoRA"}
@@ -35,5 +35,5 @@ def opening(text: str) -> str:
 
 
 def with_interval(points: float, interval: Interval | None, mark: str = "") -> str:
-    bounds = f", interval {Cell(interval, '+.1f').text}" if interval else ""
+    bounds = f", interval {TableCell(interval, '+.1f').text}" if interval else ""
     return f"{signed(points, '+.1f')}{mark}{bounds}"

@@ -18,7 +18,7 @@ def source_cells(study: StudyFile, name: str, seed: int) -> list[Cell]:
     """Those of the prompts that a source is, or is made from. Sources keep their full size."""
     start = study.starts.get(name)
     names = start.sources if start and not start.tasks else [name]
-    return [Cell("vanilla", None, own, seed) for own in names]
+    return [Cell("vanilla", None, part, seed) for part in names]
 
 
 def prompts_used(study: StudyFile, need: Need) -> list[Cell]:
@@ -26,7 +26,7 @@ def prompts_used(study: StudyFile, need: Need) -> list[Cell]:
     verb, cell = need
     if verb == "race":
         names = study.sources_for(cell.target)
-        return [own for name in names for own in source_cells(study, name, cell.seed)]
+        return [used for name in names for used in source_cells(study, name, cell.seed)]
     if verb == "train" or cell.kind == "zero_shot":
         return source_cells(study, cell.source, cell.seed) if cell.source else []
     return [cell] if cell.kind in ("vanilla", "transfer") else []
@@ -51,13 +51,15 @@ def study_needs(study: StudyFile) -> dict[Need, list[Need]]:
             add(training)
         needs.setdefault(need, trainings)
 
-    own: tuple[Kind, ...] = ("no_prompt", "random", "vanilla", *study.baselines)
+    unpaired: tuple[Kind, ...] = ("no_prompt", "random", "vanilla", *study.baselines)
     paired: tuple[Kind, ...] = ("zero_shot", "transfer")
     targets = study.target_names
     pairs = [(s, t) for s, t in product(study.source_names, targets) if t not in study.line_of(s)]
     sizes: list[int | None] = [*sorted(study.train_rows)] or [None]
     for seed, size in product(study.seeds, sizes):
-        cells = [Cell(kind, None, t, seed, train_rows=size) for t, kind in product(targets, own)]
+        cells = [
+            Cell(kind, None, t, seed, train_rows=size) for t, kind in product(targets, unpaired)
+        ]
         cells += [Cell(k, s, t, seed, train_rows=size) for k, (s, t) in product(paired, pairs)]
         for cell in cells:
             add(Need("score", cell))

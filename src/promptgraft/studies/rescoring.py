@@ -37,7 +37,7 @@ def _under(results: Results, scorers: Mapping[str, Scorer]) -> Results:
     }
     # The baselines that need no model were scored on rows that the folder does not hold.
     tasks = {n: replace(results.facts(n), scoring=s.rule, trivial={}) for n, s in scorers.items()}
-    sizes = {size: _under(own, scorers) for size, own in results.sizes.items()}
+    sizes = {size: _under(at_size, scorers) for size, at_size in results.sizes.items()}
     return replace(
         results, runs={**results.runs, **runs}, tasks={**results.tasks, **tasks}, sizes=sizes
     )
@@ -46,7 +46,7 @@ def _under(results: Results, scorers: Mapping[str, Scorer]) -> Results:
 def _rescored(run: SeedResult, scorer: Scorer) -> SeedResult:
     found = _predictions(run, scorer)
     rows: dict[str, np.ndarray] = {m: np.array([getattr(one, m) for one in found]) for m in METRICS}
-    scores = {metric: 100 * float(own.mean()) for metric, own in rows.items()}
+    scores = {metric: 100 * float(values.mean()) for metric, values in rows.items()}
     return replace(run, scores=scores, rows=rows, predictions=partial(_predictions, run, scorer))
 
 

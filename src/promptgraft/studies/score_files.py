@@ -118,8 +118,9 @@ def _at_size(
         spent = row.trained_parameters
         cost = None if spent is None else Cost(spent, None, row.input_tokens)
         cell[row.seed] = SeedResult(scores, [row.warnings] if row.warnings else [], cost=cost)
-        known = tasks.setdefault(row.target, own := _facts(row))
-        if (known.mode, known.scoring, known.rows) != (own.mode, own.scoring, own.rows):
+        facts = _facts(row)
+        known = tasks.setdefault(row.target, facts)
+        if (known.mode, known.scoring, known.rows) != (facts.mode, facts.scoring, facts.rows):
             raise InputError(
                 f"{where}: {row.target} is scored in two answer modes, under two rules, or on two "
                 "numbers of rows, which cannot be compared. Put each in a file of its own."

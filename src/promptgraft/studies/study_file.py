@@ -113,9 +113,8 @@ class StudyFile(Settings):
 
     @property
     def used_names(self) -> set[str]:
-        return {own for name in self.source_names for own in self.line_of(name)}.union(
-            self.target_names
-        )
+        sources = {part for name in self.source_names for part in self.line_of(name)}
+        return sources | set(self.target_names)
 
     @property
     def trained_names(self) -> list[str]:
@@ -126,7 +125,7 @@ class StudyFile(Settings):
         """The name, and every task and prompt that it is made from."""
         start = self.starts.get(name)
         parts = [*start.tasks, *start.sources] if start else []
-        return [name, *(own for part in parts for own in self.line_of(part))]
+        return [name, *(origin for part in parts for origin in self.line_of(part))]
 
     def sources_for(self, target: str) -> list[str]:
         """Not one that has learned from the target's own rows."""
@@ -136,9 +135,10 @@ class StudyFile(Settings):
         """A prompt for several tasks trains by the settings of the first."""
         name = self.starts[task].tasks[0] if task in self.starts else task
         shared = named_recipe(self.recipe).override(self.settings, "settings")
-        own = shared.override(self.tasks[name].settings, f"tasks.{name}.settings")
+        recipe = shared.override(self.tasks[name].settings, f"tasks.{name}.settings")
         budgeted = self.race and self.race_budget and name in self.target_names
-        return own.with_one_split() if budgeted else own  # A budget is for a validation split.
+        # A budget is for a validation split.
+        return recipe.with_one_split() if budgeted else recipe
 
     def limits_for(self, task: str) -> dict[str, int | None]:
         return self.limit.model_dump() | self.tasks[task].limit.model_dump(exclude_none=True)

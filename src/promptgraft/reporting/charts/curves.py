@@ -2,8 +2,15 @@
 
 from promptgraft.analysis.best_worst import Extremes
 from promptgraft.analysis.findings import Findings
-from promptgraft.reporting.charts.figure import PALETTE, Figure, Spec, figure, task_title, tooltip
-from promptgraft.reporting.charts.labels import task_labels
+from promptgraft.reporting.charts.figure import (
+    PALETTE,
+    Figure,
+    Spec,
+    figure,
+    task_labels,
+    task_title,
+    tooltip,
+)
 from promptgraft.studies.table import Results
 
 _BEST, _WORST, _VANILLA, _ONLY = "best zero-shot", "worst zero-shot", "vanilla", "any source"
@@ -50,9 +57,13 @@ def _panel(results: Results, target: str, extremes: Extremes | None) -> Spec | N
     lines = [(start, name, results.at("transfer", name, target)) for start, name in sources]
     points = [
         {
-            **{"start": start, "from": name, "seed": seed, "step": point.step},
+            "start": start,
+            "from": name,
+            "seed": seed,
+            "step": point.step,
             "line": f"{seed} {name}",
-            **{"epoch": round(point.epoch, 3), "score": round(getattr(point, results.metric), 2)},
+            "epoch": round(point.epoch, 3),
+            "score": round(getattr(point, results.metric), 2),
         }
         for start, name, runs in [
             *lines,

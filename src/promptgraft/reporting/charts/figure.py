@@ -1,10 +1,10 @@
-"""What the figures share: their record, their type sizes and the colours of task names."""
+"""What the figures share: their record, their type sizes, and the tasks' labels and colours."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from promptgraft.reporting.charts.labels import task_labels
 from promptgraft.studies.table import Results
 
 Spec = dict[str, Any]
@@ -19,6 +19,10 @@ FORMAT_COLOURS = {
 }
 PALETTE = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"]
 
+_ROOM = 24  # Characters in a task's label.
+_HEAD = 7
+_GAP = "\N{HORIZONTAL ELLIPSIS}"
+
 # Vega cuts a text at its end, where two names may differ, so `task_labels` does the cutting.
 _CONFIG: Spec = {
     "font": "Helvetica, Arial, sans-serif",
@@ -28,7 +32,10 @@ _CONFIG: Spec = {
     "view": {"stroke": None},
 }
 _NARROW_LEGEND = {
-    **{"orient": "top", "columns": 2, "offset": 8, "padding": 0},
+    "orient": "top",
+    "columns": 2,
+    "offset": 8,
+    "padding": 0,
     "layout": {"top": {"direction": "vertical", "margin": 10}},
 }
 _NARROW_CONFIG = {**_CONFIG, "legend": _CONFIG["legend"] | _NARROW_LEGEND}
@@ -52,8 +59,8 @@ def figure(name: str, title: str, caption: str, spec: Spec, narrow: Spec | None 
 
 def task_colour(results: Results, name: str) -> str:
     """Of a task, or of its prompt at a size."""
-    own = next((t for t in results.targets if results.own_prompt(t) == name), name)
-    return FORMAT_COLOURS.get(results.facts(own).answer_format or "", INK)
+    task = next((t for t in results.targets if results.own_prompt(t) == name), name)
+    return FORMAT_COLOURS.get(results.facts(task).answer_format or "", INK)
 
 
 def task_title(results: Results, name: str) -> Spec:
@@ -94,3 +101,37 @@ def format_legend(results: Results, names: Sequence[str]) -> list[Spec]:
 
 def tooltip(*fields: str) -> list[Spec]:
     return [{"field": field} for field in fields]
+
+
+def task_labels(results: Results) -> dict[str, str]:
+    """Names cut to fit so that no two become one, and the same in every figure of a report."""
+    return short_labels([*results.targets, *results.sources, *results.tasks])
+
+
+def short_labels(names: Iterable[str]) -> dict[str, str]:
+    """A long name keeps its start and its end, or else its start and the part that differs."""
+    labels = {name: _from(name, len(name)) for name in names}
+    for alike in _clashes(labels):
+        shared = next((n for n, c in enumerate(zip(*alike, strict=False)) if len({*c}) > 1), 0)
+        labels |= {name: _from(name, shared - _HEAD) for name in alike}
+    while clashes := _clashes(labels):  # They differ in more places than one label can show.
+        labels |= {name: f"{labels[name]} ({n})" for n, name in enumerate(clashes[0], 1)}
+    return labels
+
+
+def _from(name: str, place: int) -> str:
+    if len(name) <= _ROOM:
+        return name
+    room = _ROOM - _HEAD - 1
+    if place + room >= len(name):
+        return name[:_HEAD] + _GAP + name[-room:]
+    if place <= _HEAD:
+        return name[: _ROOM - 1] + _GAP
+    return name[:_HEAD] + _GAP + name[place : place + room - 1] + _GAP
+
+
+def _clashes(labels: dict[str, str]) -> list[list[str]]:
+    named = defaultdict(list)
+    for name, label in labels.items():
+        named[label].append(name)
+    return [names for names in named.values() if len(names) > 1]

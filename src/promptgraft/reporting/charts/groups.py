@@ -25,8 +25,11 @@ _GOLDEN = 0.618  # Its multiples spread points evenly, with no random numbers.
 def size_boxes(findings: Findings) -> Figure | None:
     points: list[Spec] = [
         {
-            **{"source": p.source, "target": p.target, "group": _SIZE_LABELS[p.relation]},
-            **{"pooled": round(p.value, 4), "centred": round(p.centred, 4)},
+            "source": p.source,
+            "target": p.target,
+            "group": _SIZE_LABELS[p.relation],
+            "pooled": round(p.value, 4),
+            "centred": round(p.centred, 4),
         }
         for p in findings.size_effect.points
     ]
@@ -50,7 +53,9 @@ def forgetting_boxes(findings: Findings) -> Figure | None:
 
     points: list[Spec] = [
         {
-            **{"source": c.source, "target": c.target, "group": _EVIDENCE_LABELS[c.relation]},
+            "source": c.source,
+            "target": c.target,
+            "group": _EVIDENCE_LABELS[c.relation],
             "evidence": f"{evidence(c.source)} to {evidence(c.target)}"
             if c.relation
             else "not stated",
@@ -73,8 +78,7 @@ def forgetting_boxes(findings: Findings) -> Figure | None:
     spec = _boxes(points, panels, [*_EVIDENCE_LABELS.values()], titles, style)
     caption = (
         "Of the rows that the source gets right zero-shot, the share that is then wrong. The "
-        "vanilla "
-        "prompt never saw the source, so its rate is what plain disagreement gives."
+        "vanilla prompt never saw the source, so its rate is what plain disagreement gives."
     )
     return figure("fig3-forgetting", "Forgetting by evidence", caption, spec)
 
@@ -166,7 +170,10 @@ def _boxes(
                 {
                     "mark": {"type": "point", "filled": True, "size": 34, "opacity": 0.75},
                     "encoding": {
-                        **{"x": x, "y": y, "xOffset": jitter, **style},
+                        "x": x,
+                        "y": y,
+                        "xOffset": jitter,
+                        **style,
                         "tooltip": tooltip(*(key for key in points[0] if key != "group")),
                     },
                 },

@@ -1,5 +1,6 @@
 """Figure 1: transferability and similarity, as heatmaps centred on zero."""
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import product
 
@@ -15,11 +16,11 @@ from promptgraft.reporting.charts.figure import (
     Spec,
     figure,
     format_legend,
+    task_labels,
     task_names,
     tooltip,
 )
-from promptgraft.reporting.charts.labels import task_labels
-from promptgraft.reporting.tables.table import Cell, signed
+from promptgraft.reporting.tables.table import TableCell, signed
 from promptgraft.reporting.tables.writing import MARK_MEANING
 from promptgraft.studies.table import Results
 
@@ -66,11 +67,13 @@ def similarity_maps(findings: Findings) -> list[Figure]:
     titles: tuple[str | None, str | None] = (None, None)
     caption = "Between vanilla prompts of one seed, averaged over the seeds."
     if results.train_rows:
-        own = {t: results.own_prompt(t) for t in results.targets if results.own_prompt(t) in rows}
+        targets = {
+            t: results.own_prompt(t) for t in results.targets if results.own_prompt(t) in rows
+        }
         sources = {source: source for source in results.sources if source in rows}
-        rows, columns = sources or own, own or sources
+        rows, columns = sources or targets, targets or sources
         target = f"Target, {results.train_rows:,} rows"
-        titles = ("Source" if sources else target, target if own else "Source")
+        titles = ("Source" if sources else target, target if targets else "Source")
         caption += (
             f" A target's prompt learned from {results.train_rows:,} rows, and a source's "
             "from all of its own, so a task has two prompts."
@@ -110,11 +113,15 @@ def _gain_map(findings: Findings, gains: Sequence[Gain], reach: float) -> tuple[
         )
         cells.append(
             {
-                **{"row": gain.source, "column": gain.target, "value": gain.percent},
+                "row": gain.source,
+                "column": gain.target,
+                "value": gain.percent,
                 "label": _SIGNS.get(gain.verdict or "", "") + number + "\N{DAGGER}" * bool(marks),
-                **{"source": gain.source, "target": gain.target},
-                **{"transfer": f"{gain.transfer:.2f}", "vanilla": f"{gain.vanilla:.2f}"},
-                "corrected interval": Cell(gain.corrected_interval, "+.1f").text,
+                "source": gain.source,
+                "target": gain.target,
+                "transfer": f"{gain.transfer:.2f}",
+                "vanilla": f"{gain.vanilla:.2f}",
+                "corrected interval": TableCell(gain.corrected_interval, "+.1f").text,
                 "verdict": gain.verdict,
                 "caution": " ".join(marks) or "none",
             }
@@ -138,7 +145,9 @@ def _heatmap(
     names = list(dict.fromkeys([*rows, *columns]))
     width, height, font = (76, 44, 13) if len(columns) <= 8 else (53, 28, 11)
     colour = {
-        **{"field": "value", "type": "quantitative", "title": legend},
+        "field": "value",
+        "type": "quantitative",
+        "title": legend,
         "scale": {"scheme": "redblue", "domain": [-reach, 0, reach], "clamp": True},
         "legend": {"gradientLength": min(200, max(110, height * len(rows) - 110))},
     }
@@ -148,17 +157,17 @@ def _heatmap(
         axis = {"title": axes[field][0], **TASK_LABELS, **axis}
         return {"field": field, "type": "nominal", "scale": {"domain": domain}, "axis": axis}
 
-    def panel(own: list[str], width: int, font: int, angle: int) -> Spec:
+    def panel(shown: list[str], width: int, font: int, angle: int) -> Spec:
         slant = {"labelAngle": angle, "labelAlign": "left", "labelBaseline": "middle"}
         place = {
-            "x": channel("column", own, orient="top", **slant),
+            "x": channel("column", shown, orient="top", **slant),
             "y": channel("row", rows),
             "tooltip": tooltip(*tips),
         }
-        numbers = [columns.index(name) for name in own]
+        numbers = [columns.index(name) for name in shown]
         return {
             "transform": [{"filter": {"field": "place", "oneOf": numbers}}],
-            "width": width * len(own),
+            "width": width * len(shown),
             "height": height * len(rows),
             "view": {"fill": "#d9dde2"},
             "layer": [
@@ -179,7 +188,7 @@ def _heatmap(
         }
 
     def panels(most: int, width: int, font: int, angle: int) -> Spec:
-        parts = np.array_split(np.arange(len(columns)), -(-len(columns) // most))
+        parts = np.array_split(np.arange(len(columns)), math.ceil(len(columns) / most))
         return {"vconcat": [panel([columns[n] for n in p], width, font, angle) for p in parts]}
 
     labels = task_labels(results)

@@ -7,14 +7,14 @@ from promptgraft.analysis.findings import Findings
 from promptgraft.analysis.selectors import RANDOM_PICK, Regret
 from promptgraft.prompts.similarity import MEASURES
 from promptgraft.reporting.tables.scores import baseline, score
-from promptgraft.reporting.tables.table import Cell, Table, Value, from_records, task
+from promptgraft.reporting.tables.table import ReportTable, TableCell, Value, from_records, task
 
 
-def selectors_table(findings: Findings) -> Table | None:
+def selectors_table(findings: Findings) -> ReportTable | None:
     def figures(name: str, regret: Regret | None) -> dict[str, Value]:
         return {
             f"{name}, mean": regret.mean if regret else None,
-            f"{name}, 95% interval": Cell(regret.interval if regret else None, ".1f"),
+            f"{name}, 95% interval": TableCell(regret.interval if regret else None, ".1f"),
             f"{name}, median": regret.median if regret else None,
         }
 
@@ -24,7 +24,7 @@ def selectors_table(findings: Findings) -> Table | None:
             "Without": ", ".join(selector.without) or None,
             "Targets": selector.targets,
             "Spearman, mean": selector.spearman.mean if selector.spearman else None,
-            "p": Cell(selector.spearman.p if selector.spearman else None, ".3f"),
+            "p": TableCell(selector.spearman.p if selector.spearman else None, ".3f"),
             **figures("Regret@1", selector.regret_at_1),
             **figures("Regret@3", selector.regret_at_3),
             **figures("Held-out @1", selector.held_out_regret_at_1),
@@ -46,21 +46,19 @@ def selectors_table(findings: Findings) -> Table | None:
             else ", but with one seed a lucky training run still raises it."
         )
     references = sum(name.startswith(RANDOM_PICK) for name in findings.selectors)
-    title, answer = (
-        "How well each predictor ranks the sources",
-        ("Regret@1, mean", "Regret@1, median"),
-    )
+    title = "How well each predictor ranks the sources"
+    answer = ("Regret@1, mean", "Regret@1, median")
     return from_records("predictors", title, caption, records, references, answer=answer)
 
 
-def size_groups_table(findings: Findings) -> Table | None:
+def size_groups_table(findings: Findings) -> ReportTable | None:
     effect = findings.size_effect
     records: list[dict[str, Value]] = [
         {
             "Source's size group": relation,
             "Cells": effect.cells[relation],
-            "Median, pooled": Cell(median, "+.2f"),
-            "Median, centred within target": Cell(effect.centred_medians[relation], "+.2f"),
+            "Median, pooled": TableCell(median, "+.2f"),
+            "Median, centred within target": TableCell(effect.centred_medians[relation], "+.2f"),
         }
         for relation, median in effect.medians.items()
     ]
@@ -68,11 +66,11 @@ def size_groups_table(findings: Findings) -> Table | None:
     return from_records("size-groups", "Medians by size group", caption, records)
 
 
-def size_within_table(findings: Findings) -> Table | None:
+def size_within_table(findings: Findings) -> ReportTable | None:
     records: list[dict[str, Value]] = [
         {
             "Target": task(target),
-            "Spearman": Cell(spearman, "+.2f"),
+            "Spearman": TableCell(spearman, "+.2f"),
             "Vanilla": score(findings, "vanilla", None, target),
             "Best baseline": baseline(findings, target),
         }
@@ -85,14 +83,14 @@ def size_within_table(findings: Findings) -> Table | None:
     )
 
 
-def similarity_table(findings: Findings) -> Table | None:
+def similarity_table(findings: Findings) -> ReportTable | None:
     likeness = findings.likeness
     records: list[dict[str, Value]] = [
         {
             "First": task(a),
             "Second": task(b),
             **{
-                MEASURES[measure].capitalize(): Cell(pairs.get((a, b)), ".3f")
+                MEASURES[measure].capitalize(): TableCell(pairs.get((a, b)), ".3f")
                 for measure, pairs in likeness.values.items()
             },
         }
@@ -102,7 +100,7 @@ def similarity_table(findings: Findings) -> Table | None:
     return from_records("similarity", "Every similarity", caption, records, names=2)
 
 
-def forgetting_table(findings: Findings) -> Table | None:
+def forgetting_table(findings: Findings) -> ReportTable | None:
     records: list[dict[str, Value]] = [
         {
             "Source": task(cell.source),
@@ -111,16 +109,16 @@ def forgetting_table(findings: Findings) -> Table | None:
             "Best baseline": baseline(findings, cell.target),
             "Zero-shot": score(findings, "zero_shot", cell.source, cell.target),
             "Transfer": score(findings, "transfer", cell.source, cell.target),
-            "Right zero-shot": Cell(cell.correct_before, ".1f"),
-            "Lost": Cell(cell.lost, ".1f"),
-            "Gained": Cell(cell.gained, ".1f"),
-            "Forgotten, %": Cell(
+            "Right zero-shot": TableCell(cell.correct_before, ".1f"),
+            "Lost": TableCell(cell.lost, ".1f"),
+            "Gained": TableCell(cell.gained, ".1f"),
+            "Forgotten, %": TableCell(
                 _percent(cell.rate), ".1f", opens=(cell.source, cell.target), strong=True
             ),
-            "95% interval": Cell(
+            "95% interval": TableCell(
                 cell.interval and (100 * cell.interval[0], 100 * cell.interval[1]), ".1f"
             ),
-            "Vanilla, %": Cell(_percent(cell.vanilla_rate), ".1f"),
+            "Vanilla, %": TableCell(_percent(cell.vanilla_rate), ".1f"),
         }
         for cell in findings.forgetting.cells
     ]
@@ -133,7 +131,9 @@ def forgetting_table(findings: Findings) -> Table | None:
     return from_records("forgetting", title, caption, records, names=2, answer=answer)
 
 
-def comparison_table(first: Findings, second: Findings, comparison: Comparison) -> Table | None:
+def comparison_table(
+    first: Findings, second: Findings, comparison: Comparison
+) -> ReportTable | None:
     records: list[dict[str, Value]] = []
     for row in comparison.by_target:
         record: dict[str, Value] = {"Target": task(row.target)}
@@ -142,21 +142,21 @@ def comparison_table(first: Findings, second: Findings, comparison: Comparison) 
             record |= {
                 f"{letter}: best baseline": baseline(findings, row.target),
                 f"{letter}: vanilla": score(findings, "vanilla", None, row.target),
-                f"{letter}: mean gain": Cell(mean.gain if mean else None, "+.2f"),
-                f"{letter}: 95% interval": Cell(mean.interval if mean else None, "+.1f"),
+                f"{letter}: mean gain": TableCell(mean.gain if mean else None, "+.2f"),
+                f"{letter}: 95% interval": TableCell(mean.interval if mean else None, "+.1f"),
                 f"{letter}: top transfer source": task(
                     row.best_source[side] if row.best_source else None
                 ),
-                f"{letter}: forgotten, %": Cell(
+                f"{letter}: forgotten, %": TableCell(
                     _percent(row.forgetting and row.forgetting[side]), ".1f"
                 ),
             }
         record |= {
-            "Vanilla, A minus B": Cell(row.vanilla_difference, "+.2f", strong=True),
-            "Vanilla: 95% interval": Cell(row.interval, "+.1f"),
-            "Mean gain, A minus B": Cell(row.gain_difference, "+.2f", strong=True),
-            "Mean gain: 95% interval": Cell(row.gain_interval, "+.1f"),
-            "Spearman of gains": Cell(row.spearman, "+.2f"),
+            "Vanilla, A minus B": TableCell(row.vanilla_difference, "+.2f", strong=True),
+            "Vanilla: 95% interval": TableCell(row.interval, "+.1f"),
+            "Mean gain, A minus B": TableCell(row.gain_difference, "+.2f", strong=True),
+            "Mean gain: 95% interval": TableCell(row.gain_interval, "+.1f"),
+            "Spearman of gains": TableCell(row.spearman, "+.2f"),
             "Not comparable": row.not_comparable,
         }
         records.append(record)
@@ -166,8 +166,11 @@ def comparison_table(first: Findings, second: Findings, comparison: Comparison) 
         "sources that both have."
     )
     answer = (
-        *("Not comparable", "Vanilla, A minus B", "Vanilla: 95% interval"),
-        *("Mean gain, A minus B", "Mean gain: 95% interval"),
+        "Not comparable",
+        "Vanilla, A minus B",
+        "Vanilla: 95% interval",
+        "Mean gain, A minus B",
+        "Mean gain: 95% interval",
     )
     return from_records("comparison", "Two studies side by side", caption, records, answer=answer)
 

@@ -7,7 +7,7 @@ from promptgraft.analysis.size import SIZE_GROUPS, size_group
 from promptgraft.data.splits import SPLITS
 from promptgraft.evaluation.baselines import NO_PROMPT
 from promptgraft.evaluation.metrics import METRICS
-from promptgraft.reporting.tables.table import Cell, Table, Value, from_records, task
+from promptgraft.reporting.tables.table import ReportTable, TableCell, Value, from_records, task
 from promptgraft.reporting.wording import RIVAL_NAMES
 from promptgraft.studies.manifest import Kind
 
@@ -23,22 +23,22 @@ _TRIVIAL = "best trivial"
 
 def marked(
     findings: Findings, value: float | None, kind: Kind, source: str | None, target: str
-) -> Cell:
+) -> TableCell:
     """A value with the marks of the score that it rests on."""
     entry = findings.entries.get((kind, source, target))
-    return Cell(value, marks=entry.marks if entry else ())
+    return TableCell(value, marks=entry.marks if entry else ())
 
 
-def score(findings: Findings, kind: Kind, source: str | None, target: str) -> Cell:
+def score(findings: Findings, kind: Kind, source: str | None, target: str) -> TableCell:
     return marked(findings, findings.results.score(kind, source, target), kind, source, target)
 
 
-def baseline(findings: Findings, target: str) -> Cell:
+def baseline(findings: Findings, target: str) -> TableCell:
     best = best_baseline(findings.results, target)
-    return Cell(best[1], notes=(best[0],)) if best else Cell(None)
+    return TableCell(best[1], notes=(best[0],)) if best else TableCell(None)
 
 
-def tasks_table(findings: Findings) -> Table | None:
+def tasks_table(findings: Findings) -> ReportTable | None:
     results = findings.results
     records: list[dict[str, Value]] = [
         {
@@ -63,14 +63,14 @@ def tasks_table(findings: Findings) -> Table | None:
     return from_records("table1-tasks", "Tasks", caption, records, answer=("Vanilla",))
 
 
-def best_worst_table(findings: Findings) -> Table | None:
+def best_worst_table(findings: Findings) -> ReportTable | None:
     def ties(row: Extremes) -> dict[str, Value]:
         deltas = row.delta_by_tie_rule
         return {
             "Tied for best": len(row.tied_best),
             "Tied for worst": len(row.tied_worst),
-            "Difference, ties averaged": Cell(deltas["averaged"], "+.2f", strong=True),
-            "Range over tie rules": Cell(
+            "Difference, ties averaged": TableCell(deltas["averaged"], "+.2f", strong=True),
+            "Range over tie rules": TableCell(
                 (deltas["least_favourable"], deltas["most_favourable"]), "+.2f"
             ),
         }
@@ -87,8 +87,8 @@ def best_worst_table(findings: Findings) -> Table | None:
             "Worst zero-shot source": task(row.worst),
             "Worst, zero-shot": score(findings, "zero_shot", row.worst, row.target),
             "Worst, transfer": score(findings, "transfer", row.worst, row.target),
-            "Difference": Cell(row.delta, "+.2f", strong=True),
-            "95% interval": Cell(row.interval, "+.1f"),
+            "Difference": TableCell(row.delta, "+.2f", strong=True),
+            "95% interval": TableCell(row.interval, "+.1f"),
             **(ties(row) if tied else {}),
         }
         for row in findings.best_vs_worst.by_target
@@ -108,7 +108,7 @@ def best_worst_table(findings: Findings) -> Table | None:
     return from_records("table2-best-and-worst", title, caption, records, answer=answer)
 
 
-def gains_table(findings: Findings) -> Table | None:
+def gains_table(findings: Findings) -> ReportTable | None:
     metric = findings.results.metric.upper()
     records: list[dict[str, Value]] = [
         {
@@ -118,10 +118,10 @@ def gains_table(findings: Findings) -> Table | None:
             "Best baseline": baseline(findings, gain.target),
             "Vanilla": marked(findings, gain.vanilla, "vanilla", None, gain.target),
             "Transfer": marked(findings, gain.transfer, "transfer", gain.source, gain.target),
-            "Gain": Cell(gain.gain, "+.2f", opens=(gain.source, gain.target), strong=True),
-            "Gain, %": Cell(gain.percent, "+.1f"),
-            "95% interval": Cell(gain.interval, "+.1f"),
-            "Corrected interval": Cell(gain.corrected_interval, "+.1f"),
+            "Gain": TableCell(gain.gain, "+.2f", opens=(gain.source, gain.target), strong=True),
+            "Gain, %": TableCell(gain.percent, "+.1f"),
+            "95% interval": TableCell(gain.interval, "+.1f"),
+            "Corrected interval": TableCell(gain.corrected_interval, "+.1f"),
             "Verdict": gain.verdict,
         }
         for gain in findings.gains
@@ -136,15 +136,15 @@ def gains_table(findings: Findings) -> Table | None:
     return from_records("gains", "Every transfer's gain", caption, records, names=2, answer=answer)
 
 
-def mean_gains_table(findings: Findings) -> Table | None:
+def mean_gains_table(findings: Findings) -> ReportTable | None:
     records: list[dict[str, Value]] = [
         {
             "Target": task(mean.target),
             "Best baseline": baseline(findings, mean.target),
             "Vanilla": score(findings, "vanilla", None, mean.target),
             "Sources": mean.sources,
-            "Mean gain": Cell(mean.gain, "+.2f", strong=True),
-            "95% interval": Cell(mean.interval, "+.1f"),
+            "Mean gain": TableCell(mean.gain, "+.2f", strong=True),
+            "95% interval": TableCell(mean.interval, "+.1f"),
         }
         for mean in findings.mean_gains
     ]
@@ -156,15 +156,15 @@ def mean_gains_table(findings: Findings) -> Table | None:
     return from_records("mean-gains", "Each target's mean gain", caption, records, answer=answer)
 
 
-def matrix_table(findings: Findings, kind: Kind) -> Table | None:
+def matrix_table(findings: Findings, kind: Kind) -> ReportTable | None:
     """A row for each source, and below them the scores that a source must be read against."""
     results = findings.results
     if not any(place[0] == kind for place in findings.entries):
         return None
     metric = results.metric
-    lines: list[tuple[Cell, Kind, str | None]] = [(task(s), kind, s) for s in results.sources]
+    lines: list[tuple[TableCell, Kind, str | None]] = [(task(s), kind, s) for s in results.sources]
     lines += [
-        (Cell(label), reference, None)
+        (TableCell(label), reference, None)
         for reference, label in _REFERENCES.items()
         if any(place[0] == reference for place in findings.entries)
     ]
@@ -181,31 +181,34 @@ def matrix_table(findings: Findings, kind: Kind) -> Table | None:
     trivial = [results.facts(target).trivial.get(metric) for target in results.targets]
     if any(trivial):
         rows.append(
-            [Cell(_TRIVIAL), *(Cell(t[1], notes=(t[0],)) if t else Cell(None) for t in trivial)]
+            [
+                TableCell(_TRIVIAL),
+                *(TableCell(t[1], notes=(t[0],)) if t else TableCell(None) for t in trivial),
+            ]
         )
     name, title, what = (
         ("table3-zero-shot", "Zero-shot", "The source's prompt, with no training on the target")
         if kind == "zero_shot"
         else ("table4-transfer", "Transfer", "Trained on the target, from the source's prompt")
     )
-    return Table(
+    return ReportTable(
         name=name,
         title=f"{title} scores",
         caption=f"{what}. {metric.upper()} comes first. Rows are sources and columns are targets.",
-        header=[Cell("Source"), *map(task, results.targets)],
+        header=[TableCell("Source"), *map(task, results.targets)],
         rows=rows,
         references=len(rows) - len(results.sources),
         flat=from_records(name, title, what, flat),
     )
 
 
-def _matrix_cell(findings: Findings, kind: Kind, source: str | None, target: str) -> Cell:
+def _matrix_cell(findings: Findings, kind: Kind, source: str | None, target: str) -> TableCell:
     results, entry = findings.results, findings.entries.get((kind, source, target))
     failure = results.failed.get((kind, source, target))
     if entry is None:
         hole = "failed" if failure else "missing"
         unplanned = source == target or (source, target) in results.left_out
-        return Cell(None) if unplanned else Cell(None, notes=(hole,), in_print=hole)
+        return TableCell(None) if unplanned else TableCell(None, notes=(hole,), in_print=hole)
     others = {m.upper(): f"{n:.2f}" for m, n in entry.scores.items() if m != results.metric}
     seeds = [f"{entry.seeds} of {len(results.seeds)} seeds"] * (entry.seeds < len(results.seeds))
     notes = ["{:.1f}\N{EN DASH}{:.1f}".format(*entry.interval)] if entry.interval else []
@@ -215,7 +218,7 @@ def _matrix_cell(findings: Findings, kind: Kind, source: str | None, target: str
         *["a seed failed"] * bool(failure),
     ]
     rivals = [findings.entries.get((kind, s, target)) for s in results.sources if source]
-    return Cell(
+    return TableCell(
         entry.score,
         notes=tuple(notes),
         in_print="".join(
@@ -236,7 +239,7 @@ def _flat_record(
         "Source": source,
         "Target": target,
         **{
-            m.upper(): Cell(entry.scores.get(m), marks=entry.marks if m == metric else ())
+            m.upper(): TableCell(entry.scores.get(m), marks=entry.marks if m == metric else ())
             for m in METRICS
         },
         f"{metric.upper()} interval": entry.interval,

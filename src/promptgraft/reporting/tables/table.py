@@ -7,7 +7,7 @@ from promptgraft.evaluation.intervals import Interval
 
 
 @dataclass(frozen=True)
-class Cell:
+class TableCell:
     value: str | float | Interval | None
     form: str = ".2f"  # For a float or an interval.
     notes: tuple[str, ...] = ()  # Small print in the page.
@@ -32,14 +32,14 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     name: str  # Of its files.
     title: str
     caption: str
-    header: Sequence[Cell]
-    rows: Sequence[Sequence[Cell]]
+    header: Sequence[TableCell]
+    rows: Sequence[Sequence[TableCell]]
     references: int = 0  # How many of the last rows are there for comparison.
-    flat: "Table | None" = None  # A matrix's cells one to a row, for its CSV file.
+    flat: "ReportTable | None" = None  # A matrix's cells one to a row, for its CSV file.
     names: int = 1  # How many of the first columns say what a row is about. At most three.
     answer: Sequence[str] = ()  # The headings of the columns that the table is there for.
     grouped: bool = False  # Whether rows that differ only in their last name belong together.
@@ -49,7 +49,7 @@ class Table:
         return {n for row in self.rows for n, cell in enumerate(row) if isinstance(cell.value, str)}
 
 
-Value = Cell | str | float | Interval | None
+Value = TableCell | str | float | Interval | None
 
 
 def signed(number: float, form: str) -> str:
@@ -57,8 +57,8 @@ def signed(number: float, form: str) -> str:
     return format(number, form.replace(".", "z."))
 
 
-def task(name: str | None) -> Cell:
-    return Cell(name, is_task=True)
+def task(name: str | None) -> TableCell:
+    return TableCell(name, is_task=True)
 
 
 def from_records(
@@ -70,15 +70,18 @@ def from_records(
     names: int = 1,
     answer: Sequence[str] = (),
     grouped: bool = False,
-) -> Table | None:
+) -> ReportTable | None:
     """A column with nothing in it is left out, and so is a table with no rows."""
     if not records:
         return None
     rows = [
-        {key: value if isinstance(value, Cell) else Cell(value) for key, value in record.items()}
+        {
+            key: value if isinstance(value, TableCell) else TableCell(value)
+            for key, value in record.items()
+        }
         for record in records
     ]
     keys = [key for key in rows[0] if any(row[key].value is not None for row in rows)]
     body = [[row[key] for key in keys] for row in rows]
-    header = [Cell(key) for key in keys]
-    return Table(name, title, caption, header, body, references, None, names, answer, grouped)
+    header = [TableCell(key) for key in keys]
+    return ReportTable(name, title, caption, header, body, references, None, names, answer, grouped)

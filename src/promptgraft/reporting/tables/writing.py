@@ -4,27 +4,29 @@ import re
 from collections.abc import Iterable
 
 from promptgraft.outputs import csv_text
-from promptgraft.reporting.tables.table import Cell, Table
+from promptgraft.reporting.tables.table import ReportTable, TableCell
 
 MARK_MEANING = "does not beat the baselines, or gives nearly one constant answer"
 
 _LINES_ON_A_PAGE = 35  # A float cannot break, and LaTeX drops what runs off the page.
-_LATEX = {
-    **{character: f"\\{character}" for character in "#$%&_{}"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "`": r"\textasciigrave{}",
-    # At the start of a row these two would be read as options of the \\ before them.
-    "[": "{[}",
-    "*": "{*}",
-}
+_LATEX = str.maketrans(
+    {
+        **{character: f"\\{character}" for character in "#$%&_{}"},
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "`": r"\textasciigrave{}",
+        # At the start of a row these two would be read as options of the \\ before them.
+        "[": "{[}",
+        "*": "{*}",
+    }
+)
 
 
-def as_csv(table: Table) -> str:
+def as_csv(table: ReportTable) -> str:
     """An interval takes two columns, and the marks one at the end."""
     table = table.flat or table
     ranged = [
@@ -45,10 +47,10 @@ def as_csv(table: Table) -> str:
     return csv_text([row[:end] for row in [[*header, "marks"], *rows]], digits=4)
 
 
-def as_latex(table: Table) -> str:
+def as_latex(table: ReportTable) -> str:
     """It needs the packages booktabs and adjustbox."""
 
-    def line(cells: Iterable[Cell]) -> str:
+    def line(cells: Iterable[TableCell]) -> str:
         return " & ".join(map(_latex_cell, cells)) + r" \\"
 
     words = table.word_columns
@@ -68,7 +70,9 @@ def as_latex(table: Table) -> str:
             r"\centering",
             r"\begin{adjustbox}{max width=\linewidth}",
             rf"\begin{{tabular}}{{{''.join(aligns)}}}",
-            *(r"\toprule", line(table.header), r"\midrule"),
+            r"\toprule",
+            line(table.header),
+            r"\midrule",
             *body[first : first + _LINES_ON_A_PAGE],
             r"\bottomrule",
             r"\end{tabular}",
@@ -79,7 +83,7 @@ def as_latex(table: Table) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _latex_cell(cell: Cell) -> str:
+def _latex_cell(cell: TableCell) -> str:
     text = _escape(cell.text)
     if not isinstance(cell.value, str):
         text = text.replace("-", "$-$")
@@ -91,4 +95,4 @@ def _latex_cell(cell: Cell) -> str:
 def _escape(text: str) -> str:
     one_line = re.sub(r"[\s\x00-\x1f\x7f]+", " ", text)
     # Two hyphens in a row would become a dash.
-    return re.sub("-(?=-)", "-{}", "".join(_LATEX.get(c, c) for c in one_line))
+    return re.sub("-(?=-)", "-{}", one_line.translate(_LATEX))

@@ -24,7 +24,7 @@ from promptgraft.training.lora import Lora
 
 
 @dataclass(frozen=True)
-class Setup:
+class WorkerSetup:
     release: str
     model: ModelIdentity
     model_files: dict[str, Any]  # References to a local model's files. A hub model has none.
@@ -45,7 +45,7 @@ class Paused(Exception):  # noqa: N818 - it is no error
 
 
 class Worker:
-    def load(self, setup: Setup, threads: int) -> Failure | None:
+    def load(self, setup: WorkerSetup, threads: int) -> Failure | None:
         if version("promptgraft") != setup.release:
             return Failure(
                 f"It has promptgraft {version('promptgraft')}, and this machine {setup.release}. "
@@ -88,7 +88,7 @@ class Worker:
 
 
 @contextmanager
-def _model_place(setup: Setup) -> Iterator[str]:
+def _model_place(setup: WorkerSetup) -> Iterator[str]:
     """The files are gone as soon as they are read, since a killed worker cleans nothing up."""
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         for name, content in setup.model_files.items():
@@ -96,7 +96,7 @@ def _model_place(setup: Setup) -> Iterator[str]:
         yield folder if setup.model_files else setup.model.name
 
 
-def _lora(setup: Setup, frozen: Backbone, rank: int) -> Lora:
+def _lora(setup: WorkerSetup, frozen: Backbone, rank: int) -> Lora:
     with _model_place(setup) as place:
         return Lora(frozen, rank, place)
 

@@ -45,7 +45,7 @@ def connected(address: str | None, cpus: int) -> Iterator[None]:
             "Ray was imported before this call, and would now listen on the network. Set "
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 before importing it, or start a cluster yourself."
         )
-    own: dict[str, Any] = {
+    local_options: dict[str, Any] = {
         "num_cpus": cpus,
         "include_dashboard": False,
         "_node_ip_address": "127.0.0.1",
@@ -61,7 +61,7 @@ def connected(address: str | None, cpus: int) -> Iterator[None]:
             address or "local",
             logging_level=logging.ERROR,
             log_to_driver=False,
-            **(own if address is None else {}),
+            **(local_options if address is None else {}),
         )
     except InputError:
         raise

@@ -2,20 +2,20 @@
 
 import math
 import time
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
+from collections.abc import Mapping
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import ray
 
 from promptgraft.errors import InputError
 from promptgraft.outputs import write_atomically
 from promptgraft.progress import logger
-from promptgraft.studies.cluster.actor import Setup, Worker
+from promptgraft.studies.cluster.actor import Worker, WorkerSetup
 from promptgraft.studies.cluster.connection import check_head, head_answers
-from promptgraft.studies.cluster.demand import Demand, Shape
 from promptgraft.studies.job_list import JobList
 from promptgraft.studies.jobs import Failure, Job, Output
 from promptgraft.studies.placement import Placement
@@ -29,6 +29,35 @@ _MAX_THREADS = 8  # For a CPU worker, unless told. More jobs at once use cores b
 Errand = Literal["load", "check", "sit_out"]  # The worker's methods that do no job.
 
 
+class Shape(NamedTuple):
+    cores: int
+    gpus: int
+
+
+class Demand:
+    """Ask an autoscaler for nodes, with empty tasks that wait for a place.
+
+    It adds nodes only for work that waits, and shows a driver neither that it exists nor what it
+    could add. `request_resources` would outlive a killed driver, and keep the nodes running, and
+    it would replace other users' requests.
+    """
+
+    def __init__(self) -> None:
+        # A function of this module would make the node import promptgraft.
+        self._nothing: Any = ray.remote(max_retries=0)(lambda: None)
+        self._waiting: dict[Shape, list[Any]] = defaultdict(list)
+
+    def set(self, wanted: Mapping[Shape, int]) -> None:
+        """The places wanted beyond those that the cluster has."""
+        for shape in {*wanted, *self._waiting}:
+            tasks, count = self._waiting[shape], wanted.get(shape, 0)
+            _, tasks[:] = ray.wait(tasks, num_returns=len(tasks), timeout=0) if tasks else ([], [])
+            while len(tasks) > count:
+                ray.cancel(tasks.pop())
+            sized = self._nothing.options(num_cpus=shape.cores, num_gpus=shape.gpus)
+            tasks += [sized.remote() for _ in range(count - len(tasks))]
+
+
 class RayPool:
     def __init__(self, jobs: JobList, placement: Placement) -> None:
         backbone, folder = jobs.backbone, Path(jobs.backbone.identity.name)
@@ -37,7 +66,7 @@ class RayPool:
         )
         self._store, self._placement = jobs.store, placement
         self._gpus = int(placement.device == "cuda")  # Under "auto", 0 until a node has one.
-        self._setup = Setup(
+        self._setup = WorkerSetup(
             release=version("promptgraft"),
             model=backbone.identity,
             model_files={path.name: ray.put(path.read_bytes()) for path in files},

@@ -31,7 +31,7 @@ def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
-class OwnFiles:
+class WrittenFiles:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         summary = _read_object(folder / SUMMARY)
