@@ -95,24 +95,21 @@ def test_an_interrupted_report_leaves_nothing_that_looks_edited(write, tmp_path,
     assert not kept(tmp_path)
 
 
-@pytest.mark.parametrize(
-    ("name", "old", "new"),
-    [
-        (None, None, None),
-        ("report.html", b"page", b"my page"),
-        ("scores.csv", b"\n", b"\r\n"),
-        ("scores.csv", b"\n", b",note\n"),
-        ("summary.json", b'"metric"', b'"note": 1,\n "metric"'),
-    ],
-)
-def test_a_folder_of_format_version_1(tmp_path, name, old, new):
+@pytest.mark.parametrize("page_edited", [False, True])
+def test_a_folder_of_format_version_1_loses_no_file(tmp_path, page_edited):
     folder = shutil.copytree(FIRST / "version-1/study", tmp_path / "study")
     summary = json.loads((FIRST / "version-1-summary.json").read_text())
     (folder / "report.html").write_text("A page of one megabyte.")
     summary["files"]["report.html"] = written_files.digest((folder / "report.html").read_bytes())
     (folder / "summary.json").write_text(json.dumps(summary, indent=1))
-    expected = [edit(folder / name, old, new)] if name else []
+    # It has no digest of these two, so an edit cannot be ruled out.
+    expected = {
+        name.replace(".", ".edited-1."): (folder / name).read_bytes()
+        for name in ("scores.csv", "summary.json")
+    }
+    if page_edited:
+        expected["report.edited-1.html"] = edit(folder / "report.html", b"page", b"my page")
     study = read_study(folder)
     study.scores.pop()  # So that every file changes.
     write_study_files(study)
-    assert [*kept(folder).values()] == expected
+    assert kept(folder) == expected

@@ -1,30 +1,18 @@
 """Tell the files that a report wrote from those that the user made or edited, and lose neither."""
 
-import csv
 import hashlib
-import io
 import json
 from collections.abc import Collection, Mapping
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from promptgraft.outputs import check_writable, csv_text, write_atomically
+from promptgraft.outputs import check_writable, write_atomically
 from promptgraft.progress import logger
 from promptgraft.reporting.summary import FORMAT
-from promptgraft.studies.store import SCORES, SUMMARY
+from promptgraft.studies.store import SUMMARY
 
 _RECORD = ".written.json"  # For each file's name, the digests that are ours.
-
-# Format version 1 has no digest of these two files, so only their form can show an edit.
-_FIRST_SCORE_COLUMNS = (
-    "kind source target em f1 seed n em_low em_high f1_low f1_high no_prompt_em trivial_em "
-    "trivial_baseline trivial_f1 mode engine precision prompt warnings"
-)
-_FIRST_SUMMARY_KEYS = (
-    "format metric seeds setup missing findings gains mean_gains best_vs_worst size_effect "
-    "forgetting selectors similarity comparison unavailable warnings files"
-)
 
 
 def digest(content: bytes) -> str:
@@ -71,29 +59,8 @@ class WrittenFiles:
         """The file's digest, if it is there as it was written."""
         if not (self._folder / name).is_file():
             return None
-        content = (self._folder / name).read_bytes()
-        ours = digest(content) in (*self._record.get(name, ()), self.listed.get(name))
-        return digest(content) if ours or self._has_first_form(name, content) else None
-
-    def _has_first_form(self, name: str, content: bytes) -> bool:
-        if name in self._record:
-            return False
-        try:
-            text = content.decode()
-            if name == SCORES:
-                rows = [*csv.reader(io.StringIO(text, newline=""))]
-                return (
-                    rows[:1] == [_FIRST_SCORE_COLUMNS.split()]
-                    and len(set(map(len, rows))) == 1
-                    and csv_text(rows, digits=2) == text
-                )
-            if name == SUMMARY and self.listed:
-                summary = json.loads(text)
-                keys = _FIRST_SUMMARY_KEYS.split()
-                return [*summary] == keys and json.dumps(summary, indent=1) == text
-        except (ValueError, csv.Error):
-            pass
-        return False
+        found = digest((self._folder / name).read_bytes())
+        return found if found in (*self._record.get(name, ()), self.listed.get(name)) else None
 
 
 def _read_object(path: Path) -> dict[str, Any]:
