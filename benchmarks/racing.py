@@ -4,7 +4,6 @@ import numpy as np
 
 from benchmarks.ratios import ratio, with_interval
 from benchmarks.timing import Row
-from promptgraft.analysis.likeness import likeness
 from promptgraft.analysis.regret import field_of
 from promptgraft.analysis.selectors import (
     RACING,
@@ -13,6 +12,7 @@ from promptgraft.analysis.selectors import (
     held_out_regret,
     predictors,
 )
+from promptgraft.analysis.similarity import prompt_similarities
 from promptgraft.studies.table import Results
 
 _SELECT = "select"
@@ -59,7 +59,7 @@ def held_out_regrets(results: Results) -> dict[str, list[np.ndarray]]:
     assert len(fields) == len(results.targets), "Every target needs its transfers."
     found = {
         name: [gap for f in fields if (gap := held_out_regret(name, variants, f, 1)) is not None]
-        for name, variants in predictors(results, likeness(results)).items()
+        for name, variants in predictors(results, prompt_similarities(results)).items()
     }
     return {name: gaps for name, gaps in found.items() if len(gaps) == len(fields)}
 

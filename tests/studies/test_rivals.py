@@ -188,7 +188,7 @@ def test_the_report_keeps_the_sizes_apart(study, tmp_path):
         own = [s for s in done.scores if s.train_rows == size and s.kind == "vanilla"]
         results = study_results(done, "f1").at_size(size)
         assert results.at("vanilla", None, "colours")[1].history == own[1].history
-        assert ("colours, 8 rows" in analyse(results).likeness.names) == (size == 8)
+        assert ("colours, 8 rows" in analyse(results).similarities.names) == (size == 8)
     summary = report(done.folder / "scores.csv", tmp_path, train_rows=20).summary
     whole = json.loads((done.folder / "summary.json").read_text())
     assert (summary["train_rows"], len(summary["methods"])) == (20, 10)

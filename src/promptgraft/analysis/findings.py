@@ -6,10 +6,10 @@ from promptgraft.analysis.advice import Advice, advise
 from promptgraft.analysis.best_worst import BestVsWorst, best_vs_worst
 from promptgraft.analysis.forgetting import ForgettingSummary, forgetting_summary
 from promptgraft.analysis.gains import Gain, MeanGain, mean_gain, transfer_gains
-from promptgraft.analysis.likeness import Likeness, likeness
 from promptgraft.analysis.matrices import Entry, entries
 from promptgraft.analysis.methods import Method, SizeGain, methods, size_gains
 from promptgraft.analysis.selectors import Selector, selectors
+from promptgraft.analysis.similarity import PromptSimilarities, prompt_similarities
 from promptgraft.analysis.size import SizeEffect, size_effect
 from promptgraft.studies.manifest import RIVALS
 from promptgraft.studies.table import Place, Results
@@ -22,7 +22,7 @@ class Findings:
     gains: list[Gain]
     mean_gains: list[MeanGain]
     best_vs_worst: BestVsWorst
-    likeness: Likeness
+    similarities: PromptSimilarities
     selectors: dict[str, Selector]
     size_effect: SizeEffect
     forgetting: ForgettingSummary
@@ -61,7 +61,8 @@ def with_even_seeds(results: Results) -> Results:
 
 def analyse(results: Results) -> Findings:
     results = with_even_seeds(results)
-    gains, alike = transfer_gains(results), likeness(results)
+    gains = transfer_gains(results)
+    similarities = prompt_similarities(results)
     of_prompts = [gain for gain in gains if gain.source not in results.written_only]
     columns = [[one for one in of_prompts if one.target == target] for target in results.targets]
     others = [at_size for size, at_size in results.sizes.items() if size != results.train_rows]
@@ -75,8 +76,8 @@ def analyse(results: Results) -> Findings:
         gains=gains,
         mean_gains=[mean_gain(results, column) for column in columns if column],
         best_vs_worst=best_vs_worst(results),
-        likeness=alike,
-        selectors=selectors(results, alike),
+        similarities=similarities,
+        selectors=selectors(results, similarities),
         size_effect=size_effect(results, gains),
         forgetting=forgetting_summary(results),
         methods=methods(results),

@@ -7,9 +7,9 @@ from statistics import fmean, median
 
 import numpy as np
 
-from promptgraft.analysis.likeness import Likeness
 from promptgraft.analysis.ranking import Agreement, agreement
 from promptgraft.analysis.regret import TargetSources, field_of
+from promptgraft.analysis.similarity import PromptSimilarities
 from promptgraft.evaluation.intervals import Interval, over_targets
 from promptgraft.prompts.similarity import MEASURES
 from promptgraft.studies.table import Results
@@ -40,12 +40,12 @@ class Selector:
     held_out_regret_at_3: Regret | None
 
 
-def predictors(results: Results, likeness: Likeness) -> dict[str, Variants]:
+def predictors(results: Results, similarities: PromptSimilarities) -> dict[str, Variants]:
     single: dict[str, SourceRanker] = {
         ZERO_SHOT: partial(results.score, "zero_shot"),
         **{
             MEASURES[measure]: partial(lambda p, s, t: p.get((s, results.own_prompt(t))), pairs)
-            for measure, pairs in likeness.values.items()
+            for measure, pairs in similarities.values.items()
         },
         "source size": lambda source, _: results.facts(source).rows.get("train"),
     }
@@ -56,12 +56,12 @@ def predictors(results: Results, likeness: Likeness) -> dict[str, Variants]:
     return {**found, RANDOM_PICK: {None: lambda *_: 0}}  # Ties break at random.
 
 
-def selectors(results: Results, likeness: Likeness) -> dict[str, Selector]:
+def selectors(results: Results, similarities: PromptSimilarities) -> dict[str, Selector]:
     @cache
     def fields(without: tuple[str, ...]) -> list[TargetSources]:
         return [field for t in results.targets if (field := field_of(results, t, without))]
 
-    named, judged = predictors(results, likeness), {}
+    named, judged = predictors(results, similarities), {}
     at_random = named.pop(RANDOM_PICK)
     used = {source for field in fields(()) for source in field.sources}
     for name, variants in named.items():

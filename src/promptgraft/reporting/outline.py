@@ -55,7 +55,7 @@ def outline(findings: Findings, compared: tuple[Findings, Comparison] | None) ->
         ),
         _section(
             "Similarity",
-            [_SHARED_START] * findings.likeness.shared_start,
+            [_SHARED_START] * findings.similarities.shared_start,
             maps[:1],
             [*maps[1:], analyses.similarity_table(findings)],
         ),
@@ -139,7 +139,7 @@ _FROM_SCORES = [
 
 def _from_a_folder(findings: Findings) -> list[Missing]:
     found = []
-    if not findings.likeness.values:
+    if not findings.similarities.values:
         found.append(Missing("Similarity", "Figure 1b", "two vanilla or given prompts"))
     if findings.forgetting.overall is None:
         needs = "a transfer whose source gets some row right zero-shot"

@@ -48,7 +48,7 @@ def summarize(findings: Findings, compared: tuple[Findings, Comparison] | None) 
         "selectors": {name: asdict(selector) for name, selector in findings.selectors.items()},
         "similarity": {
             measure: [{"first": a, "second": b, "value": n} for (a, b), n in pairs.items() if a < b]
-            for measure, pairs in findings.likeness.values.items()
+            for measure, pairs in findings.similarities.values.items()
         },
         "comparison": [asdict(row) for row in compared[1].by_target] if compared else None,
         "unavailable": {one.what: one.needs for one in unavailable},

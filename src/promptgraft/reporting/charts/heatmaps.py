@@ -62,8 +62,8 @@ def compared_gains(first: Findings, second: Findings, comparison: Comparison) ->
 
 def similarity_maps(findings: Findings) -> list[Figure]:
     """At a size, a task has two prompts. The axes then say which is meant, and names stay plain."""
-    results, likeness = findings.results, findings.likeness
-    rows = columns = {name: name for name in likeness.names}  # From each label to its prompt.
+    results, similarities = findings.results, findings.similarities
+    rows = columns = {name: name for name in similarities.names}  # From each label to its prompt.
     titles: tuple[str | None, str | None] = (None, None)
     caption = "Between vanilla prompts of one seed, averaged over the seeds."
     if results.train_rows:
@@ -80,7 +80,7 @@ def similarity_maps(findings: Findings) -> list[Figure]:
         )
     axes = {"row": (titles[0], [*rows]), "column": (titles[1], [*columns])}
     figures = []
-    for measure, pairs in likeness.values.items():
+    for measure, pairs in similarities.values.items():
         cells: list[Spec] = [
             {"row": a, "column": b, "value": n, "label": signed(n, ".2f"), "similarity": f"{n:.4f}"}
             for a, b in product(rows, columns)

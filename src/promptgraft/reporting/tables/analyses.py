@@ -84,17 +84,17 @@ def size_within_table(findings: Findings) -> ReportTable | None:
 
 
 def similarity_table(findings: Findings) -> ReportTable | None:
-    likeness = findings.likeness
+    similarities = findings.similarities
     records: list[dict[str, Value]] = [
         {
             "First": task(a),
             "Second": task(b),
             **{
                 MEASURES[measure].capitalize(): TableCell(pairs.get((a, b)), ".3f")
-                for measure, pairs in likeness.values.items()
+                for measure, pairs in similarities.values.items()
             },
         }
-        for a, b in combinations(likeness.names, 2)
+        for a, b in combinations(similarities.names, 2)
     ]
     caption = "Between vanilla prompts of one seed, averaged over seeds."
     return from_records("similarity", "Every similarity", caption, records, names=2)

@@ -9,13 +9,13 @@ from promptgraft.studies.table import Results
 
 
 @dataclass(frozen=True)
-class Likeness:
+class PromptSimilarities:
     names: list[str]
     values: dict[str, dict[tuple[str, str], float]]  # For each measure that has any.
     shared_start: bool  # Then a high cosine may only say that neither prompt moved far.
 
 
-def likeness(results: Results) -> Likeness:
+def prompt_similarities(results: Results) -> PromptSimilarities:
     """Prompts are compared within a seed, and the seeds are averaged."""
     signatures = results.signatures
     known = {name for name, _ in signatures}
@@ -31,7 +31,7 @@ def likeness(results: Results) -> Likeness:
         for measure in MEASURES:
             if found := [value for one in by_seed if (value := one[measure]) is not None]:
                 values[measure][a, b] = values[measure][b, a] = fmean(found)
-    return Likeness(
+    return PromptSimilarities(
         names=names,
         values={measure: pairs for measure, pairs in values.items() if pairs and len(names) > 1},
         shared_start=any(
