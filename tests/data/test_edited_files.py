@@ -12,7 +12,7 @@ from promptgraft import InputError, read_study, run_study
 from promptgraft.reporting import written_files
 from promptgraft.reporting.files import write_report, write_study_files
 
-FIRST = Path(__file__).parent / "fixtures"
+FIRST = Path(__file__).parents[1] / "fixtures"
 EDITS = {
     "report.html": (b"Findings", b"My findings"),
     "scores.csv": (b"vanilla", b"fresh"),
