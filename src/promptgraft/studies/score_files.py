@@ -201,16 +201,17 @@ def _facts(row: _ScoreRow) -> TaskFacts:
 def _rows(path: Path, schema: type[_Row], first_column: str) -> Iterator[tuple[str, _Row]]:
     check_file(path, "file or study folder")
     fields = {column_key(name): name for name in schema.model_fields}
-    # The readers find a header by its question column, so this table's own first one stands in.
+    wanted = ", ".join(list(schema.model_fields)[:6])
+    no_column = InputError(f"{path} has no {first_column!r} column. Its header needs: {wanted}.")
+    # The readers find a header by its question column, so this table's first one stands in.
     try:
         records = read_records(path, ReadOptions(columns={"question": first_column}))
     except InputError as error:
         if "--column" not in str(error):
             raise InputError(str(error).partition(", or name its encoding")[0]) from None
-        wanted = ", ".join(list(schema.model_fields)[:6])
-        raise InputError(
-            f"{path} has no {first_column!r} column. Its header needs: {wanted}."
-        ) from None
+        raise no_column from None
+    if not any(column_key(name) == first_column for record in records for name in record.fields):
+        raise no_column
     for record in records:
         cells: dict[str, Any] = {
             fields[key]: as_text(value, record.where, name)
