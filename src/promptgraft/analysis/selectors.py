@@ -7,17 +7,17 @@ from statistics import fmean, median
 
 import numpy as np
 
-from promptgraft.analysis.likeness import Likeness
 from promptgraft.analysis.ranking import Agreement, agreement
-from promptgraft.analysis.regret import Field, field_of
+from promptgraft.analysis.regret import TargetSources, field_of
+from promptgraft.analysis.similarity import PromptSimilarities
 from promptgraft.evaluation.intervals import Interval, over_targets
 from promptgraft.prompts.similarity import MEASURES
 from promptgraft.studies.table import Results
 
 RANDOM_PICK, ZERO_SHOT, RACING = "random pick", "zero-shot score", "racing"
 
-Predictor = Callable[[str, str], float | None]  # Of a source and a target. Higher is better.
-Variants = Mapping[int | None, Predictor]  # One for each seed, or under None one for all.
+SourceRanker = Callable[[str, str], float | None]  # Of a source and a target. Higher is better.
+Variants = Mapping[int | None, SourceRanker]  # One for each seed, or under None one for all.
 
 
 @dataclass(frozen=True)
@@ -40,12 +40,12 @@ class Selector:
     held_out_regret_at_3: Regret | None
 
 
-def predictors(results: Results, likeness: Likeness) -> dict[str, Variants]:
-    single: dict[str, Predictor] = {
+def predictors(results: Results, similarities: PromptSimilarities) -> dict[str, Variants]:
+    single: dict[str, SourceRanker] = {
         ZERO_SHOT: partial(results.score, "zero_shot"),
         **{
             MEASURES[measure]: partial(lambda p, s, t: p.get((s, results.own_prompt(t))), pairs)
-            for measure, pairs in likeness.values.items()
+            for measure, pairs in similarities.values.items()
         },
         "source size": lambda source, _: results.facts(source).rows.get("train"),
     }
@@ -56,12 +56,12 @@ def predictors(results: Results, likeness: Likeness) -> dict[str, Variants]:
     return {**found, RANDOM_PICK: {None: lambda *_: 0}}  # Ties break at random.
 
 
-def selectors(results: Results, likeness: Likeness) -> dict[str, Selector]:
+def selectors(results: Results, similarities: PromptSimilarities) -> dict[str, Selector]:
     @cache
-    def fields(without: tuple[str, ...]) -> list[Field]:
+    def fields(without: tuple[str, ...]) -> list[TargetSources]:
         return [field for t in results.targets if (field := field_of(results, t, without))]
 
-    named, judged = predictors(results, likeness), {}
+    named, judged = predictors(results, similarities), {}
     at_random = named.pop(RANDOM_PICK)
     used = {source for field in fields(()) for source in field.sources}
     for name, variants in named.items():
@@ -75,7 +75,9 @@ def selectors(results: Results, likeness: Likeness) -> dict[str, Selector]:
     return {name: selector for name, selector in judged.items() if selector.targets}
 
 
-def held_out_regret(name: str, variants: Variants, field: Field, k: int) -> np.ndarray | None:
+def held_out_regret(
+    name: str, variants: Variants, field: TargetSources, k: int
+) -> np.ndarray | None:
     """[seeds, rows]. A seed's own race and zero-shot scores pick for it, as they do for a user."""
     held_out, guesses = field.held_out, _guesses(variants, field)
     if held_out is None:
@@ -93,14 +95,14 @@ def _race_rank(results: Results, seed: int, source: str, target: str) -> float |
     return -order.index(source) if source in order else None
 
 
-def _guesses(variants: Variants, field: Field) -> dict[int | None, np.ndarray]:
+def _guesses(variants: Variants, field: TargetSources) -> dict[int | None, np.ndarray]:
     """Of the variants that have a value for every source."""
     values = {key: [p(s, field.target) for s in field.sources] for key, p in variants.items()}
     return {key: np.array(row, float).round(9) for key, row in values.items() if None not in row}
 
 
 def _judge(
-    name: str, variants: Variants, fields: Sequence[Field], without: tuple[str, ...]
+    name: str, variants: Variants, fields: Sequence[TargetSources], without: tuple[str, ...]
 ) -> Selector:
     ranked = {field: [*found.values()] for field in fields if (found := _guesses(variants, field))}
     columns = [
