@@ -14,7 +14,6 @@ import torch
 
 from benchmarks import (
     claims,
-    cluster,
     decoder_scoring,
     guard,
     int8,
@@ -41,36 +40,28 @@ STUDY_TABLES: dict[str, Callable[[Workload], list[Row]]] = {
     "source-size": lambda _: claims.source_size(matrix.results()),
     "evidence": lambda _: claims.evidence(matrix.results()),
 }
+# A name's ending is the prompt's length, where that is not 100.
 DECODER_TABLES: dict[str, Callable[[Workload], list[Row]]] = {
-    f"decoder-{name}{ending}": run
-    for ending in ("", "-20")  # The prompt's length, where it is not 100.
-    for name, run in {
-        "step": steps.run,
-        "memory": memory.run_step,
-        "scoring": decoder_scoring.run_greedy,
-        "ranking": decoder_scoring.run_ranking,
-    }.items()
+    "decoder-step": steps.run,
+    "decoder-memory": memory.run,
+    "decoder-scoring": decoder_scoring.run,
+    "decoder-step-20": steps.run,
+    "decoder-scoring-20": decoder_scoring.run,
 }
 TABLES: dict[str, Callable[[Workload], list[Row]]] = {
     "step": steps.run,
-    "memory": memory.run_step,
+    "memory": memory.run,
     "scoring": scoring.run,
     **DECODER_TABLES,
-    "scaling": memory.run_scaling,
     "recipe": lambda workload: recipe.run(workload.data),
     "int8": lambda workload: int8.run(workload.data),
     **STUDY_TABLES,
-    "loading": memory.run_loading,
-    "overhead": cluster.run_overhead,
-    "projection": cluster.run_projection,
 }
-SPEED_TABLES = ["step", "memory", "scoring", "scaling"]
 
 
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=TABLES, help="the tables to make")
-    parser.add_argument("--quick", action="store_true", help="the speed tables, on t5-small")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--save", type=Path, help="a folder for each table's NAME.json")
     parser.add_argument(
@@ -102,12 +93,12 @@ def _options() -> argparse.Namespace:
 
 def _workload(options: argparse.Namespace, name: str) -> Workload:
     t5 = Workload(
-        model="google-t5/t5-small" if options.quick else "google-t5/t5-base",
+        model="google-t5/t5-base",
         data=options.data,
-        prompts=options.prompts if options.prompts.is_dir() and not options.quick else None,
+        prompts=options.prompts if options.prompts.is_dir() else None,
         device=options.device,
-        rounds=options.rounds or (1 if options.quick else 3),
-        scored_rows=16 if options.quick else 32,
+        rounds=options.rounds or 3,
+        scored_rows=32,
     )
     if name not in DECODER_TABLES:
         return t5
@@ -125,7 +116,7 @@ def main() -> None:
     if options.save:
         options.save.mkdir(parents=True, exist_ok=True)
     report: Row = {"setup": {}}
-    for name in options.only or (SPEED_TABLES if options.quick else TABLES):
+    for name in options.only or TABLES:
         workload, setup = _workload(options, name), _versions()
         if name not in STUDY_TABLES:
             setup = _described(workload, options.random_weights) | setup

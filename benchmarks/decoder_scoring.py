@@ -1,4 +1,4 @@
-"""A decoder-only model's greedy answers and ranking, against `transformers` and llama.cpp."""
+"""A decoder-only model's greedy answers, against `transformers` and llama.cpp."""
 
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -24,7 +24,7 @@ from promptgraft.text.encoding import Encoded
 from promptgraft.text.tokens import Tokens
 
 
-def run_greedy(workload: Workload) -> list[Row]:
+def run(workload: Workload) -> list[Row]:
     precision = workload.precisions[0]
     plain, engine = plain_backbones(workload, "generate"), workload.backbone(precision)
     prefix, prompt = _written_prompt(workload, engine)
@@ -40,18 +40,6 @@ def run_greedy(workload: Workload) -> list[Row]:
                 contenders["llama-server fp32"] = partial(_by_server, ask)
             table += compare(task, contenders, _rounds(workload, engine, task))
     return table
-
-
-def run_ranking(workload: Workload) -> list[Row]:
-    precision = workload.precisions[0]
-    engine = workload.backbone(precision)
-    backbones = plain_backbones(workload, "A pass for each option")
-    backbones[f"promptgraft {precision}"] = engine
-    _, prompt = _written_prompt(workload, engine)
-    contenders = {
-        name: as_eval_does(workload, model, "siqa", prompt) for name, model in backbones.items()
-    }
-    return compare("siqa", contenders, _rounds(workload, engine, "siqa"))
 
 
 def _written_prompt(workload: Workload, backbone: Backbone) -> tuple[Tokens, torch.Tensor]:

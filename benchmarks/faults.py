@@ -11,7 +11,6 @@ import torch
 import promptgraft
 from benchmarks.timing import Row
 from promptgraft.backbones.loading import DEFAULT_MODEL, load_tokenizer
-from promptgraft.evaluation.baselines import trivial_baselines
 from promptgraft.evaluation.scoring import Scorer
 
 _SHARED = Path("../shared")
@@ -41,17 +40,6 @@ def copying_the_last_option(name: str) -> Row:
     }
 
 
-def constant_answers(name: str) -> Row:
-    task = promptgraft.load_task(_SHARED / "data" / name)
-    column = [row["em"] for row in _published(f"{name}-noctx")]
-    baselines = trivial_baselines(task, task.splits["test"], Scorer())
-    return {
-        rule: {"em": score.em, "in_no_context_column": column.count(f"{score.em:.2f}")}
-        for rule, score in baselines.items()
-        if rule.startswith("always")
-    } | {"cells": len(column)}
-
-
 def shared_start() -> Row:
     files = sorted((_SHARED / "paper/prompts/vanilla").glob("*.pkl"))
     flat = {file.stem: promptgraft.load_prompt(file).tensor.flatten() for file in files}
@@ -66,7 +54,6 @@ def shared_start() -> Row:
 if __name__ == "__main__":
     found = {
         "last_option": {name: copying_the_last_option(name) for name in ("siqa", "cosmosqa")},
-        "constant_answers": {name: constant_answers(name) for name in ("boolq", "multirc")},
         "shared_start": shared_start(),
     }
     print(json.dumps(found, indent=1))

@@ -1,7 +1,6 @@
 """Choose the few-row recipe's rates, and LoRA's, on source tasks.
 
     python -m benchmarks.few_rows_pilot fresh=0.05,0.15,0.45 written=0.02,0.1,0.5 lora=3e-4,1e-3
-    python -m benchmarks.few_rows_pilot source=0.05,0.15,0.45 --tasks ropes arc_easy
 
 Each run learns from as many rows as a fold of 32 has, and is judged on validation rows. No test
 row is read, and the draw is none of those that `benchmarks.few_rows` reports.
@@ -16,12 +15,10 @@ from statistics import fmean
 
 from benchmarks.runs import Result, cpu_model, remembered
 from benchmarks.tasks import SMOLLM, public_task
-from promptgraft.data.example import Task
 from promptgraft.data.splits import sample
 from promptgraft.evaluation.answer_loss import row_costs
 from promptgraft.evaluation.scored_answers import mean_scores
 from promptgraft.inference.predict import answer
-from promptgraft.search.field import suitable_sources
 from promptgraft.settings import RECIPES
 from promptgraft.text.task_data import encode_task
 from promptgraft.training.lora import Lora
@@ -29,12 +26,9 @@ from promptgraft.training.optimizer import PromptOptimizer
 from promptgraft.training.starts import Wish
 
 TASKS = ("squad", "strategyqa", "arc_easy")
-_RATES = {
-    **{"fresh": "learning_rate", "source": "learning_rate"},
-    **{"written": "written_rate", "lora": "lora_rate"},
-}
+_RATES = {"fresh": "learning_rate", "written": "written_rate", "lora": "lora_rate"}
 _DRAW, _ROWS, _JUDGED_ROWS, _EXAMPLES = 100, 24, 48, 4
-# Characters. SQuAD's short rows stand in for ROPES at a third of its cost, except after a source.
+# Characters. SQuAD's short rows stand in for ROPES at a third of its cost.
 _LONGEST_CONTEXT, _LONGEST_OF_ROPES = 450, 900
 _POINTS = (0, 8, 16, 32)
 _BASE = {"steps": _POINTS[-1], "batch_size": 4, "learning_rate": 0.15}
@@ -43,15 +37,6 @@ _BASE = {"steps": _POINTS[-1], "batch_size": 4, "learning_rate": 0.15}
 @cache
 def _lora(model: str, precision: str) -> Lora:
     return Lora(cpu_model(model, precision), RECIPES["default"].training.lora_rank)
-
-
-def _wish(kind: str, task: Task, model: str) -> Wish:
-    if kind != "source":
-        return Wish(examples=_EXAMPLES if kind == "written" else None)
-    sources = [one for one in suitable_sources(task) if one.backbone_name == model]
-    if not sources:
-        raise SystemExit(f"No built-in source for {model} suits {task.name}.")
-    return Wish((sources[0],))
 
 
 def curve(data: Path, model: str, precision: str, name: str, kind: str, settings: Result) -> Result:
@@ -65,7 +50,8 @@ def curve(data: Path, model: str, precision: str, name: str, kind: str, settings
     layout = backbone.tokenizer.likely.layouts[0]
     task = replace(task, splits={"train": train, "valid": ()}, template=layout)
     own = encode_task(task, backbone.tokenizer, recipe)
-    spec = _wish(kind, task, model).spec(own, recipe=recipe, seed=0)
+    wish = Wish(examples=_EXAMPLES if kind == "written" else None)
+    spec = wish.spec(own, recipe=recipe, seed=0)
     lora = _lora(model, precision) if kind == "lora" else None
     spec = lora.in_place_of_prompt(spec) if lora else spec
     optimizer = PromptOptimizer(spec, backbone, recipe.execution, lora and lora.model_with)

@@ -38,14 +38,13 @@ _RECIPE = RECIPES["default"].override(
 )
 _CHUNK = 60
 _FAR_BEHIND = 2  # In standard errors of the paired difference, under its own best rule.
-_LENGTH_BIAS = ("length_bias.jsonl", "length_bias_control.jsonl")
 
 
 def scores_by_layout(
     model: Backbone, task: promptgraft.Task, layouts: list[str], rows: int
 ) -> dict[str, Scores]:
     """The first layout meets every row. Another stops once it is far behind that one."""
-    test = task.unsplit or sample(task.splits["test"], rows, task.data_seed)
+    test = sample(task.splits["test"], rows, task.data_seed)
     test = tuple(test[index] for index in np.random.default_rng(0).permutation(len(test)))
     found: dict[str, Scores] = {layout: {rule: [] for rule in RULES} for layout in layouts}
     for layout, own in found.items():
@@ -93,11 +92,11 @@ def _ranked(model: Backbone, data: TaskData) -> Scores:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.layouts", description=__doc__)
     parser.add_argument("model")
-    parser.add_argument("--tasks", nargs="+", default=[*_LENGTH_BIAS, *SOURCES])
+    parser.add_argument("--tasks", nargs="+", default=SOURCES)
     parser.add_argument("--layouts", nargs="+", default=[*LAYOUTS], choices=LAYOUTS)
     parser.add_argument("--rows", type=int, default=300)
     parser.add_argument("--precision", default="fp32")
-    parser.add_argument("--shared", type=Path, default=Path("../shared"))
+    parser.add_argument("--data", type=Path, default=Path("../shared/data"))
     options = parser.parse_args()
     model = cpu_model(options.model, options.precision)
     has_chat = not isinstance(model.tokenizer.chat, str)
@@ -105,10 +104,7 @@ def main() -> None:
     layouts = [*dict.fromkeys([default, *(n for n in options.layouts if n != "chat" or has_chat)])]
     tasks = {}
     for name in options.tasks:
-        if name in _LENGTH_BIAS:
-            task = promptgraft.load_task(options.shared / "inputs" / name)
-        else:
-            task = public_task(options.shared / "data", name)
+        task = public_task(options.data, name)
         found = scores_by_layout(model, task, layouts, options.rows)
         own = {layout: np.array(found[layout][usual_rule(task.labels)]) for layout in layouts}
         best = max(

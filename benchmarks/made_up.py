@@ -79,12 +79,7 @@ def _save_tasks(folder: Path) -> None:
     def wq() -> list[dict[str, object]]:
         return [{"question": text(6, 12), "answer": text(1, 6)}]
 
-    def siqa() -> list[dict[str, object]]:
-        choices = [text(2, 6) for _ in range(3)]
-        row = {"context": text(10, 24), "question": text(5, 9), "choices": choices}
-        return [row | {"answer": draw.choice(choices)}]
-
-    for task in (squad, wq, siqa):
+    for task in (squad, wq):
         (folder / task.__name__).mkdir(parents=True)
         for split, count in _ROWS.items():
             rows: list[dict[str, object]] = []

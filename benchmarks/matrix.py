@@ -1,4 +1,4 @@
-"""Run the source-by-target study, and save its report's tables and figures.
+"""Run the source-by-target study, and save its report's tables.
 
     python -m benchmarks.matrix
 
@@ -24,10 +24,7 @@ STUDY, FOLDER = _HERE / "studies/matrix.toml", Path("runs/matrix")
 SOURCE_FACTS, SAVED = _HERE / "studies/matrix-sources.csv", _HERE / "results/matrix"
 _DATA, _SMALL_SOURCE = Path("../shared/data"), Path("runs/matrix-source/squad-350.safetensors")
 # The report's page and its examples quote test rows, and so are not saved.
-_FILES = (
-    *(f"tables/{name}.csv" for name in ("forgetting", "gains", "predictors")),
-    *("figures/fig1a-transferability.svg", "figures/fig3-forgetting.svg"),
-)
+_TABLES = ("forgetting", "gains", "predictors")
 
 
 @cache
@@ -54,7 +51,7 @@ def main() -> None:
     results()
     report = FOLDER.with_name("matrix-report")
     promptgraft.report(FOLDER, report, tasks=SOURCE_FACTS)
-    for path in (FOLDER / "scores.csv", *(report / name for name in _FILES)):
+    for path in (FOLDER / "scores.csv", *(report / f"tables/{name}.csv" for name in _TABLES)):
         shutil.copy(path, SAVED)
 
 

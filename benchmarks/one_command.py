@@ -1,11 +1,11 @@
 """`select` with 32 rows against its rivals, on test rows that none of them has seen.
 
-    python -m benchmarks.one_command targets
-    python -m benchmarks.one_command_table targets
+    python -m benchmarks.one_command
+    python -m benchmarks.one_command_table
 
 A cell is a model, a task, a method and a draw of rows. Its row scores go into a file of its own in
 benchmarks/results/one-command, and a cell that has one is not run again. `select` plans by the
-clock, so run this alone on the machine. Rules are chosen on `trial`, and never on `targets`.
+clock, so run this alone on the machine. No rule of `select` may be chosen on these tasks.
 """
 
 import argparse
@@ -23,7 +23,7 @@ import torch
 import promptgraft
 from benchmarks.peers import LoraOnEngineKernels
 from benchmarks.runs import Result, cpu_model, kept_at, remembered
-from benchmarks.tasks import FLAN_T5, SMOLLM, T5, TARGETS, TRIAL_TASKS, public_task
+from benchmarks.tasks import FLAN_T5, SMOLLM, T5, TARGETS, public_task
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.splits import sample, split_lone_file
 from promptgraft.evaluation.in_context import InContext
@@ -40,7 +40,6 @@ from promptgraft.training.setup import set_up, training_task
 from promptgraft.training.starts import Wish
 
 FOLDER = Path(__file__).parent / "results/one-command"
-TASKS = {"trial": TRIAL_TASKS, "targets": TARGETS}
 MODELS = {"smollm2": SMOLLM, "flan-t5-base": FLAN_T5, "t5-base": T5}
 BARE, EXAMPLES, FRESH, LORA = "bare", "examples", "fresh", "lora"
 SELECT, NO_BUILT_IN, FRESH_256 = "select", "select-no-built-in", "fresh-256"
@@ -169,12 +168,12 @@ def _with_more_rows(whole: promptgraft.Task, cell: Cell, model: Backbone) -> Lea
     return Learned(spec.data.answerer(trained.kept.prompt, recipe.decoding), model, facts)
 
 
-def learn(whole: promptgraft.Task, cell: Cell, minutes: float | None) -> list[Learned]:
+def learn(whole: promptgraft.Task, cell: Cell, minutes: float) -> list[Learned]:
     """One result, or one for each layout."""
     task, model = users_file(whole, cell), cpu_model(MODELS[cell.model])
     cell.work.mkdir(parents=True, exist_ok=True)
     if cell.method in (SELECT, NO_BUILT_IN):
-        return [_searched(task, cell, model, minutes or _MINUTES[cell.model])]
+        return [_searched(task, cell, model, minutes)]
     if cell.method == FRESH_256:
         return [_with_more_rows(whole, cell, model)]
     if cell.method == BARE and cell.model != "smollm2":
@@ -197,7 +196,7 @@ def _scored(whole: promptgraft.Task, cell: Cell, rows: int, learned: Learned) ->
     return {**cell._asdict(), **facts, **found}
 
 
-def measure(whole: promptgraft.Task, cell: Cell, rows: int, minutes: float | None) -> Result:
+def measure(whole: promptgraft.Task, cell: Cell, rows: int, minutes: float) -> Result:
     found = [_scored(whole, cell, rows, one) for one in learn(whole, cell, minutes)]
     shutil.rmtree(cell.work)
     return max(found, key=lambda one: fmean(one["f1"]))
@@ -205,21 +204,16 @@ def measure(whole: promptgraft.Task, cell: Cell, rows: int, minutes: float | Non
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kind", choices=TASKS)
     parser.add_argument("--data", type=Path, default=Path("../shared/data"))
-    parser.add_argument("--test-rows", type=int, default=_TEST_ROWS)
-    parser.add_argument("--minutes", type=float, help="By default 5, and 10 for a T5.")
     for field, kind in (("model", str), ("task", str), ("method", str), ("draw", int)):
         parser.add_argument(f"--{field}", nargs="+", type=kind, help="Only these.")
     given = parser.parse_args()
-    if given.kind == "targets" and (given.minutes or given.test_rows != _TEST_ROWS):
-        parser.error("A target's cell is scored once, so --minutes and --test-rows are for trial.")
-    for cell in cells(TASKS[given.kind]):
-        path = FOLDER / given.kind / f"{cell.name}.json"
+    for cell in cells(TARGETS):
+        path = FOLDER / f"{cell.name}.json"
         wanted = (value in (vars(given)[k] or [value]) for k, value in cell._asdict().items())
         if all(wanted) and not path.exists():
             found = measure(
-                public_task(given.data, cell.task), cell, given.test_rows, given.minutes
+                public_task(given.data, cell.task), cell, _TEST_ROWS, _MINUTES[cell.model]
             )
             write_atomically(path, (json.dumps(found) + "\n").encode())
             print(f"{cell.name}: {100 * fmean(found['f1']):.1f}", flush=True)

@@ -1,12 +1,10 @@
 """Draw the README's picture from the cells that `benchmarks.one_command` has saved."""
 
-import argparse
-
 import vl_convert
 
-from benchmarks.one_command import BARE, EXAMPLES, FOLDER, FRESH, METHODS, SELECT, TASKS
+from benchmarks.one_command import BARE, EXAMPLES, FOLDER, FRESH, METHODS, SELECT
 from benchmarks.one_command_table import read_cells, whole_draws
-from benchmarks.tasks import TITLES
+from benchmarks.tasks import TARGETS, TITLES
 from promptgraft.reporting.charts.figure import PALETTE
 
 _METHODS = {method: METHODS[method].strip("`") for method in (SELECT, FRESH, EXAMPLES, BARE)}
@@ -14,20 +12,17 @@ _GREY = "#8c959f"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kind", choices=TASKS)
-    kind = parser.parse_args().kind
-    cells, tasks = read_cells(FOLDER / kind), TASKS[kind]
+    cells = read_cells(FOLDER)
     bars = [
         {"task": TITLES[task], "method": name, "f1": 100 * float(scores.mean())}
         | {"colour": PALETTE[0] if method == SELECT else _GREY}
         for method, name in _METHODS.items()
-        for task, scores in (whole_draws(cells, "smollm2", method, tasks) or {}).items()
+        for task, scores in (whole_draws(cells, "smollm2", method, TARGETS) or {}).items()
     ]
     spec = {
         "data": {"values": bars},
         "background": "white",
-        "facet": {"field": "task", "title": None, "sort": [TITLES[task] for task in tasks]},
+        "facet": {"field": "task", "title": None, "sort": [TITLES[task] for task in TARGETS]},
         "columns": 3,
         "spec": {
             "width": 160,
@@ -39,7 +34,7 @@ def main() -> None:
             },
         },
     }
-    (FOLDER / f"{kind}.svg").write_text(vl_convert.vegalite_to_svg(spec))
+    FOLDER.with_suffix(".svg").write_text(vl_convert.vegalite_to_svg(spec))
 
 
 if __name__ == "__main__":

@@ -1,14 +1,13 @@
 """Print the tables of docs/results.md from the cells that `benchmarks.one_command` has saved."""
 
-import argparse
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.one_command import BARE, EXAMPLES, FOLDER, METHODS, MODELS, SELECT, TASKS, Cell
-from benchmarks.tasks import TITLES
+from benchmarks.one_command import BARE, EXAMPLES, FOLDER, METHODS, MODELS, SELECT, Cell
+from benchmarks.tasks import TARGETS, TITLES
 from promptgraft.evaluation.intervals import over_targets, paired_differences
 
 Scores = Mapping[str, np.ndarray]  # For each task, [draws, rows].
@@ -75,10 +74,7 @@ def lines(cells: Mapping[Cell, list[float]], tasks: Sequence[str]) -> Iterator[s
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kind", choices=TASKS)
-    kind = parser.parse_args().kind
-    print(*lines(read_cells(FOLDER / kind), TASKS[kind]), sep="\n")
+    print(*lines(read_cells(FOLDER), TARGETS), sep="\n")
 
 
 if __name__ == "__main__":

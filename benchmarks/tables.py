@@ -11,16 +11,16 @@ from pathlib import Path
 
 from benchmarks.timing import Row
 
-_TASKS = {"squad": "SQuAD", "wq": "WebQuestions", "siqa": "SIQA"}
+_TASKS = {"squad": "SQuAD", "wq": "WebQuestions"}
 _MEMORY = "Peak memory, SQuAD"
 # Each table, and the benchmarks that fill its columns.
 _TABLES = [
     ["step", "memory"],
     ["scoring"],
     ["decoder-step", "decoder-memory"],
-    ["decoder-step-20", "decoder-memory-20"],
-    ["decoder-scoring", "decoder-ranking"],
-    ["decoder-scoring-20", "decoder-ranking-20"],
+    ["decoder-step-20"],
+    ["decoder-scoring"],
+    ["decoder-scoring-20"],
 ]
 
 

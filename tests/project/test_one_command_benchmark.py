@@ -43,14 +43,14 @@ def test_the_fresh_rival_is_what_train_and_eval_give(task, tiny):
     assert set(own.unsplit) <= set(task.splits["train"])
     prompt = train(own, model=tiny, settings=SHORT, all_rows=True, seed=1, baselines=False).prompt
     (result,) = evaluate(task, prompt, model=tiny, baselines=False).results
-    assert measure(task, cell, 12, None)["f1"] == [one.f1 for one in result.predictions]
+    assert measure(task, cell, 12, minutes=5)["f1"] == [one.f1 for one in result.predictions]
 
 
 def test_the_rival_with_more_rows_ends_where_the_few_row_recipe_does(task, tiny, monkeypatch):
     monkeypatch.setattr(one_command, "_MORE_ROWS", 24)
     rows = {"train": ROWS[:24], "valid": ROWS[24:36], "test": ROWS[36:]}
     whole = load_task(rows, template="paper")
-    (found,) = learn(whole, Cell("smollm2", "colours", "fresh-256", 0), None)
+    (found,) = learn(whole, Cell("smollm2", "colours", "fresh-256", 0), minutes=5)
     drawn = sample(whole.splits["train"], 24, 0)
     own = replace(whole, splits={"train": drawn[:20], "valid": drawn[20:], "test": ()})
     plain = train(own, model=tiny, settings=SHORT, baselines=False)
@@ -63,7 +63,7 @@ def test_a_cell_that_is_measured_again_follows_a_new_rate(task, monkeypatch):
     for rate in (1e-3, 1e-2):
         recipe = RECIPES["default"].override(SHORT | {"lora_rate": rate})
         monkeypatch.setattr(one_command, "_RECIPE", recipe)
-        adapters.add(measure(task, cell, 4, None)["adapter"])
+        adapters.add(measure(task, cell, 4, minutes=5)["adapter"])
     assert len(adapters) == len([*Path("runs").rglob("colours-*.json")]) == 2
 
 
@@ -86,7 +86,7 @@ def test_a_bare_t5_gets_its_best_layout(task, monkeypatch):
         return [SimpleNamespace(f1=f1, prediction="")] * len(rows)
 
     monkeypatch.setattr(one_command, "answer", answer)
-    assert measure(task, Cell("t5-base", "colours", "bare", 0), 2, None)["f1"] == [0.7, 0.7]
+    assert measure(task, Cell("t5-base", "colours", "bare", 0), 2, minutes=5)["f1"] == [0.7, 0.7]
 
 
 def test_every_method_has_its_cells_once():
@@ -111,7 +111,7 @@ def test_the_manuals_figures_are_those_of_the_saved_cells():
         (FOLDER.parents[2] / page).read_text(encoding="utf-8")
         for page in ("README.md", "docs/results.md")
     )
-    printed = "\n".join(lines(read_cells(FOLDER / "targets"), TARGETS)).strip().split("\n\n")
+    printed = "\n".join(lines(read_cells(FOLDER), TARGETS)).strip().split("\n\n")
     smollm, flan, t5 = (f"\n\n{block}\n\n" for block in printed if block.startswith("|"))
     assert smollm in readme
     assert all(table in results for table in (smollm, flan, t5))

@@ -35,8 +35,8 @@ def test_both_pefts_have_the_engines_loss_and_gradient(tmp_path, decoder_only):
 
 def test_the_decoders_contenders_give_the_same_answers(tmp_path):
     workload = tiny(tmp_path, decoder_only=True)
-    rows = decoder_scoring.run_greedy(workload) + decoder_scoring.run_ranking(workload)
-    assert [row["same_answers"] for row in rows] == [2] * 3 + [4] * 6
+    rows = decoder_scoring.run(workload)
+    assert [row["same_answers"] for row in rows] == [2] * 3 + [4] * 3
 
 
 def test_the_rival_gives_the_engines_kernels_no_slice(tmp_path, monkeypatch):
@@ -47,7 +47,7 @@ def test_the_rival_gives_the_engines_kernels_no_slice(tmp_path, monkeypatch):
         return lambda x: contiguous.add(x.is_contiguous()) or x @ weight.T
 
     monkeypatch.setattr(peers, "Builder", lambda *_: SimpleNamespace(linear=watched))
-    decoder_scoring.run_greedy(tiny(tmp_path, decoder_only=True))
+    decoder_scoring.run(tiny(tmp_path, decoder_only=True))
     assert contiguous == {True}
 
 
