@@ -1,1 +1,1 @@
-"""Speed, memory and learning benchmarks. docs/results.md gives the method."""
+"""What the quality and speed benchmarks share. docs/results.md gives the method."""

@@ -1,37 +1,18 @@
-"""Training runs for the benchmarks. Each result is kept on disk, so long work can be resumed."""
+"""Models are loaded once, and each result is kept on disk, so long work can be resumed."""
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-
 import promptgraft
 from promptgraft.backbones.protocol import Backbone
-from promptgraft.data.splits import limit_task
-from promptgraft.evaluation.answer_loss import mean_loss
-from promptgraft.evaluation.baselines import trivial_baselines
-from promptgraft.evaluation.intervals import paired_differences
-from promptgraft.evaluation.scoring import Scorer
-from promptgraft.inference.predict import answer
 from promptgraft.outputs import write_atomically
-from promptgraft.settings import RECIPES, VERSION_1, Recipe
-from promptgraft.text.task_data import TaskData, encode_task
-from promptgraft.training.adapters import PlainStart, no_prompt
-from promptgraft.training.checkpoints import DEFAULT_SECONDS, file_checkpoints
 from promptgraft.training.keys import RESULTS_VERSION
-from promptgraft.training.optimizer import PromptOptimizer
-from promptgraft.training.run import Run
-from promptgraft.training.spec import RunSpec
 
 _FOLDER = Path(f"runs/benchmarks/version-{RESULTS_VERSION}")
-# These play no part in a fresh prompt's fixed number of steps, judged once at the end.
-_IDLE_SETTINGS = {"known_weight", "validate_every", "max_valid_rows"}
 
 Result = dict[str, Any]
 
@@ -41,89 +22,8 @@ def cpu_model(name: str, precision: str = "fp32") -> Backbone:
     return promptgraft.load_model(name, device="cpu", precision=precision)
 
 
-@cache
-def _task(data: Path, name: str, valid_rows: int) -> promptgraft.Task:
-    folder = name.removesuffix("-noctx")
-    task = promptgraft.load_task(data / folder, no_context=folder != name)
-    if "train" not in task.splits:  # Only CosmosQA's held-out file is at hand. Its end validates.
-        rows = task.splits["test"]
-        task = replace(task, splits={"train": rows[:-valid_rows], "valid": rows[-valid_rows:]})
-    return limit_task(task, {"train": None, "valid": valid_rows, "test": 1})
-
-
-@dataclass(frozen=True)
-class Setting:
-    """A model on a task, in the paper's text. Every prompt is judged in fp32, by ranking."""
-
-    data: Path
-    model: str
-    task: str
-    valid_rows: int
-
-    def prepared(self, recipe: Recipe) -> TaskData:
-        task = _task(self.data, self.task, self.valid_rows)
-        return encode_task(task, cpu_model(self.model).tokenizer, recipe.override(VERSION_1))
-
-    def optimizer(self, recipe: Recipe) -> PromptOptimizer:
-        return self._run(recipe, 0, "fp32").optimizer
-
-    def _run(self, recipe: Recipe, seed: int, precision: str) -> Run:
-        recipe = recipe.override(VERSION_1)
-        spec = RunSpec(PlainStart(), self.prepared(recipe), recipe.training, recipe.decoding, seed)
-        return Run(spec, cpu_model(self.model, precision), recipe.execution)
-
-    def trained(self, recipe: Recipe, seed: int = 0, precision: str = "fp32") -> Result:
-        """The validation result at the recipe's last step."""
-
-        what = [recipe.training.model_dump(exclude=_IDLE_SETTINGS), seed, precision]
-        checkpoint = self._path(what).with_suffix(".checkpoint")
-
-        def run() -> Result:
-            own = self._run(recipe, seed, precision)
-            checkpoints = file_checkpoints(checkpoint, DEFAULT_SECONDS).follow(own)
-            own.advance(own.optimizer.total_steps, checkpoints, lambda _: None)
-            return self.judge(own.optimizer.snapshot().prompt)
-
-        result = self.remembered(what, run)
-        checkpoint.unlink(missing_ok=True)
-        return result
-
-    def baselines(self) -> Result:
-        def run() -> Result:
-            task = _task(self.data, self.task, self.valid_rows)
-            trivial = max(
-                score.em
-                for score in trivial_baselines(task, task.splits["valid"], Scorer()).values()
-            )
-            return {
-                "no_prompt": self.judge(no_prompt(cpu_model(self.model)))["em"],
-                "trivial": trivial,
-            }
-
-        return self.remembered("baselines", run)
-
-    def judge(self, prompt: torch.Tensor) -> Result:
-        backbone, prepared = cpu_model(self.model), self.prepared(RECIPES["default"])
-        hits = [
-            prediction.em
-            for prediction in answer(
-                prepared.answerer(prompt, RECIPES["default"].decoding),
-                prepared.task.splits["valid"],
-                backbone,
-            )
-        ]
-        loss = mean_loss(backbone, prompt, prepared.rows["valid"])
-        return {"loss": loss, "em": 100 * sum(hits) / len(hits), "hits": hits}
-
-    def remembered(self, what: object, run: Callable[[], Result]) -> Result:
-        return remembered(self.task, [self.model, self.valid_rows, what], run)
-
-    def _path(self, what: object) -> Path:
-        return _path(self.task, [self.model, self.valid_rows, what])
-
-
 def remembered(name: str, what: object, run: Callable[[], Result]) -> Result:
-    return kept_at(_path(name, what), run)
+    return kept_at(cache_path(name, what), run)
 
 
 def kept_at(path: Path, run: Callable[[], Result]) -> Result:
@@ -133,16 +33,6 @@ def kept_at(path: Path, run: Callable[[], Result]) -> Result:
     return result
 
 
-def _path(name: str, what: object) -> Path:
+def cache_path(name: str, what: object) -> Path:
     key = json.dumps(what, sort_keys=True)
     return _FOLDER / f"{name}-{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
-
-
-def paired_interval(
-    ours: Sequence[Sequence[Result]], theirs: Sequence[Sequence[Result]]
-) -> tuple[float, float]:
-    """The 95% interval of the pooled difference in EM, from results by task and then by seed."""
-    own, other = (
-        np.hstack([[run["hits"] for run in runs] for runs in side]) for side in (ours, theirs)
-    )
-    return paired_differences([own - other])[0].interval()

@@ -1,27 +1,20 @@
-"""Print the speed tables, with every contender, from saved results.
-
-A cell has the median and the range of the rounds' speed-ups over the library as it comes. The bold
-one is over the rival with the same kernels, and a count is of the answers that are the same.
-"""
+"""Print and save a benchmark's tables."""
 
 import argparse
 import json
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterable, Sequence
+from importlib.metadata import version
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from benchmarks.timing import Row
+Row = dict[str, Any]
 
-_TASKS = {"squad": "SQuAD", "wq": "WebQuestions"}
-_MEMORY = "Peak memory, SQuAD"
-# Each table, and the benchmarks that fill its columns.
-_TABLES = [
-    ["step", "memory"],
-    ["scoring"],
-    ["decoder-step", "decoder-memory"],
-    ["decoder-step-20"],
-    ["decoder-scoring"],
-    ["decoder-scoring-20"],
-]
+
+class Table(NamedTuple):
+    name: str
+    setup: Row  # What it was measured on.
+    rows: list[Row]
 
 
 def markdown(header: Sequence[object], lines: Sequence[Sequence[object]]) -> str:
@@ -32,40 +25,31 @@ def markdown(header: Sequence[object], lines: Sequence[Sequence[object]]) -> str
     return "\n".join([line(header), "|---" * len(header) + "|", *map(line, lines)])
 
 
-def by_contender(title: str, rows: Sequence[Row]) -> str:
-    """A line for each contender, and a column for each task."""
-    cells: dict[str, dict[str, str]] = {}
-    for row in rows:
-        column = _TASKS[row["task"]] if "task" in row else _MEMORY
-        cells.setdefault(row["contender"], {})[column] = _cell(row)
-    columns = list(dict.fromkeys(column for own in cells.values() for column in own))
-    lines = [[name, *(own.get(column, "") for column in columns)] for name, own in cells.items()]
-    return markdown([title, *columns], lines)
+def add_table_flags(parser: argparse.ArgumentParser, names: Sequence[str]) -> None:
+    parser.add_argument(
+        "--only", nargs="+", choices=names, default=names, help="the tables to make"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--save", type=Path, help="a folder for each table's NAME.json")
 
 
-def _cell(row: Row) -> str:
-    if "peak_gb" in row:
-        return f"{row['peak_gb']:.1f} GB, {row['share_of_peft']:.2f}x"
-    if row["lowest"] == row["highest"] == 1:  # The one that the others are compared with.
-        return f"{row['seconds']:.3g} s"
-    text = f"{row['speed_up']:.1f}x ({row['lowest']:.1f} to {row['highest']:.1f})"
-    if "over_same_kernels" in row and row["contender"].startswith("promptgraft"):
-        # It is against the faster rival, since the engine's kernels may not help on every CPU.
-        text += f", **{min(row['speed_up'], row['over_same_kernels']):.1f}x**"
-    return text + (f", {row['same_answers']}/{row['of']}" if "of" in row else "")
+def print_tables(tables: Iterable[Table], as_json: bool, folder: Path | None) -> None:
+    """Each is printed and saved as it comes, since the next may take hours."""
+    if folder:
+        folder.mkdir(parents=True, exist_ok=True)
+    report: Row = {"setup": {}}
+    for name, setup, rows in tables:
+        report["setup"][name], report[name] = setup, rows
+        if folder:
+            text = json.dumps({"setup": setup, name: rows}, indent=1)
+            (folder / f"{name}.json").write_text(text + "\n")
+        header = [key.replace("_", " ") for key in rows[0]]
+        table = markdown(header, [list(row.values()) for row in rows])
+        where = sys.stderr if as_json else sys.stdout
+        print(f"\n## {name}\n\n{setup}\n\n{table}", file=where, flush=True)
+    if as_json:
+        print(json.dumps(report, indent=1))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.tables", description=__doc__)
-    parser.add_argument("folder", nargs="?", type=Path, default=Path(__file__).parent / "results")
-    options = parser.parse_args()
-    for names in _TABLES:
-        title = f"`--only {' '.join(names)}`"
-        files = {name: f for name in names if (f := options.folder / f"{name}.json").exists()}
-        rows = [row for name, file in files.items() for row in json.loads(file.read_text())[name]]
-        if rows:
-            print(by_contender(title, rows), end="\n\n")
-
-
-if __name__ == "__main__":
-    main()
+def versions() -> Row:
+    return {package: version(package) for package in ("torch", "transformers", "peft")}

@@ -34,7 +34,7 @@ from promptgraft.training.adapters import no_prompt
 from tools.source_recipes import CREDITS, FAMILIES, KINDS, Kind
 
 WORK = Path("runs/sources")
-SCORES = Path("benchmarks/results/sources")  # Also of those that do not ship.
+SCORES = Path("benchmarks/quality/results/sources")  # Also of those that do not ship.
 _FEWEST_HELD_OUT = 50  # Of each task.
 _VALID_ROWS = 16  # The last step is kept, so these only show a failed run.
 _THRESHOLD_ROWS = 160

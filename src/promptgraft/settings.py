@@ -210,7 +210,7 @@ def _recipe(name: str, settings: AllSettings, given: frozenset[str] = frozenset(
     return Recipe(name, training, limits, decoding, execution, given)
 
 
-# Chosen on the trial tasks, by `benchmarks/few_rows_pilot.py`.
+# Chosen on the trial tasks, by `benchmarks/quality/few_rows_pilot.py`.
 _FEW_ROWS: dict[str, Any] = {
     "learning_rate": 0.05,
     "epochs": 3,

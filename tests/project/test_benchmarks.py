@@ -13,9 +13,9 @@ import pytest
 from kill_study import write_study
 from simulated import simulate
 
-from benchmarks import claims, guard, matrix, racing
-from benchmarks.ratios import ratio
-from benchmarks.stored_jobs import StoredJobs
+from benchmarks.quality import claims, guard, matrix, racing
+from benchmarks.quality.ratios import ratio
+from benchmarks.quality.stored_jobs import StoredJobs
 from promptgraft import load_prompt, report, run_study
 from promptgraft.analysis.findings import analyse
 from promptgraft.analysis.forgetting import RELATIONS, change
@@ -182,7 +182,7 @@ def test_the_manuals_matrix_is_that_of_the_saved_scores():
     for source, place in named.items():
         name = Path(place.removeprefix("builtin:")).stem
         rows[f"`{name}`"] = ("transfer", "zero_shot", source)
-    page = (RESULTS.parents[1] / "docs/results.md").read_text(encoding="utf-8").splitlines()
+    page = (RESULTS.parents[2] / "docs/results.md").read_text(encoding="utf-8").splitlines()
     for title, (after, before, source) in rows.items():
         cells = [
             f"{results.score(after, source, t):.1f} ({results.score(before, source, t):.1f})"

@@ -7,11 +7,11 @@ import pytest
 import torch
 from tiny import choice_rows
 
-from benchmarks import one_command
-from benchmarks.one_command import FOLDER, METHODS, Cell, cells, learn, measure, users_file
-from benchmarks.one_command_table import lines, read_cells
-from benchmarks.peers import LoraOnEngineKernels
-from benchmarks.tasks import TARGETS
+from benchmarks.kernels import LoraOnEngineKernels
+from benchmarks.quality import one_command
+from benchmarks.quality.one_command import FOLDER, METHODS, Cell, cells, learn, measure, users_file
+from benchmarks.quality.one_command_table import lines, read_cells
+from benchmarks.quality.tasks import TARGETS
 from promptgraft import evaluate, load_task, train
 from promptgraft.backbones.protocol import Query
 from promptgraft.data.splits import sample
@@ -108,7 +108,7 @@ def test_the_table_takes_whole_draws_and_the_better_baseline_of_each_task():
 
 def test_the_manuals_figures_are_those_of_the_saved_cells():
     readme, results = (
-        (FOLDER.parents[2] / page).read_text(encoding="utf-8")
+        (FOLDER.parents[3] / page).read_text(encoding="utf-8")
         for page in ("README.md", "docs/results.md")
     )
     printed = "\n".join(lines(read_cells(FOLDER), TARGETS)).strip().split("\n\n")

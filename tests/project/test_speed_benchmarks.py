@@ -4,11 +4,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from benchmarks import decoder_scoring, peers, steps
-from benchmarks.made_up import with_random_weights
-from benchmarks.tables import by_contender
-from benchmarks.timing import speed_ups
-from benchmarks.workloads import Workload
+from benchmarks import kernels
+from benchmarks.speed import decoder_scoring, steps
+from benchmarks.speed.made_up import with_random_weights
+from benchmarks.speed.tables import by_contender
+from benchmarks.speed.timing import speed_ups
+from benchmarks.speed.workloads import Workload
 
 T5 = {"d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 1, "num_heads": 2, "vocab_size": 900}
 LLAMA = {"hidden_size": 36, "intermediate_size": 16, "num_hidden_layers": 1, "vocab_size": 2000}
@@ -25,7 +26,7 @@ def test_both_pefts_have_the_engines_loss_and_gradient(tmp_path, decoder_only):
     backbone = workload.backbone("fp32")
     start = workload.untrained_prompt(backbone)
     batch = workload.encode(backbone, "wq", workload.task("wq").splits["test"][:5]).rows["test"]
-    contenders = [steps.peft_step(workload, start, kernels) for kernels in (False, True)]
+    contenders = [steps.peft_step(workload, start, same) for same in (False, True)]
     own = steps.engine_step(backbone, start)
     expected = [own(batch) for _ in range(3)]  # The later losses follow from the gradients.
     assert expected[2] < expected[0]
@@ -46,7 +47,7 @@ def test_the_rival_gives_the_engines_kernels_no_slice(tmp_path, monkeypatch):
     def watched(weight):
         return lambda x: contiguous.add(x.is_contiguous()) or x @ weight.T
 
-    monkeypatch.setattr(peers, "Builder", lambda *_: SimpleNamespace(linear=watched))
+    monkeypatch.setattr(kernels, "Builder", lambda *_: SimpleNamespace(linear=watched))
     decoder_scoring.run(tiny(tmp_path, decoder_only=True))
     assert contiguous == {True}
 

@@ -60,7 +60,7 @@ def test_the_manual_gives_every_recipes_saved_score():
 
 
 def test_no_recipe_uses_a_task_that_stands_for_a_users():
-    from benchmarks.tasks import SOURCES, TRIAL_TASKS
+    from benchmarks.quality.tasks import SOURCES, TRIAL_TASKS
 
     used = {task for kind in KINDS.values() for task in kind.rows}
     assert used == set(CREDITS) == set(SOURCES) - set(TRIAL_TASKS)

@@ -1,0 +1,1 @@
+"""How well prompts answer. The raw figures are in `results`."""

@@ -1,0 +1,223 @@
+"""`select` with 32 rows against its rivals, on test rows that none of them has seen.
+
+    python -m benchmarks.quality.one_command
+    python -m benchmarks.quality.one_command_table
+
+A cell is a model, a task, a method and a draw of rows. Its row scores go into a file of its own in
+results/one-command, and a cell that has one is not run again. `select` plans by the clock, so
+run this alone on the machine. No rule of `select` may be chosen on these tasks.
+"""
+
+import argparse
+import json
+import shutil
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
+
+import torch
+
+import promptgraft
+from benchmarks.kernels import LoraOnEngineKernels
+from benchmarks.quality.tasks import FLAN_T5, SMOLLM, T5, TARGETS, public_task
+from benchmarks.runs import Result, cpu_model, kept_at, remembered
+from promptgraft.backbones.protocol import Backbone
+from promptgraft.data.splits import sample, split_lone_file
+from promptgraft.evaluation.in_context import InContext
+from promptgraft.inference.predict import Answerer, answer
+from promptgraft.outputs import write_atomically
+from promptgraft.prompts.prompt import tensor_digest
+from promptgraft.settings import RECIPES
+from promptgraft.text.task_data import encode_task
+from promptgraft.training.adapters import no_prompt
+from promptgraft.training.checkpoints import DEFAULT_SECONDS, file_checkpoints
+from promptgraft.training.folds import CrossValidation
+from promptgraft.training.run import Run
+from promptgraft.training.setup import set_up, training_task
+from promptgraft.training.starts import Wish
+
+FOLDER = Path(__file__).parent / "results/one-command"
+MODELS = {"smollm2": SMOLLM, "flan-t5-base": FLAN_T5, "t5-base": T5}
+BARE, EXAMPLES, FRESH, LORA = "bare", "examples", "fresh", "lora"
+SELECT, NO_BUILT_IN, FRESH_256 = "select", "select-no-built-in", "fresh-256"
+METHODS = {
+    SELECT: "`select`",
+    NO_BUILT_IN: "`select --no-built-in`",
+    FRESH: "A fresh prompt",
+    FRESH_256: "A fresh prompt, with 256 rows",
+    LORA: "LoRA",
+    EXAMPLES: "Examples in the input",
+    BARE: "The bare model",
+}
+
+_WORK, _RECIPE = Path("runs/benchmarks/one-command"), RECIPES["default"]
+_TEST_ROWS = 300
+_MORE_ROWS, _STEP_CHOOSING_ROWS = 256, 48
+_MINUTES = {"smollm2": 5, "flan-t5-base": 10, "t5-base": 10}
+# A bare T5 gets its best layout by the test rows themselves, which favours it.
+# By whether the task is closed. On any other, `paper` is the same text as `t5`.
+_BARE_LAYOUTS = {True: ("lettered", "t5", "paper"), False: ("lettered", "t5")}
+
+
+class Cell(NamedTuple):
+    model: str
+    task: str
+    method: str
+    draw: int
+
+    @property
+    def name(self) -> str:
+        return "_".join(map(str, self))
+
+    @property
+    def work(self) -> Path:
+        """It serves only a run that was stopped, and must not outlive a new rule."""
+        return _WORK / self.name
+
+
+class Learned(NamedTuple):
+    answerer: Answerer
+    model: Backbone  # With its adapter, if it has one.
+    facts: Result
+
+
+def cells(tasks: tuple[str, ...]) -> Iterator[Cell]:
+    """The most telling first. The bare model has no draw, and is filed under the first."""
+    rounds = [
+        ("smollm2", 0, (BARE, SELECT, EXAMPLES, FRESH, NO_BUILT_IN)),
+        *((model, 0, (BARE, SELECT)) for model in ("flan-t5-base", "t5-base")),
+        ("smollm2", 0, (LORA,)),
+        *(("smollm2", draw, (SELECT, EXAMPLES, FRESH, NO_BUILT_IN, LORA)) for draw in (1, 2)),
+        ("smollm2", 0, (FRESH_256,)),
+    ]
+    for model, draw, methods in rounds:
+        yield from (Cell(model, task, method, draw) for method in methods for task in tasks)
+
+
+def users_file(whole: promptgraft.Task, cell: Cell) -> promptgraft.Task:
+    """The draw, as if it were all that a lone file held."""
+    rows = sample(whole.splits["train"], 32, cell.draw)
+    return replace(whole, splits=split_lone_file(rows, 0)[0], unsplit=rows)
+
+
+def _searched(task: promptgraft.Task, cell: Cell, model: Backbone, minutes: float) -> Learned:
+    path = cell.work / f"{minutes:g}-minutes.safetensors"
+
+    def run() -> Result:
+        began = time.monotonic()
+        found = promptgraft.select(
+            *(task, None, path),
+            **{"model": model, "minutes": minutes, "seed": cell.draw, "overwrite": True},
+            built_in=cell.method == SELECT,
+        )
+        return {
+            "seconds": round(time.monotonic() - began),
+            "threads": torch.get_num_threads(),
+            "plan": found.search.plan.model_dump(),
+            "untrained": [vars(one) for one in found.search.untrained],
+            "kept": [found.winner, found.training.kept_step],
+            "own_f1": {name: round(own.f1, 1) for name, own in found.search.scores.items()},
+        }
+
+    facts = kept_at(path.with_name(f"{path.name}.json"), run)
+    prompt = promptgraft.load_prompt(path)
+    view = replace(task, splits={}, template=prompt.provenance.task.template)
+    data = encode_task(view, model.tokenizer, _RECIPE)
+    return Learned(data.answerer(prompt.tensor, _RECIPE.decoding), model, facts)
+
+
+def _rival(task: promptgraft.Task, cell: Cell, model: Backbone) -> Learned:
+    """Each has the whole few-row recipe, with no limit on its time."""
+    rows = training_task(task, None, True, _RECIPE)
+    setup = set_up([Wish()], [rows], model, _RECIPE, None, cell.draw)
+    (data,), (spec,) = setup.data, setup.specs
+    if cell.method == BARE:
+        return Learned(data.answerer(no_prompt(model), _RECIPE.decoding), model, {})
+    if cell.method == EXAMPLES:
+        rival = InContext.of(data, model, _RECIPE.training.folds)
+        return Learned(rival.answerer(_RECIPE.decoding), model, {"examples": rival.count})
+    lora = LoraOnEngineKernels(model, _RECIPE.training.lora_rank) if cell.method == LORA else None
+    spec, model_with = (lora.in_place_of_prompt(spec), lora.model_with) if lora else (spec, None)
+    run = CrossValidation([spec], model, _RECIPE.execution, model_with)
+    checkpoints = file_checkpoints(cell.work / "checkpoint", DEFAULT_SECONDS)
+    kept = run.kept(checkpoints.follow(run))
+    answering = lora.model_with(kept.tensors) if lora else model
+    facts = {"steps": kept.step} | ({"adapter": tensor_digest(*kept.tensors)} if lora else {})
+    return Learned(data.answerer(kept.prompt, _RECIPE.decoding), answering, facts)
+
+
+def _with_more_rows(whole: promptgraft.Task, cell: Cell, model: Backbone) -> Learned:
+    """The few-row recipe's run on all its rows. Further rows choose the step to keep, since folds
+    would take four times as long."""
+    splits = {
+        "train": sample(whole.splits["train"], _MORE_ROWS, cell.draw),
+        "valid": sample(whole.splits["valid"], _STEP_CHOOSING_ROWS, cell.draw),
+        "test": (),
+    }
+    recipe = replace(_RECIPE, training=_RECIPE.for_few_rows(_MORE_ROWS))
+    recipe = recipe.with_one_split().override({"patience": None})
+    (spec,) = set_up(
+        [Wish()], [replace(whole, splits=splits)], model, recipe, None, cell.draw
+    ).specs
+    run = Run(spec, model, recipe.execution)
+    trained = run.finish(file_checkpoints(cell.work / "checkpoint", DEFAULT_SECONDS).follow(run))
+    facts = {"steps": trained.kept.step, "losses": [round(one.loss, 3) for one in trained.history]}
+    return Learned(spec.data.answerer(trained.kept.prompt, recipe.decoding), model, facts)
+
+
+def learn(whole: promptgraft.Task, cell: Cell, minutes: float) -> list[Learned]:
+    """One result, or one for each layout."""
+    task, model = users_file(whole, cell), cpu_model(MODELS[cell.model])
+    cell.work.mkdir(parents=True, exist_ok=True)
+    if cell.method in (SELECT, NO_BUILT_IN):
+        return [_searched(task, cell, model, minutes)]
+    if cell.method == FRESH_256:
+        return [_with_more_rows(whole, cell, model)]
+    if cell.method == BARE and cell.model != "smollm2":
+        layouts = _BARE_LAYOUTS[task.closed]
+        return [_rival(replace(task, template=layout), cell, model) for layout in layouts]
+    return [_rival(task, cell, model)]
+
+
+def _scored(whole: promptgraft.Task, cell: Cell, rows: int, learned: Learned) -> Result:
+    answerer, model, facts = learned
+
+    def run() -> Result:
+        found = answer(answerer, sample(whole.splits["test"], rows, 0), model)
+        return {"f1": [one.f1 for one in found], "answers": [one.prediction for one in found]}
+
+    # Methods that end with the same prompt, such as none, share its answers.
+    what = [cell.model, rows, answerer.encoder.template, tensor_digest(answerer.prompt)]
+    scores = remembered(cell.task, [*what, facts.get("adapter", False)], run)["f1"]
+    found = {"layout": answerer.encoder.template, "f1": [round(one, 3) for one in scores]}
+    return {**cell._asdict(), **facts, **found}
+
+
+def measure(whole: promptgraft.Task, cell: Cell, rows: int, minutes: float) -> Result:
+    found = [_scored(whole, cell, rows, one) for one in learn(whole, cell, minutes)]
+    shutil.rmtree(cell.work)
+    return max(found, key=lambda one: fmean(one["f1"]))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, default=Path("../shared/data"))
+    for field, kind in (("model", str), ("task", str), ("method", str), ("draw", int)):
+        parser.add_argument(f"--{field}", nargs="+", type=kind, help="Only these.")
+    given = parser.parse_args()
+    for cell in cells(TARGETS):
+        path = FOLDER / f"{cell.name}.json"
+        wanted = (value in (vars(given)[k] or [value]) for k, value in cell._asdict().items())
+        if all(wanted) and not path.exists():
+            found = measure(
+                public_task(given.data, cell.task), cell, _TEST_ROWS, _MINUTES[cell.model]
+            )
+            write_atomically(path, (json.dumps(found) + "\n").encode())
+            print(f"{cell.name}: {100 * fmean(found['f1']):.1f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

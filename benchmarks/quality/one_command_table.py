@@ -1,0 +1,81 @@
+"""Print the tables of docs/results.md from the cells that `one_command` has saved."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.quality.one_command import BARE, EXAMPLES, FOLDER, METHODS, MODELS, SELECT, Cell
+from benchmarks.quality.tasks import TARGETS, TITLES
+from promptgraft.evaluation.intervals import over_targets, paired_differences
+
+Scores = Mapping[str, np.ndarray]  # For each task, [draws, rows].
+_BETTER = "The better of bare and examples"
+
+
+def read_cells(folder: Path) -> dict[Cell, list[float]]:
+    found = (json.loads(path.read_text()) for path in folder.glob("*.json"))
+    return {Cell(*(one[field] for field in Cell._fields)): one["f1"] for one in found}
+
+
+def whole_draws(
+    cells: Mapping[Cell, list[float]], model: str, method: str, tasks: Sequence[str]
+) -> Scores | None:
+    """The first draws, as far as every task has them."""
+    draws = 0
+    while all(Cell(model, task, method, draws) in cells for task in tasks):
+        draws += 1
+    own = {t: np.array([cells[model, t, method, draw] for draw in range(draws)]) for t in tasks}
+    return own if draws else None
+
+
+def gaps(ours: Scores, theirs: Scores) -> dict[str, np.ndarray]:
+    """A rival with one draw is set against each of ours. Otherwise draws are paired."""
+
+    def gap(own: np.ndarray, other: np.ndarray) -> np.ndarray:
+        return own - other if len(other) == 1 else own[: len(other)] - other[: len(own)]
+
+    return {task: gap(ours[task], theirs[task]) for task in ours}
+
+
+def better_of(bare: Scores, examples: Scores) -> Scores:
+    """For each task. The test rows themselves choose, which favours this rival."""
+    return {
+        task: own if own.mean() > bare[task].mean() else np.repeat(bare[task], len(own), 0)
+        for task, own in examples.items()
+    }
+
+
+def lines(cells: Mapping[Cell, list[float]], tasks: Sequence[str]) -> Iterator[str]:
+    for model in MODELS:
+        found = {m: own for m in METHODS if (own := whole_draws(cells, model, m, tasks))}
+        if BARE in found and EXAMPLES in found:
+            found[_BETTER] = better_of(found[BARE], found[EXAMPLES])
+        if not found:
+            continue
+        titles = " | ".join(TITLES.get(task, task) for task in tasks)
+        yield f"\n| {MODELS[model].split('/')[1]} | Draws | {titles} | Mean | Lead of `select` |"
+        yield "|---" * (len(tasks) + 4) + "|"
+        for method, own in found.items():
+            means, lead = [100 * own[task].mean() for task in tasks], ""
+            if SELECT in found and method != SELECT:
+                mean = over_targets([*gaps(found[SELECT], own).values()])
+                lead = "{:+.1f} ({:+.1f} to {:+.1f})".format(mean.mean, *mean.interval())
+            figures = " | ".join(f"{one:.1f}" for one in (*means, np.mean(means)))
+            yield f"| {METHODS.get(method, method)} | {len(own[tasks[0]])} | {figures} | {lead} |"
+        if SELECT in found and BARE in found:
+            below = [
+                task
+                for task, gap in gaps(found[SELECT], found[BARE]).items()
+                if paired_differences([gap])[0].interval()[1] < 0
+            ]
+            yield f"\n`select` is clearly below the bare model on: {', '.join(below) or 'no task'}."
+
+
+def main() -> None:
+    print(*lines(read_cells(FOLDER), TARGETS), sep="\n")
+
+
+if __name__ == "__main__":
+    main()
