@@ -70,11 +70,13 @@ def trained_on(data: Path, family: str, draw: str, kind: Kind, path: Path) -> pr
     """With one `draw`, a smaller source's rows lie inside a larger one's."""
     if path.exists():
         return promptgraft.load_prompt(path)
-    tasks, own = [], FAMILIES[family]
+    tasks, model_family = [], FAMILIES[family]
     for task, count in ((_task(data, task), count) for task, count in kind.rows.items()):
         valid = _THRESHOLD_ROWS if kind.abstains else _VALID_ROWS // len(kind.rows) + 1
         splits = {
-            "train": _whole_contexts(task.splits["train"], math.ceil(count * own.share), draw),
+            "train": _whole_contexts(
+                task.splits["train"], math.ceil(count * model_family.share), draw
+            ),
             "valid": _whole_contexts(task.splits["valid"], valid, draw),
         }
         tasks.append(replace(task, splits=splits))
@@ -84,8 +86,8 @@ def trained_on(data: Path, family: str, draw: str, kind: Kind, path: Path) -> pr
         tasks,
         path,
         source=trained(data, family, kind.parent) if kind.parent else None,
-        model=cpu_model(own.model),
-        settings=_SETTINGS | start | several | {"batch_size": 16 if own.share == 1 else 8},
+        model=cpu_model(model_family.model),
+        settings=_SETTINGS | start | several | {"batch_size": 16 if model_family.share == 1 else 8},
         baselines=False,
     ).prompt
 
@@ -104,11 +106,11 @@ def _row_scores(
     def run() -> dict[str, list[float]]:
         rows = {"test": sample(task.splits["test"], count, 0)}
         view = replace(task, splits=rows, template=template)
-        own = encode_task(view, model.tokenizer, recipe)
-        answerer = own.answerer(prompt.tensor, recipe.decoding)
+        encoded = encode_task(view, model.tokenizer, recipe)
+        answerer = encoded.answerer(prompt.tensor, recipe.decoding)
         if bare:
             valid = _whole_contexts(task.splits["valid"], _THRESHOLD_ROWS, "abstain")
-            answerer = own.fitted_answerer(no_prompt(model), recipe.decoding, model, valid)
+            answerer = encoded.fitted_answerer(no_prompt(model), recipe.decoding, model, valid)
         elif task.abstain:
             answerer = replace(answerer, abstain_below=record.abstain_below)
         return {"f1": [one.f1 for one in answer(answerer, rows["test"], model)]}
@@ -127,11 +129,11 @@ def _trivial_f1(task: promptgraft.Task, count: int) -> float:
 def described(data: Path, name: str, kind: Kind, prompt: promptgraft.Prompt) -> BuiltInSource:
     record, count = prompt.provenance, max(kind.held_out // len(kind.rows), _FEWEST_HELD_OUT)
     assert record is not None
-    own, bare = (
+    prompted, bare = (
         np.array([_row_scores(data, task, count, prompt, bare) for task in kind.rows])
         for bare in (False, True)
     )
-    gain = over_targets([*(own - bare)[:, None]])
+    gain = over_targets([*(prompted - bare)[:, None]])
     assert gain is not None
     tasks = dict.fromkeys([*kind.rows, *(KINDS[kind.parent].rows if kind.parent else ())])
     low, high = gain.interval()
@@ -144,10 +146,10 @@ def described(data: Path, name: str, kind: Kind, prompt: promptgraft.Prompt) -> 
         abstains=kind.abstains,
         data=tuple(CREDITS[task] for task in tasks),
         train_rows=record.task.train_rows,
-        held_out_rows=own.size,
+        held_out_rows=prompted.size,
         trivial_f1=round(fmean(_trivial_f1(_task(data, task), count) for task in kind.rows), 1),
         bare_f1=round(100 * bare.mean(), 1),
-        f1=round(100 * own.mean(), 1),
+        f1=round(100 * prompted.mean(), 1),
         gain_interval=(round(low, 1), round(high, 1)),
         digest=tensor_digest(prompt.tensor),
     )

@@ -25,7 +25,7 @@ _KINDS = {
 
 def pages() -> dict[Path, str]:
     parts = {"commands.md": _commands_page(), "settings.md": _settings_page()}
-    return {DOCS / name: "\n\n".join([_NOTICE, *own]) + "\n" for name, own in parts.items()}
+    return {DOCS / name: "\n\n".join([_NOTICE, *blocks]) + "\n" for name, blocks in parts.items()}
 
 
 def _commands_page() -> list[str]:
@@ -33,10 +33,10 @@ def _commands_page() -> list[str]:
     flags = {name: flags_of(command) for name, command in commands.items()}
     # Each command writes something else to its --out.
     uses = Counter(
-        _identity(flag) for own in flags.values() for flag in own if flag.name != "--out"
+        _identity(flag) for listed in flags.values() for flag in listed if flag.name != "--out"
     )
     shared: dict[Flag, Flag] = {}
-    for flag in (flag for own in flags.values() for flag in own if uses[_identity(flag)] > 1):
+    for flag in (flag for listed in flags.values() for flag in listed if uses[_identity(flag)] > 1):
         if shared.setdefault(_identity(flag), flag).default is None:  # A study's is its file's.
             shared[_identity(flag)] = flag
     ordered = sorted(shared.values(), key=lambda flag: bool(flag.name))
@@ -101,7 +101,7 @@ def _settings_page() -> list[str]:
         rows = [["Setting", "Default", "`paper`", "Few rows", "Meaning"], ["---"] * 5]
         for name, field in fields.items():
             usual = default.flat()[name]
-            by_rows = {size: own.get(name, usual) for size, own in few.items()}
+            by_rows = {size: recipe.get(name, usual) for size, recipe in few.items()}
             differs = name in settings._FEW_ROWS or set(by_rows.values()) != {usual}
             values = [_value(usual), _value(paper.flat()[name]), _by_rows(by_rows) * differs]
             rows.append([f"`{name}`", *values, " ".join(field.description.split())])
@@ -112,10 +112,10 @@ def _settings_page() -> list[str]:
 
 
 def _by_rows(values: dict[int, object]) -> str:
-    (_, first), *later = [(next(sizes), own) for own, sizes in groupby(values, values.get)]
+    (_, first), *later = [(next(sizes), value) for value, sizes in groupby(values, values.get)]
     if len(later) > 2:
         return f"{_value(min(values.values()))} to {_value(max(values.values()))}"
-    return "; ".join([_value(first), *(f"{_value(own)} from {n} rows" for n, own in later)])
+    return "; ".join([_value(first), *(f"{_value(value)} from {n} rows" for n, value in later)])
 
 
 def _value(value: object) -> str:

@@ -26,8 +26,8 @@ def by_source(results: Results) -> list[Row]:
     def gaps(source: str) -> list[np.ndarray]:
         return [
             _hits(results, "transfer", source, target) - _hits(results, "vanilla", None, target)
-            for own, target in results.pairs
-            if own == source
+            for paired_source, target in results.pairs
+            if paired_source == source
         ]
 
     return [

@@ -63,9 +63,9 @@ def row_scores(data: Path, name: str, prompt: torch.Tensor) -> list[float]:
             cpu_model(SMOLLM, _PRECISION),
             RECIPES["default"],
         )
-        own = encode_task(replace(task, splits={}, template="chat"), model.tokenizer, recipe)
+        encoded = encode_task(replace(task, splits={}, template="chat"), model.tokenizer, recipe)
         rows = sample(task.splits["test"], _TEST_ROWS, 0)
-        found = answer(own.answerer(prompt, recipe.decoding), rows, model)
+        found = answer(encoded.answerer(prompt, recipe.decoding), rows, model)
         return {"f1": [one.f1 for one in found], "answers": [one.prediction for one in found]}
 
     return remembered(f"few-rows-{name}", [_TEST_ROWS, _PRECISION, tensor_digest(prompt)], run)[
@@ -76,12 +76,12 @@ def row_scores(data: Path, name: str, prompt: torch.Tensor) -> list[float]:
 def results_of(data: Path, name: str, draw: int, method: str) -> dict[str, Result]:
     prompt, seconds = trained(data, name, draw, method)
     score, record = partial(row_scores, data, name), prompt.provenance
-    own = {"rows": score(prompt.tensor), "steps": record.kept_step}
+    result = {"rows": score(prompt.tensor), "steps": record.kept_step}
     if method == "examples":
-        return {method: own, _UNTRAINED: {"rows": score(prompt.start)}}
+        return {method: result, _UNTRAINED: {"rows": score(prompt.start)}}
     if draw == 0:
-        own["seconds"] = round(seconds)
-    return {method: own, _BARE: {"rows": score(no_prompt(cpu_model(SMOLLM, _PRECISION)))}}
+        result["seconds"] = round(seconds)
+    return {method: result, _BARE: {"rows": score(no_prompt(cpu_model(SMOLLM, _PRECISION)))}}
 
 
 def summary(found: dict[str, dict[str, list[Result]]]) -> Result:
@@ -92,9 +92,11 @@ def summary(found: dict[str, dict[str, list[Result]]]) -> Result:
             name: np.subtract(*([run["rows"] for run in found[m][name]] for m in (method, other)))
             for name in found[method]
         }
-        own = {name: paired_differences([gap])[0] for name, gap in gaps.items()}
-        own["mean"] = over_targets([*gaps.values()])
-        return {name: np.round([d.mean, *d.interval()], 1).tolist() for name, d in own.items()}
+        differences = {name: paired_differences([gap])[0] for name, gap in gaps.items()}
+        differences["mean"] = over_targets([*gaps.values()])
+        return {
+            name: np.round([d.mean, *d.interval()], 1).tolist() for name, d in differences.items()
+        }
 
     def line(runs: list[Result]) -> Result:
         facts = {key: [run[key] for run in runs if key in run] for key in runs[0] if key != "rows"}
@@ -102,7 +104,7 @@ def summary(found: dict[str, dict[str, list[Result]]]) -> Result:
 
     return {
         "methods": {
-            m: {name: line(runs) for name, runs in own.items()} for m, own in found.items()
+            m: {name: line(runs) for name, runs in by_task.items()} for m, by_task in found.items()
         },
         "gains": {f"{a} over {b}": gain(a, b) for a, b in _COMPARED if a in found and b in found},
     }
@@ -118,7 +120,10 @@ def main() -> None:
     for draw, name, method in product(given.draws, given.tasks, given.methods):
         for kind, result in results_of(given.data, name, draw, method).items():
             cells.setdefault(kind, {}).setdefault(name, {})[draw] = result
-    found = {m: {name: [*runs.values()] for name, runs in own.items()} for m, own in cells.items()}
+    found = {
+        m: {name: [*runs.values()] for name, runs in by_task.items()}
+        for m, by_task in cells.items()
+    }
     print(json.dumps(summary(found), indent=1))
 
 

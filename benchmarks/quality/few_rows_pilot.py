@@ -49,20 +49,20 @@ def curve(data: Path, model: str, precision: str, name: str, kind: str, settings
     recipe = RECIPES["default"].override(_BASE | settings)
     layout = backbone.tokenizer.likely.layouts[0]
     task = replace(task, splits={"train": train, "valid": ()}, template=layout)
-    own = encode_task(task, backbone.tokenizer, recipe)
+    encoded = encode_task(task, backbone.tokenizer, recipe)
     wish = Wish(examples=_EXAMPLES if kind == "written" else None)
-    spec = wish.spec(own, recipe=recipe, seed=0)
+    spec = wish.spec(encoded, recipe=recipe, seed=0)
     lora = _lora(model, precision) if kind == "lora" else None
     spec = lora.in_place_of_prompt(spec) if lora else spec
     optimizer = PromptOptimizer(spec, backbone, recipe.execution, lora and lora.model_with)
-    costs, rows = [], own.encoder.encode(judged)
+    costs, rows = [], encoded.encoder.encode(judged)
     for point in _POINTS:
         while optimizer.steps_done < point:
             optimizer.step()
         now = optimizer.snapshot()
         judge = optimizer.model_with(now.tensors)
         costs.append(round(fmean(row_costs(judge, now.prompt, rows)), 3))
-    found = answer(own.answerer(now.prompt, recipe.decoding), judged, judge)
+    found = answer(encoded.answerer(now.prompt, recipe.decoding), judged, judge)
     return {"costs": costs, "last_f1": round(mean_scores(found)[1], 1)}
 
 

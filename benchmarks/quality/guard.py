@@ -77,18 +77,20 @@ class Trial:
         ]
 
     def judge(self, pairs: Sequence[Pair], weight: float | None) -> Row:
-        own, plain = ({pair: self.transfer(pair, w) for pair in pairs} for w in (weight, None))
+        weighted, plain = ({pair: self.transfer(pair, w) for pair in pairs} for w in (weight, None))
 
-        lost, lost_plainly = (_by_row(side, lambda t: t.lost) for side in (own, plain))
-        gains = (_by_target(side, lambda t: t.gain) for side in (own, plain))
+        lost, lost_plainly = (_by_row(side, lambda t: t.lost) for side in (weighted, plain))
+        gains = (_by_target(side, lambda t: t.gain) for side in (weighted, plain))
         return {
             "known_weight": weight,
             "pairs": ", ".join(f"{source} to {target}" for source, target in pairs),
-            "pairs_untouched": sum(np.array_equal(own[p].trained, plain[p].trained) for p in pairs),
-            **_mean_scores([*own.values()]),
+            "pairs_untouched": sum(
+                np.array_equal(weighted[p].trained, plain[p].trained) for p in pairs
+            ),
+            **_mean_scores([*weighted.values()]),
             # Eq. 2's own interval would take two pairs' shared rows for more rows.
-            **ratio("rate", lost, _by_row(own, lambda t: t.zero_shot)),
-            "rate": change(*map(np.hstack, zip(*own.values(), strict=True))).rate,
+            **ratio("rate", lost, _by_row(weighted, lambda t: t.zero_shot)),
+            "rate": change(*map(np.hstack, zip(*weighted.values(), strict=True))).rate,
             **ratio("share_of_rate", lost, lost_plainly),
             **ratio("share_of_gain", *gains),
         }
@@ -129,7 +131,9 @@ def _by_target(
     parts = defaultdict(list)
     for (_, target), transfer in transfers.items():
         parts[target].append(part(transfer))
-    return [np.sum(own, axis=0) * len(parts) / len(transfers) for own in parts.values()]
+    return [
+        np.sum(same_target, axis=0) * len(parts) / len(transfers) for same_target in parts.values()
+    ]
 
 
 def _by_row(
@@ -137,8 +141,8 @@ def _by_row(
 ) -> list[np.ndarray]:
     """Every row counts the same, as in Eq. 2, where `_by_target` has every pair count the same."""
     parts = _by_target(transfers, part)
-    rows = np.mean([own.shape[1] for own in parts])
-    return [own * own.shape[1] / rows for own in parts]
+    rows = np.mean([values.shape[1] for values in parts])
+    return [values * values.shape[1] / rows for values in parts]
 
 
 def _mean_scores(transfers: Sequence[Transfer]) -> Row:

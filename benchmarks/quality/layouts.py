@@ -47,12 +47,12 @@ def scores_by_layout(
     test = sample(task.splits["test"], rows, task.data_seed)
     test = tuple(test[index] for index in np.random.default_rng(0).permutation(len(test)))
     found: dict[str, Scores] = {layout: {rule: [] for rule in RULES} for layout in layouts}
-    for layout, own in found.items():
+    for layout, by_rule in found.items():
         for first in range(0, len(test), _CHUNK):
             for rule, more in _scores(model, task, test[first : first + _CHUNK], layout).items():
-                own[rule] += more
+                by_rule[rule] += more
             lead = found[layouts[0]][usual_rule(task.labels)][: first + _CHUNK]
-            gaps = np.subtract(lead, max(own.values(), key=fmean))
+            gaps = np.subtract(lead, max(by_rule.values(), key=fmean))
             if gaps.mean() > _FAR_BEHIND * gaps.std(ddof=1) / len(gaps) ** 0.5:
                 break
     return found
@@ -81,10 +81,10 @@ def _ranked(model: Backbone, data: TaskData) -> Scores:
     requests = [[Request(tokens, one.answers) for tokens in one.inputs] for one in contests]
     losses = request_losses(model, no_prompt(model), 0, requests)
     scores: Scores = {rule: [] for rule in RULES}
-    for row, contest, own in zip(data.rows["test"], contests, losses, strict=True):
+    for row, contest, row_losses in zip(data.rows["test"], contests, losses, strict=True):
         for rule in RULES:
             under = contest._replace(rule=rule) if contest.rule == "calibrated" else contest
-            option = contest.options[best_option(under, option_costs(under, own))]
+            option = contest.options[best_option(under, option_costs(under, row_losses))]
             scores[rule].append(float(option in row.example.answers))
     return scores
 
@@ -108,21 +108,23 @@ def main() -> None:
     for name in options.tasks:
         task = public_task(options.data, name)
         found = scores_by_layout(model, task, layouts, options.rows)
-        own = {layout: np.array(found[layout][usual_rule(task.labels)]) for layout in layouts}
+        scores = {layout: np.array(found[layout][usual_rule(task.labels)]) for layout in layouts}
         best = max(
-            (n for n in own if len(own[n]) == len(own[default])), key=lambda n: own[n].mean()
+            (n for n in scores if len(scores[n]) == len(scores[default])),
+            key=lambda n: scores[n].mean(),
         )
-        gaps = own[default] - own[best]
+        gaps = scores[default] - scores[best]
         tasks[name] = {
-            "scores": {layout: 100 * fmean(own[layout]) for layout in own},
-            "rows": {layout: len(own[layout]) for layout in own},
+            "scores": {layout: 100 * fmean(scores[layout]) for layout in scores},
+            "rows": {layout: len(scores[layout]) for layout in scores},
             "best": best,
             "default_minus_best": 100 * fmean(gaps),
             "interval": paired_differences([gaps[None]])[0].interval(),
         }
         if task.closed:
             tasks[name]["by_rule"] = {
-                layout: {rule: 100 * fmean(found[layout][rule]) for rule in RULES} for layout in own
+                layout: {rule: 100 * fmean(found[layout][rule]) for rule in RULES}
+                for layout in scores
             }
     setup = {key: getattr(options, key) for key in ("model", "precision", "rows")}
     print(json.dumps({**setup, "default": default, "tasks": tasks}, indent=1))

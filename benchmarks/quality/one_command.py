@@ -119,7 +119,7 @@ def _searched(task: promptgraft.Task, cell: Cell, model: Backbone, minutes: floa
             "plan": found.search.plan.model_dump(),
             "untrained": [vars(one) for one in found.search.untrained],
             "kept": [found.winner, found.training.kept_step],
-            "own_f1": {name: round(own.f1, 1) for name, own in found.search.scores.items()},
+            "own_f1": {name: round(score.f1, 1) for name, score in found.search.scores.items()},
         }
 
     facts = kept_at(path.with_name(f"{path.name}.json"), run)

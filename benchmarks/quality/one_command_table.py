@@ -26,15 +26,15 @@ def whole_draws(
     draws = 0
     while all(Cell(model, task, method, draws) in cells for task in tasks):
         draws += 1
-    own = {t: np.array([cells[model, t, method, draw] for draw in range(draws)]) for t in tasks}
-    return own if draws else None
+    scores = {t: np.array([cells[model, t, method, draw] for draw in range(draws)]) for t in tasks}
+    return scores if draws else None
 
 
 def gaps(ours: Scores, theirs: Scores) -> dict[str, np.ndarray]:
     """A rival with one draw is set against each of ours. Otherwise draws are paired."""
 
-    def gap(own: np.ndarray, other: np.ndarray) -> np.ndarray:
-        return own - other if len(other) == 1 else own[: len(other)] - other[: len(own)]
+    def gap(draws: np.ndarray, other: np.ndarray) -> np.ndarray:
+        return draws - other if len(other) == 1 else draws[: len(other)] - other[: len(draws)]
 
     return {task: gap(ours[task], theirs[task]) for task in ours}
 
@@ -42,14 +42,14 @@ def gaps(ours: Scores, theirs: Scores) -> dict[str, np.ndarray]:
 def better_of(bare: Scores, examples: Scores) -> Scores:
     """For each task. The test rows themselves choose, which favours this rival."""
     return {
-        task: own if own.mean() > bare[task].mean() else np.repeat(bare[task], len(own), 0)
-        for task, own in examples.items()
+        task: draws if draws.mean() > bare[task].mean() else np.repeat(bare[task], len(draws), 0)
+        for task, draws in examples.items()
     }
 
 
 def lines(cells: Mapping[Cell, list[float]], tasks: Sequence[str]) -> Iterator[str]:
     for model in MODELS:
-        found = {m: own for m in METHODS if (own := whole_draws(cells, model, m, tasks))}
+        found = {m: scores for m in METHODS if (scores := whole_draws(cells, model, m, tasks))}
         if BARE in found and EXAMPLES in found:
             found[_BETTER] = better_of(found[BARE], found[EXAMPLES])
         if not found:
@@ -57,13 +57,13 @@ def lines(cells: Mapping[Cell, list[float]], tasks: Sequence[str]) -> Iterator[s
         titles = " | ".join(TITLES.get(task, task) for task in tasks)
         yield f"\n| {MODELS[model].split('/')[1]} | Draws | {titles} | Mean | Lead of `select` |"
         yield "|---" * (len(tasks) + 4) + "|"
-        for method, own in found.items():
-            means, lead = [100 * own[task].mean() for task in tasks], ""
+        for method, scores in found.items():
+            means, lead = [100 * scores[task].mean() for task in tasks], ""
             if SELECT in found and method != SELECT:
-                mean = over_targets([*gaps(found[SELECT], own).values()])
+                mean = over_targets([*gaps(found[SELECT], scores).values()])
                 lead = "{:+.1f} ({:+.1f} to {:+.1f})".format(mean.mean, *mean.interval())
             figures = " | ".join(f"{one:.1f}" for one in (*means, np.mean(means)))
-            yield f"| {METHODS.get(method, method)} | {len(own[tasks[0]])} | {figures} | {lead} |"
+            yield f"| {METHODS.get(method, method)} | {len(scores[tasks[0]])} | {figures} | {lead} |"
         if SELECT in found and BARE in found:
             below = [
                 task

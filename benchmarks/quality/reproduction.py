@@ -1,6 +1,8 @@
 """Score the authors' prompts on whole test sets, for docs/results.md.
 
-`python -m benchmarks.quality.reproduction [NAME ...]` runs each command whose result is not on record yet.
+    python -m benchmarks.quality.reproduction [NAME ...]
+
+It runs each command whose result is not on record yet.
 """
 
 import json

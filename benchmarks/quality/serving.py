@@ -92,14 +92,16 @@ class Client:
         # output. So each batch holds inputs of one length.
         written = {}
         for length in {*map(len, inputs)}:
-            own = [index for index, tokens in enumerate(inputs) if len(tokens) == length]
+            indices = [index for index, tokens in enumerate(inputs) if len(tokens) == length]
             found = model.generate_batch(
-                [inputs[index] for index in own],
+                [inputs[index] for index in indices],
                 max_length=self.length,
                 include_prompt_in_result=False,
                 **greedy,
             )
-            written |= {index: one.sequences_ids[0] for index, one in zip(own, found, strict=True)}
+            written |= {
+                index: one.sequences_ids[0] for index, one in zip(indices, found, strict=True)
+            }
         return [written[index] for index in range(len(texts))]
 
     def by_llama_server(self, programs: Path, weights: str, texts: Sequence[str]) -> list[Tokens]:
@@ -178,7 +180,7 @@ def measure(data: Path, name: str, llama: Path | None, kinds: Sequence[str]) -> 
             "f1_change_interval": [
                 round(end, 2) for end in paired_differences([(f1 - eval_f1)[None]])[0].interval()
             ],
-            "new_tokens_written": sum(token >= first for own in written for token in own),
+            "new_tokens_written": sum(token >= first for tokens in written for token in tokens),
             "differing_rows": differing if weights == "float32" else None,
         }
 

@@ -30,8 +30,8 @@ def plain_backbones(workload: Workload, name: str) -> dict[str, Backbone]:
 
 
 def decoding_of(workload: Workload) -> Decoding:
-    own, length = workload.recipe.decoding, workload.recipe.limits.max_answer_tokens
-    return Decoding(length - 1, own.beams, own.length_penalty, own.no_repeat_ngram)
+    settings, length = workload.recipe.decoding, workload.recipe.limits.max_answer_tokens
+    return Decoding(length - 1, settings.beams, settings.length_penalty, settings.no_repeat_ngram)
 
 
 def by_generate(

@@ -55,8 +55,8 @@ def run(workload: Workload) -> list[Row]:
     batches = {"PEFT": batch, STRONGER: grouped_batch(rows, batch)}
     batches |= {f"promptgraft {precision}": batch for precision in workload.precisions}
     peaks = {
-        name: _in_fresh_process(_one_step, workload, name, start, own)
-        for name, own in batches.items()
+        name: _in_fresh_process(_one_step, workload, name, start, examples)
+        for name, examples in batches.items()
     }
     return [
         {"contender": name, "peak_gb": peak, "share_of_peft": peak / peaks["PEFT"]}

@@ -30,8 +30,11 @@ def by_contender(title: str, rows: Sequence[Row]) -> str:
     for row in rows:
         column = _TASKS[row["task"]] if "task" in row else _MEMORY
         cells.setdefault(row["contender"], {})[column] = _cell(row)
-    columns = list(dict.fromkeys(column for own in cells.values() for column in own))
-    lines = [[name, *(own.get(column, "") for column in columns)] for name, own in cells.items()]
+    columns = list(dict.fromkeys(column for by_column in cells.values() for column in by_column))
+    lines = [
+        [name, *(by_column.get(column, "") for column in columns)]
+        for name, by_column in cells.items()
+    ]
     return markdown([title, *columns], lines)
 
 

@@ -66,10 +66,10 @@ class Setting:
         checkpoint = self._path(what).with_suffix(".checkpoint")
 
         def run() -> Result:
-            own = self._run(recipe, seed, precision)
-            checkpoints = file_checkpoints(checkpoint, DEFAULT_SECONDS).follow(own)
-            own.advance(own.optimizer.total_steps, checkpoints, lambda _: None)
-            return self.judge(own.optimizer.snapshot().prompt)
+            training = self._run(recipe, seed, precision)
+            checkpoints = file_checkpoints(checkpoint, DEFAULT_SECONDS).follow(training)
+            training.advance(training.optimizer.total_steps, checkpoints, lambda _: None)
+            return self.judge(training.optimizer.snapshot().prompt)
 
         result = self.remembered(what, run)
         checkpoint.unlink(missing_ok=True)
@@ -113,7 +113,7 @@ def paired_interval(
     ours: Sequence[Sequence[Result]], theirs: Sequence[Sequence[Result]]
 ) -> tuple[float, float]:
     """The 95% interval of the pooled difference in EM, from results by task and then by seed."""
-    own, other = (
+    our_hits, their_hits = (
         np.hstack([[run["hits"] for run in runs] for runs in side]) for side in (ours, theirs)
     )
-    return paired_differences([own - other])[0].interval()
+    return paired_differences([our_hits - their_hits])[0].interval()

@@ -58,8 +58,8 @@ class Workload:
 
     def encode(self, backbone: Backbone, task: str, examples: Sequence[Example]) -> TaskData:
         """As a test split, in the `paper` text for T5 and the `completion` text for the others."""
-        own = replace(self.task(task), splits={"test": examples}, template=None)
-        return encode_task(own, backbone.tokenizer, self.recipe)
+        as_test = replace(self.task(task), splits={"test": examples}, template=None)
+        return encode_task(as_test, backbone.tokenizer, self.recipe)
 
     def rows(self, backbone: Backbone, task: str, split: str) -> Sequence[Encoded]:
         examples = sample(self.task(task).splits[split], 2000, 0)

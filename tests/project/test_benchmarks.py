@@ -133,8 +133,8 @@ def test_forgetting_by_evidence_is_the_reports():
     rows = {(r.pop("target"), r.pop("target's evidence")): r for r in claims.evidence(results)}
     for relation in RELATIONS:
         assert rows["all", relation] == asdict(summary.by_evidence[relation])
-    own = [cell.rate for cell in summary.cells if (cell.target, cell.relation) == ("c", "less")]
-    assert (rows["c", "less"]["pairs"], rows["c", "less"]["rate"]) == (4, median(own))
+    rates = [cell.rate for cell in summary.cells if (cell.target, cell.relation) == ("c", "less")]
+    assert (rows["c", "less"]["pairs"], rows["c", "less"]["rate"]) == (4, median(rates))
 
 
 def test_the_guards_rate_is_eq_2_with_unequal_test_sets_and_partial_scores():
@@ -159,19 +159,19 @@ def test_the_published_forgetting_follows_from_the_reports_table():
     stated = [cell for cell in cells if cell["Target's evidence"]]
     assert sum(group["pairs"] for group in groups) == 2 * len(stated)
     for group in groups:
-        own = [
+        in_group = [
             cell
             for cell in cells
             if group["target"] in ("all", cell["Target"])
             and cell["Target's evidence"] == group["target's evidence"]
         ]
         for key, column in (("rate", "Forgotten, %"), ("vanilla_rate", "Vanilla, %")):
-            expected = median(float(cell[column]) for cell in own) / 100
+            expected = median(float(cell[column]) for cell in in_group) / 100
             assert group[key] == pytest.approx(expected, abs=1e-6)
 
     plain = json.loads((RESULTS / "guard.json").read_text())["guard"][0]
-    own = [c for c in cells if f"{c['Source']} to {c['Target']}" in plain["pairs"].split(", ")]
-    lost, right = (sum(float(c[column]) for c in own) for column in ("Lost", "Right zero-shot"))
+    judged = [c for c in cells if f"{c['Source']} to {c['Target']}" in plain["pairs"].split(", ")]
+    lost, right = (sum(float(c[column]) for c in judged) for column in ("Lost", "Right zero-shot"))
     assert plain["rate"] == pytest.approx(lost / right, abs=1e-6)
 
 

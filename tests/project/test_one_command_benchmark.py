@@ -39,9 +39,11 @@ def test_a_cell_scores_the_test_rows(task, method):
 
 def test_the_fresh_rival_is_what_train_and_eval_give(task, tiny):
     cell = Cell("smollm2", "colours", "fresh", 1)
-    own = users_file(task, cell)
-    assert set(own.unsplit) <= set(task.splits["train"])
-    prompt = train(own, model=tiny, settings=SHORT, all_rows=True, seed=1, baselines=False).prompt
+    lone_file = users_file(task, cell)
+    assert set(lone_file.unsplit) <= set(task.splits["train"])
+    prompt = train(
+        lone_file, model=tiny, settings=SHORT, all_rows=True, seed=1, baselines=False
+    ).prompt
     (result,) = evaluate(task, prompt, model=tiny, baselines=False).results
     assert measure(task, cell, 12, minutes=5)["f1"] == [one.f1 for one in result.predictions]
 
@@ -52,8 +54,8 @@ def test_the_rival_with_more_rows_ends_where_the_few_row_recipe_does(task, tiny,
     whole = load_task(rows, template="paper")
     (found,) = learn(whole, Cell("smollm2", "colours", "fresh-256", 0), minutes=5)
     drawn = sample(whole.splits["train"], 24, 0)
-    own = replace(whole, splits={"train": drawn[:20], "valid": drawn[20:], "test": ()})
-    plain = train(own, model=tiny, settings=SHORT, baselines=False)
+    split = replace(whole, splits={"train": drawn[:20], "valid": drawn[20:], "test": ()})
+    plain = train(split, model=tiny, settings=SHORT, baselines=False)
     assert (plain.folds, plain.kept_step, found.facts["steps"]) == (3, 2, 2)
     assert found.answerer.prompt.equal(plain.prompt.tensor)
 
@@ -116,7 +118,7 @@ def test_the_manuals_figures_are_those_of_the_saved_cells():
     assert smollm in readme
     assert all(table in results for table in (smollm, flan, t5))
     means = [
-        row.split("|")[-3].strip() for own in (flan, t5) for row in own.strip().split("\n")[2:]
+        row.split("|")[-3].strip() for table in (flan, t5) for row in table.strip().split("\n")[2:]
     ]
     assert (
         "{} against the bare model's {}, and with t5-base {} against {}.".format(*means) in readme

@@ -27,8 +27,8 @@ def test_both_pefts_have_the_engines_loss_and_gradient(tmp_path, decoder_only):
     start = workload.untrained_prompt(backbone)
     batch = workload.encode(backbone, "wq", workload.task("wq").splits["test"][:5]).rows["test"]
     contenders = [steps.peft_step(workload, start, same) for same in (False, True)]
-    own = steps.engine_step(backbone, start)
-    expected = [own(batch) for _ in range(3)]  # The later losses follow from the gradients.
+    engine_step = steps.engine_step(backbone, start)
+    expected = [engine_step(batch) for _ in range(3)]  # The later losses follow from the gradients.
     assert expected[2] < expected[0]
     for step in contenders:
         assert [step(batch) for _ in range(3)] == pytest.approx(expected, abs=1e-5)
