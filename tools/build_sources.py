@@ -4,9 +4,11 @@
 
 DATA holds a folder of the makers' files for each task in tools/source_recipes.py. A run that is
 stopped goes on from its last checkpoint. To train a source again, delete it from runs/sources.
+`squad-350` serves only a benchmark, and is built only when it is named.
 """
 
 import argparse
+import json
 import math
 from dataclasses import replace
 from functools import cache
@@ -17,7 +19,7 @@ from statistics import fmean
 import numpy as np
 
 import promptgraft
-from benchmarks.runs import cpu_model, remembered
+from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.example import Example
 from promptgraft.data.splits import in_random_order, sample, split_lone_file
 from promptgraft.evaluation.baselines import trivial_baselines
@@ -31,7 +33,7 @@ from promptgraft.prompts.prompt import tensor_digest
 from promptgraft.settings import RECIPES
 from promptgraft.text.task_data import encode_task
 from promptgraft.training.adapters import no_prompt
-from tools.source_recipes import CREDITS, FAMILIES, KINDS, Kind
+from tools.source_recipes import CREDITS, FAMILIES, KINDS, SMALL_KIND, SMALL_SOURCE, Kind
 
 WORK = Path("runs/sources")
 SCORES = Path("benchmarks/quality/results/sources")  # Also of those that do not ship.
@@ -44,6 +46,11 @@ _SETTINGS = {
     "validate_every": None,
     "batch_by_context": True,
 }
+
+
+@cache
+def _model(name: str) -> Backbone:
+    return promptgraft.load_model(name, device="cpu", precision="fp32")
 
 
 @cache
@@ -86,7 +93,7 @@ def trained_on(data: Path, family: str, draw: str, kind: Kind, path: Path) -> pr
         tasks,
         path,
         source=trained(data, family, kind.parent) if kind.parent else None,
-        model=cpu_model(model_family.model),
+        model=_model(model_family.model),
         settings=_SETTINGS | start | several | {"batch_size": 16 if model_family.share == 1 else 8},
         baselines=False,
     ).prompt
@@ -99,11 +106,13 @@ def _row_scores(
     and the text that it was taught for that, if there is one."""
     record, task, recipe = prompt.provenance, _task(data, name), RECIPES["default"]
     assert record is not None
-    model = cpu_model(record.backbone.name)
+    model = _model(record.backbone.name)
     (family,) = (one for one in FAMILIES.values() if one.model == record.backbone.name)
     template = (bare and task.abstain and family.abstaining) or record.task.template
+    scored = "bare" if bare else tensor_digest(prompt.tensor)
+    file = WORK / "row-scores" / record.backbone.name / f"{name}-{count}-{scored}.json"
 
-    def run() -> dict[str, list[float]]:
+    if not file.exists():
         rows = {"test": sample(task.splits["test"], count, 0)}
         view = replace(task, splits=rows, template=template)
         encoded = encode_task(view, model.tokenizer, recipe)
@@ -113,10 +122,9 @@ def _row_scores(
             answerer = encoded.fitted_answerer(no_prompt(model), recipe.decoding, model, valid)
         elif task.abstain:
             answerer = replace(answerer, abstain_below=record.abstain_below)
-        return {"f1": [one.f1 for one in answer(answerer, rows["test"], model)]}
-
-    what = [record.backbone.name, count, None if bare else tensor_digest(prompt.tensor)]
-    return remembered(f"source-{name}", what, run)["f1"]
+        scores = [one.f1 for one in answer(answerer, rows["test"], model)]
+        write_atomically(file, json.dumps(scores).encode())
+    return json.loads(file.read_text())
 
 
 def _trivial_f1(task: promptgraft.Task, count: int) -> float:
@@ -193,17 +201,31 @@ def build(data: Path, family: str, kind: str) -> None:
         tensor_file.unlink(missing_ok=True)
 
 
+def build_small_source(data: Path) -> None:
+    """It never ships, and stays in `WORK`, where the study's file looks for it."""
+    path = WORK / f"{SMALL_SOURCE}.safetensors"
+    prompt = trained_on(data, "smollm2", "extractive", SMALL_KIND, path)
+    record = described(data, SMALL_SOURCE, SMALL_KIND, prompt)
+    scores = record.model_dump(include={"train_rows", "held_out_rows", "bare_f1", "f1"})
+    write_atomically(SCORES / f"{SMALL_SOURCE}.json", (json.dumps(scores) + "\n").encode())
+    print(f"{SMALL_SOURCE}: {record.f1} against {record.bare_f1} bare.", flush=True)
+
+
 def main() -> None:
     every = {f"{family}-{kind}": (family, kind) for family in FAMILIES for kind in KINDS}
+    names = [*every, SMALL_SOURCE]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"Of: {', '.join(every)}.")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"Of: {', '.join(names)}.")
     arguments = parser.parse_args()
-    if unknown := set(arguments.names) - set(every):
+    if unknown := set(arguments.names) - set(names):
         parser.error(f"There is no recipe for {', '.join(sorted(unknown))}.")
     WORK.mkdir(parents=True, exist_ok=True)
     for name in arguments.names or every:
-        build(arguments.data, *every[name])
+        if name == SMALL_SOURCE:
+            build_small_source(arguments.data)
+        else:
+            build(arguments.data, *every[name])
 
 
 if __name__ == "__main__":
