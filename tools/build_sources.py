@@ -40,6 +40,9 @@ SCORES = Path("benchmarks/quality/results/sources")  # Also of those that do not
 _FEWEST_HELD_OUT = 50  # Of each task.
 _VALID_ROWS = 16  # The last step is kept, so these only show a failed run.
 _THRESHOLD_ROWS = 160
+# Sources are scored one at a time into one table, so all keep the rule of the stored scores.
+_SCORING = "unicode"
+_JUDGING = RECIPES["default"].override({"scoring": _SCORING})
 _SETTINGS = {
     "epochs": 1,
     "few_rows": None,
@@ -104,13 +107,13 @@ def _row_scores(
 ) -> list[float]:
     """The bare model gets the same layout. Where it may abstain, it gets a threshold of its own,
     and the text that it was taught for that, if there is one."""
-    record, task, recipe = prompt.provenance, _task(data, name), RECIPES["default"]
+    record, task, recipe = prompt.provenance, _task(data, name), _JUDGING
     assert record is not None
     model = _model(record.backbone.name)
     (family,) = (one for one in FAMILIES.values() if one.model == record.backbone.name)
     template = (bare and task.abstain and family.abstaining) or record.task.template
     scored = "bare" if bare else tensor_digest(prompt.tensor)
-    file = WORK / "row-scores" / record.backbone.name / f"{name}-{count}-{scored}.json"
+    file = WORK / f"scores-{_SCORING}" / Path(family.model).name / f"{name}-{count}-{scored}.json"
 
     if not file.exists():
         rows = {"test": sample(task.splits["test"], count, 0)}
@@ -129,7 +132,7 @@ def _row_scores(
 
 def _trivial_f1(task: promptgraft.Task, count: int) -> float:
     """Not by the options' places, of which the luckiest on few rows is well above chance."""
-    scorer = Scorer.of(RECIPES["default"].decoding, task.closed)
+    scorer = Scorer.of(_JUDGING.decoding, task.closed)
     scores = trivial_baselines(task, sample(task.splits["test"], count, 0), scorer)
     return max(score.f1 for name, score in scores.items() if "option" not in name)
 

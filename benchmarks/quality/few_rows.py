@@ -20,7 +20,7 @@ import numpy as np
 import torch
 
 import promptgraft
-from benchmarks.quality.tasks import SMOLLM, TRIAL_TASKS, public_task
+from benchmarks.quality.tasks import SCORING, SMOLLM, TRIAL_TASKS, public_task
 from benchmarks.runs import Result, cpu_model, remembered
 from promptgraft.data.splits import sample, split_lone_file
 from promptgraft.evaluation.intervals import over_targets, paired_differences
@@ -58,19 +58,15 @@ def row_scores(data: Path, name: str, prompt: torch.Tensor) -> list[float]:
     """F1, which for a closed answer is its accuracy."""
 
     def run() -> Result:
-        task, model, recipe = (
-            public_task(data, name),
-            cpu_model(SMOLLM, _PRECISION),
-            RECIPES["default"],
-        )
+        task, model = public_task(data, name), cpu_model(SMOLLM, _PRECISION)
+        recipe = RECIPES["default"].override({"scoring": SCORING})
         encoded = encode_task(replace(task, splits={}, template="chat"), model.tokenizer, recipe)
         rows = sample(task.splits["test"], _TEST_ROWS, 0)
         found = answer(encoded.answerer(prompt, recipe.decoding), rows, model)
         return {"f1": [one.f1 for one in found], "answers": [one.prediction for one in found]}
 
-    return remembered(f"few-rows-{name}", [_TEST_ROWS, _PRECISION, tensor_digest(prompt)], run)[
-        "f1"
-    ]
+    what = [_TEST_ROWS, _PRECISION, SCORING, tensor_digest(prompt)]
+    return remembered(f"few-rows-{name}", what, run)["f1"]
 
 
 def results_of(data: Path, name: str, draw: int, method: str) -> dict[str, Result]:

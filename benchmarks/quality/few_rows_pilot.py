@@ -13,7 +13,7 @@ from functools import cache, partial
 from pathlib import Path
 from statistics import fmean
 
-from benchmarks.quality.tasks import SMOLLM, public_task
+from benchmarks.quality.tasks import SCORING, SMOLLM, public_task
 from benchmarks.runs import Result, cpu_model, remembered
 from promptgraft.data.splits import sample
 from promptgraft.evaluation.answer_loss import row_costs
@@ -46,7 +46,7 @@ def curve(data: Path, model: str, precision: str, name: str, kind: str, settings
         sample([row for row in task.splits[split] if len(row.context) <= longest], n, _DRAW)
         for split, n in (("train", _ROWS), ("valid", _JUDGED_ROWS))
     )
-    recipe = RECIPES["default"].override(_BASE | settings)
+    recipe = RECIPES["default"].override(_BASE | settings | {"scoring": SCORING})
     layout = backbone.tokenizer.likely.layouts[0]
     task = replace(task, splits={"train": train, "valid": ()}, template=layout)
     encoded = encode_task(task, backbone.tokenizer, recipe)
@@ -80,7 +80,7 @@ def main() -> None:
             for name in given.tasks:
                 settings = {_RATES[kind]: float(rate), **given.settings}
                 what = [given.model, given.precision, name, kind, settings]
-                found = remembered("pilot", what, partial(curve, given.data, *what))
+                found = remembered("pilot", [*what, SCORING], partial(curve, given.data, *what))
                 row = {"model": given.model, "task": name, "start": kind, "settings": settings}
                 print(json.dumps(row | {"precision": given.precision} | found), flush=True)
 

@@ -22,7 +22,7 @@ import torch
 
 import promptgraft
 from benchmarks.kernels import LoraOnEngineKernels
-from benchmarks.quality.tasks import FLAN_T5, SMOLLM, T5, TARGETS, public_task
+from benchmarks.quality.tasks import FLAN_T5, SCORING, SMOLLM, T5, TARGETS, public_task
 from benchmarks.runs import Result, cpu_model, kept_at, remembered
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.splits import sample, split_lone_file
@@ -53,7 +53,8 @@ METHODS = {
     BARE: "The bare model",
 }
 
-_WORK, _RECIPE = Path("runs/benchmarks/one-command"), RECIPES["default"]
+_WORK = Path("runs/benchmarks/one-command")
+_RECIPE = RECIPES["default"].override({"scoring": SCORING})
 _TEST_ROWS = 300
 _MORE_ROWS, _STEP_CHOOSING_ROWS = 256, 48
 _MINUTES = {"smollm2": 5, "flan-t5-base": 10, "t5-base": 10}
@@ -97,6 +98,20 @@ def cells(tasks: tuple[str, ...]) -> Iterator[Cell]:
         yield from (Cell(model, task, method, draw) for method in methods for task in tasks)
 
 
+def read_cells(folder: Path) -> dict[Cell, list[float]]:
+    """Each saved cell's row scores. They are all under one rule, so that no table mixes two."""
+    found = {}
+    for path in sorted(folder.glob("*.json")):
+        saved = json.loads(path.read_text())
+        if (rule := saved.get("scoring")) != SCORING:
+            raise SystemExit(
+                f"{path} was scored under the rule {rule}, and not {SCORING}. "
+                "Delete it, and measure it again."
+            )
+        found[Cell(*(saved[field] for field in Cell._fields))] = saved["f1"]
+    return found
+
+
 def users_file(whole: promptgraft.Task, cell: Cell) -> promptgraft.Task:
     """The draw, as if it were all that a lone file held."""
     rows = sample(whole.splits["train"], 32, cell.draw)
@@ -112,6 +127,7 @@ def _searched(task: promptgraft.Task, cell: Cell, model: Backbone, minutes: floa
             *(task, None, path),
             **{"model": model, "minutes": minutes, "seed": cell.draw, "overwrite": True},
             built_in=cell.method == SELECT,
+            settings={"scoring": SCORING},
         )
         return {
             "seconds": round(time.monotonic() - began),
@@ -191,9 +207,9 @@ def _scored(whole: promptgraft.Task, cell: Cell, rows: int, learned: Learned) ->
 
     # Methods that end with the same prompt, such as none, share its answers.
     what = [cell.model, rows, answerer.encoder.template, tensor_digest(answerer.prompt)]
-    scores = remembered(cell.task, [*what, facts.get("adapter", False)], run)["f1"]
+    scores = remembered(cell.task, [*what, facts.get("adapter", False), SCORING], run)["f1"]
     found = {"layout": answerer.encoder.template, "f1": [round(one, 3) for one in scores]}
-    return {**cell._asdict(), **facts, **found}
+    return {**cell._asdict(), "scoring": SCORING, **facts, **found}
 
 
 def measure(whole: promptgraft.Task, cell: Cell, rows: int, minutes: float) -> Result:
@@ -207,11 +223,11 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=Path("../shared/data"))
     for field, kind in (("model", str), ("task", str), ("method", str), ("draw", int)):
         parser.add_argument(f"--{field}", nargs="+", type=kind, help="Only these.")
-    given = parser.parse_args()
+    given, saved = parser.parse_args(), read_cells(FOLDER)
     for cell in cells(TARGETS):
         path = FOLDER / f"{cell.name}.json"
         wanted = (value in (vars(given)[k] or [value]) for k, value in cell._asdict().items())
-        if all(wanted) and not path.exists():
+        if all(wanted) and cell not in saved:
             found = measure(
                 public_task(given.data, cell.task), cell, _TEST_ROWS, _MINUTES[cell.model]
             )

@@ -2,8 +2,16 @@
 
 import vl_convert
 
-from benchmarks.quality.one_command import BARE, EXAMPLES, FOLDER, FRESH, METHODS, SELECT
-from benchmarks.quality.one_command_table import read_cells, whole_draws
+from benchmarks.quality.one_command import (
+    BARE,
+    EXAMPLES,
+    FOLDER,
+    FRESH,
+    METHODS,
+    SELECT,
+    read_cells,
+)
+from benchmarks.quality.one_command_table import whole_draws
 from benchmarks.quality.tasks import TARGETS, TITLES
 from promptgraft.reporting.charts.figure import PALETTE
 

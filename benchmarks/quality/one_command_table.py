@@ -1,22 +1,24 @@
 """Print the tables of docs/results.md from the cells that `one_command` has saved."""
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 
-from benchmarks.quality.one_command import BARE, EXAMPLES, FOLDER, METHODS, MODELS, SELECT, Cell
+from benchmarks.quality.one_command import (
+    BARE,
+    EXAMPLES,
+    FOLDER,
+    METHODS,
+    MODELS,
+    SELECT,
+    Cell,
+    read_cells,
+)
 from benchmarks.quality.tasks import TARGETS, TITLES
 from promptgraft.evaluation.intervals import over_targets, paired_differences
 
 Scores = Mapping[str, np.ndarray]  # For each task, [draws, rows].
 _BETTER = "The better of bare and examples"
-
-
-def read_cells(folder: Path) -> dict[Cell, list[float]]:
-    found = (json.loads(path.read_text()) for path in folder.glob("*.json"))
-    return {Cell(*(one[field] for field in Cell._fields)): one["f1"] for one in found}
 
 
 def whole_draws(
@@ -63,7 +65,8 @@ def lines(cells: Mapping[Cell, list[float]], tasks: Sequence[str]) -> Iterator[s
                 mean = over_targets([*gaps(found[SELECT], scores).values()])
                 lead = "{:+.1f} ({:+.1f} to {:+.1f})".format(mean.mean, *mean.interval())
             figures = " | ".join(f"{one:.1f}" for one in (*means, np.mean(means)))
-            yield f"| {METHODS.get(method, method)} | {len(scores[tasks[0]])} | {figures} | {lead} |"
+            draws = len(scores[tasks[0]])
+            yield f"| {METHODS.get(method, method)} | {draws} | {figures} | {lead} |"
         if SELECT in found and BARE in found:
             below = [
                 task

@@ -24,7 +24,7 @@ import transformers
 
 import promptgraft
 from benchmarks.llama_server import SLOTS, running_server, write_gguf
-from benchmarks.quality.tasks import SMOLLM, public_task
+from benchmarks.quality.tasks import SCORING, SMOLLM, public_task
 from benchmarks.runs import Result, cpu_model, remembered
 from benchmarks.tables import markdown
 from promptgraft.data.splits import sample
@@ -157,7 +157,7 @@ def measure(data: Path, name: str, llama: Path | None, kinds: Sequence[str]) -> 
 
     def scores(answers: Sequence[str]) -> np.ndarray:
         pairs = zip(answers, rows, strict=True)
-        return np.array([Scorer("unicode")(answer, row.answers) for answer, row in pairs]).T
+        return np.array([Scorer(SCORING)(answer, row.answers) for answer, row in pairs]).T
 
     for server, weights, run in client.servers(llama):
         if weights not in kinds:

@@ -4,7 +4,11 @@ from functools import cache
 from pathlib import Path
 
 import promptgraft
+from promptgraft.settings import ScoringRule
 
+# The stored figures were scored under this rule, which is not the product's default. To change it,
+# here and in matrix.toml, measure each table again as a whole.
+SCORING: ScoringRule = "unicode"
 SOURCES = (
     *("siqa", "cosmosqa", "commonsenseqa", "arc_easy", "boolq", "strategyqa"),
     *("wq", "nq_open", "squad", "squad2", "ropes"),

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import promptgraft
-from benchmarks.quality.tasks import public_task
+from benchmarks.quality.tasks import SCORING, public_task
 from benchmarks.runs import Result, cpu_model
 from promptgraft.backbones.protocol import Backbone
 
@@ -19,7 +19,7 @@ def measure(model: Backbone, data: Path) -> Result:
     found = {}
     for name, folder in (("passages", "covidqa"), ("articles", "covidqa_articles")):
         task, began = public_task(data, folder), time.process_time()
-        (result,) = promptgraft.evaluate(task, model=model).results
+        (result,) = promptgraft.evaluate(task, model=model, settings={"scoring": SCORING}).results
         found[name] = {"rows": len(result.predictions), "seconds": time.process_time() - began}
         found[name] |= {"em": result.em, "f1": result.f1, "f1_interval": result.f1_interval}
     return found

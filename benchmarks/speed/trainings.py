@@ -26,6 +26,8 @@ from promptgraft.training.spec import RunSpec
 
 # These play no part in a fresh prompt's fixed number of steps, judged once at the end.
 _UNUSED_SETTINGS = {"known_weight", "validate_every", "max_valid_rows"}
+_SCORING = "squad"  # The rule of the stored figures, and of the paper's recipe.
+_JUDGING = RECIPES["default"].override({"scoring": _SCORING})
 
 
 @cache
@@ -80,7 +82,9 @@ class Setting:
             task = _task(self.data, self.task, self.valid_rows)
             trivial = max(
                 score.em
-                for score in trivial_baselines(task, task.splits["valid"], Scorer()).values()
+                for score in trivial_baselines(
+                    task, task.splits["valid"], Scorer(_SCORING)
+                ).values()
             )
             return {
                 "no_prompt": self.judge(no_prompt(cpu_model(self.model)))["em"],
@@ -90,11 +94,11 @@ class Setting:
         return self.remembered("baselines", run)
 
     def judge(self, prompt: torch.Tensor) -> Result:
-        backbone, prepared = cpu_model(self.model), self.prepared(RECIPES["default"])
+        backbone, prepared = cpu_model(self.model), self.prepared(_JUDGING)
         hits = [
             prediction.em
             for prediction in answer(
-                prepared.answerer(prompt, RECIPES["default"].decoding),
+                prepared.answerer(prompt, _JUDGING.decoding),
                 prepared.task.splits["valid"],
                 backbone,
             )
@@ -103,10 +107,10 @@ class Setting:
         return {"loss": loss, "em": 100 * sum(hits) / len(hits), "hits": hits}
 
     def remembered(self, what: object, run: Callable[[], Result]) -> Result:
-        return remembered(self.task, [self.model, self.valid_rows, what], run)
+        return remembered(self.task, [self.model, self.valid_rows, _SCORING, what], run)
 
     def _path(self, what: object) -> Path:
-        return cache_path(self.task, [self.model, self.valid_rows, what])
+        return cache_path(self.task, [self.model, self.valid_rows, _SCORING, what])
 
 
 def paired_interval(

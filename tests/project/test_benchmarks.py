@@ -16,6 +16,7 @@ from simulated import simulate
 from benchmarks.quality import claims, guard, matrix, racing
 from benchmarks.quality.ratios import ratio
 from benchmarks.quality.stored_jobs import StoredJobs
+from benchmarks.quality.tasks import SCORING
 from promptgraft import load_prompt, report, run_study
 from promptgraft.analysis.findings import analyse
 from promptgraft.analysis.forgetting import RELATIONS, change
@@ -177,9 +178,11 @@ def test_the_published_forgetting_follows_from_the_reports_table():
 
 def test_the_manuals_matrix_is_that_of_the_saved_scores():
     results = read_scores(RESULTS / "matrix/scores.csv", "em")
-    named = tomllib.loads(matrix.STUDY.read_text())["prompts"]
+    study = tomllib.loads(matrix.STUDY.read_text())
+    rules = {results.facts(target).scoring for target in results.targets}
+    assert rules == {study["settings"]["scoring"]} == {SCORING}
     rows = {"A fresh prompt": ("vanilla", "no_prompt", None)}
-    for source, place in named.items():
+    for source, place in study["prompts"].items():
         name = Path(place.removeprefix("builtin:")).stem
         rows[f"`{name}`"] = ("transfer", "zero_shot", source)
     page = (RESULTS.parents[2] / "docs/results.md").read_text(encoding="utf-8").splitlines()

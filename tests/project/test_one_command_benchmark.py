@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -9,13 +10,21 @@ from tiny import choice_rows
 
 from benchmarks.kernels import LoraOnEngineKernels
 from benchmarks.quality import one_command
-from benchmarks.quality.one_command import FOLDER, METHODS, Cell, cells, learn, measure, users_file
-from benchmarks.quality.one_command_table import lines, read_cells
-from benchmarks.quality.tasks import TARGETS
+from benchmarks.quality.one_command import (
+    FOLDER,
+    METHODS,
+    Cell,
+    cells,
+    learn,
+    measure,
+    read_cells,
+    users_file,
+)
+from benchmarks.quality.one_command_table import lines
+from benchmarks.quality.tasks import SCORING, TARGETS
 from promptgraft import evaluate, load_task, train
 from promptgraft.backbones.protocol import Query
 from promptgraft.data.splits import sample
-from promptgraft.settings import RECIPES
 from promptgraft.training.lora import Lora
 
 ROWS = choice_rows(48)
@@ -26,7 +35,7 @@ SHORT = {"steps": 2, "prompt_length": 3}
 def task(tiny, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(one_command, "cpu_model", lambda _: tiny)
-    monkeypatch.setattr(one_command, "_RECIPE", RECIPES["default"].override(SHORT))
+    monkeypatch.setattr(one_command, "_RECIPE", one_command._RECIPE.override(SHORT))
     return load_task({"train": ROWS[:36], "test": ROWS[36:]}, template="paper")
 
 
@@ -44,7 +53,9 @@ def test_the_fresh_rival_is_what_train_and_eval_give(task, tiny):
     prompt = train(
         lone_file, model=tiny, settings=SHORT, all_rows=True, seed=1, baselines=False
     ).prompt
-    (result,) = evaluate(task, prompt, model=tiny, baselines=False).results
+    (result,) = evaluate(
+        task, prompt, model=tiny, settings={"scoring": SCORING}, baselines=False
+    ).results
     assert measure(task, cell, 12, minutes=5)["f1"] == [one.f1 for one in result.predictions]
 
 
@@ -63,7 +74,7 @@ def test_the_rival_with_more_rows_ends_where_the_few_row_recipe_does(task, tiny,
 def test_a_cell_that_is_measured_again_follows_a_new_rate(task, monkeypatch):
     cell, adapters = Cell("smollm2", "colours", "lora", 0), set()
     for rate in (1e-3, 1e-2):
-        recipe = RECIPES["default"].override(SHORT | {"lora_rate": rate})
+        recipe = one_command._RECIPE.override(SHORT | {"lora_rate": rate})
         monkeypatch.setattr(one_command, "_RECIPE", recipe)
         adapters.add(measure(task, cell, 4, minutes=5)["adapter"])
     assert len(adapters) == len([*Path("runs").rglob("colours-*.json")]) == 2
@@ -89,6 +100,25 @@ def test_a_bare_t5_gets_its_best_layout(task, monkeypatch):
 
     monkeypatch.setattr(one_command, "answer", answer)
     assert measure(task, Cell("t5-base", "colours", "bare", 0), 2, minutes=5)["f1"] == [0.7, 0.7]
+
+
+def test_a_new_cell_is_scored_under_the_rule_of_the_saved_ones(task, monkeypatch):
+    def answer(answerer, rows, _):
+        rules.add(answerer.decoding.scoring)
+        return [SimpleNamespace(f1=1.0, prediction="")] * len(rows)
+
+    rules = set()
+    monkeypatch.setattr(one_command, "answer", answer)
+    found = measure(task, Cell("smollm2", "colours", "bare", 0), 2, minutes=5)
+    assert rules == {found["scoring"]} == {SCORING}
+
+
+@pytest.mark.parametrize("rule", [{"scoring": "values"}, {}])
+def test_a_cell_of_another_rule_enters_no_table(tmp_path, rule):
+    cell = Cell("smollm2", "colours", "bare", 0)
+    (tmp_path / "cell.json").write_text(json.dumps({**cell._asdict(), **rule, "f1": [1.0]}))
+    with pytest.raises(SystemExit, match=rf"cell\.json .* and not {SCORING}"):
+        read_cells(tmp_path)
 
 
 def test_every_method_has_its_cells_once():
