@@ -45,7 +45,7 @@ def llama(other_model):
 
 @pytest.fixture(scope="module")
 def expert(tiny):
-    """Fitted on rows like the target's, and none of its own."""
+    """Trained on rows like the target's, and none of its own."""
     rows = [{**row, "question": f"{row['question']}?"} for row in colour_rows(48)]
     settings = FAST | {"steps": 80, "prompt_length": 8, "choose_layout": False}
     task = load_task(mostly_green(rows), answer_format="categorical")

@@ -27,7 +27,7 @@ SETTINGS = FAST | {"steps": 24, "learning_rate": 0.05, "choose_layout": False}
 
 @pytest.fixture(scope="module")
 def expert(tiny):
-    """Fitted on rows like the target's, and none of its own."""
+    """Trained on rows like the target's, and none of its own."""
     rows = [{**row, "question": f"{row['question']}?"} for row in colour_rows(48)]
     return train(
         rows, model=tiny, settings=FAST | {"steps": 80, "prompt_length": 6, "choose_layout": False}

@@ -179,7 +179,7 @@ def test_the_report_keeps_the_sizes_apart(study, tmp_path):
     page = (done.folder / "report.html").read_text(encoding="utf-8")
     for words in (
         "Score against training rows",
-        "Fitted parameters",
+        "Trained parameters",
         "learned from 8 rows",
         "few-row recipe",
     ):

@@ -153,11 +153,11 @@ def training_warnings(prompt: Prompt, rows: Sequence[Asked]) -> list[str]:
     trained_with = {task.has_contexts for task in record.task_records}
     if trained_with == {True} and not has_contexts:
         warnings.append(
-            "Fitted with contexts, and these questions have none. See --column, or for one "
+            "Trained with contexts, and these questions have none. See --column, or for one "
             "question --context."
         )
     if trained_with == {False} and has_contexts:
-        warnings.append("Fitted without contexts, and these questions have them. See --no-context.")
+        warnings.append("Trained without contexts, and these questions have them. See --no-context.")
     return warnings
 
 

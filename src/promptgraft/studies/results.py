@@ -21,7 +21,7 @@ from promptgraft.training.choosing import START_KEPT
 class Cost:
     """Of one score, on its target. A source's own training is not counted."""
 
-    parameters: int = 0  # Fitted.
+    parameters: int = 0  # Trained.
     seconds: float | None = 0.0  # On training steps, or for in_context on choosing its examples.
     input_tokens: float | None = None  # For each test question, with the prompt or the examples.
     examples: int | None = None  # Written into the input.
