@@ -5,10 +5,16 @@ from collections import Counter
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from promptgraft.backbones.protocol import before_end
+from promptgraft.evaluation.answer_loss import row_losses
+from promptgraft.evaluation.held_out import HeldOut
 from promptgraft.inference import losses
-from promptgraft.inference.predict import answer
+from promptgraft.inference.predictor import Adapted, bare, prompted_by
+from promptgraft.prompts.prompt import Prompt
 from promptgraft.settings import RECIPES
+from promptgraft.training.adapters import PlainPrompt
 from promptgraft.training.gradient import Lesson, accumulate_gradients
+from promptgraft.training.guard import guard_of
+from promptgraft.training.spec import RunSpec
 
 
 def token_losses(backbone, queries, answers, *dropout):
@@ -21,9 +27,28 @@ def accumulate_gradient(backbone, prompt, rows, size, dropout, penalty=None, com
     ]
 
 
+def answers(backbone, prompt, data, examples, recipe=RECIPES["default"]):
+    held_out = HeldOut.whole(data, recipe.decoding, data.encoder.encode(examples))
+    return held_out.plain_answers([prompted_by(prompt)], backbone)
+
+
 def predict(backbone, prompt, data, split, recipe=RECIPES["default"]):
-    examples = [row.example for row in data.rows[split]]
-    return answer(data.answerer(prompt, recipe.decoding), examples, backbone)
+    return answers(backbone, prompt, data, [row.example for row in data.rows[split]], recipe)
+
+
+def no_prompt(backbone):
+    return bare(backbone).prompt
+
+
+def mean_loss(backbone, prompt, rows, compare=False):
+    found = row_losses(Adapted(backbone, prompt), rows, compare)
+    return sum(found) / sum(row.target_tokens for row in rows)
+
+
+def guard(backbone, source, data, weight, recipe=RECIPES["default"]):
+    training = recipe.training.model_copy(update={"known_weight": weight})
+    spec = RunSpec(PlainPrompt(Prompt("source", source)), data, training, recipe.decoding, 0)
+    return guard_of(spec, data, backbone)
 
 
 def generated(backbone, queries, decoding):

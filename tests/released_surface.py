@@ -1,4 +1,4 @@
-"""Describe the public surface as plain data. `fixtures/version-1/surface.json` is the release's."""
+"""Describe the public surface as plain data. `fixtures/version-2/surface.json` is the release's."""
 
 import csv
 import inspect

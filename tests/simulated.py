@@ -97,7 +97,7 @@ def at_sizes(names, rows=300):
         }
         own = replace(own, runs=runs, train_rows=size)
         sized = {
-            (own.own_prompt(name), seed): replace(one, prompt=one.prompt + 1)
+            (own.vanilla_name(name), seed): replace(one, prompt=one.prompt + 1)
             for (name, seed), one in own.signatures.items()
         }
         return replace(own, signatures={**own.signatures, **sized})

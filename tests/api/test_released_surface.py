@@ -1,15 +1,16 @@
-"""A program written against commit 2567cc3 keeps working. Anything optional may be added."""
+"""A program written against commit 6743da7 keeps working. Anything optional may be added."""
 
+import json
 import tomllib
 
 import openpyxl
 import pytest
 import released_surface as surface
-from version_1 import VERSION_1, recorded, stored_model
+from version_1 import VERSION_1, stored_model
 
 import promptgraft
 
-RELEASED = recorded("surface")
+RELEASED = json.loads((VERSION_1.with_name("version-2") / "surface.json").read_text())
 
 # None is the default recipe's value.
 OTHER_SETTINGS = {

@@ -17,7 +17,7 @@ QUICK = {"steps": 1, "prompt_length": 2, "max_answer_tokens": 3}
 SHORT = "--set max_answer_tokens=3 --limit 3"
 
 
-def idle_in(text):
+def unused_in(text):
     subjects = re.findall(r"(?m)(?:^|Warning: )([^:\n]+) ha(?:s|ve) no effect", text)
     return [name for subject in subjects for name in re.split(", | and ", subject)]
 
@@ -27,7 +27,7 @@ def idle(caplog):
     def named():
         text = "\n".join(caplog.messages)
         caplog.clear()
-        return idle_in(text)
+        return unused_in(text)
 
     return named
 
@@ -83,7 +83,7 @@ def test_a_command_names_the_flags_that_it_ignores(cli, tmp_path, line, expected
     quoted = {name: shlex.quote(str(path)) for name, path in places.items()}
     quoted |= {"model": f"--model {quoted['model']}", "short": SHORT}
     result = cli(*shlex.split(line.format(**quoted)), "--json")
-    assert (result.code, idle_in(result.err)) == (0, expected)
+    assert (result.code, unused_in(result.err)) == (0, expected)
 
 
 def test_a_repeated_flag_says_that_the_last_counts(cli, tiny_folder, colours):

@@ -13,7 +13,8 @@ from transformers import AutoModelForSeq2SeqLM, BertConfig
 
 from promptgraft import InputError, load_model, load_task
 from promptgraft.backbones.protocol import Decoding, Query
-from promptgraft.inference.predict import Answerer, answer
+from promptgraft.evaluation.held_out import score_answers
+from promptgraft.inference.predictor import Predictor, prompted_by
 from promptgraft.settings import RECIPES
 from promptgraft.text.task_data import make_encoder
 
@@ -101,8 +102,9 @@ def test_ranking_picks_the_likeliest_option(tiny):
 
     plain = [min(some, key=lambda o: loss(row, o)) for row, some in zip(rows, options, strict=True)]
     examples = [replace(r.example, choices=tuple(o)) for r, o in zip(rows, options, strict=True)]
-    answerer = Answerer(prompt, encoder, RECIPES["default"].decoding)
-    assert [found.prediction for found in answer(answerer, examples, tiny)] == plain
+    predictor = Predictor(prompted_by(prompt), encoder, RECIPES["default"].decoding, 32)
+    found = score_answers([(predictor, example) for example in examples], tiny)
+    assert [one.prediction for one in found] == plain
 
 
 def test_a_models_own_generation_settings_are_ignored(tiny, tiny_folder, tmp_path):

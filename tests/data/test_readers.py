@@ -142,7 +142,7 @@ def test_a_class_label_reads_as_its_name(tmp_path):
 def test_a_span_of_the_context_is_found_in_the_text_as_written(written):
     (example,) = load_task([{"question": "q?", "context": written, "answer": "b"}]).unsplit
     for first, last in ("aa", "ab", "bb", "bc", "cc"):
-        span = example.span_as_written(
+        span = example.asked.span_as_written(
             example.context.index(first), example.context.index(last) + 1
         )
         assert span == (written.index(first), written.index(last) + 1)

@@ -63,6 +63,8 @@ def test_near_repeats_stay_on_one_side():
     [
         (["1", "2", "3", "4"], False),
         (["two", "three", "four", "none"], False),
+        (["twenty", "thirty", "forty", "fifteen"], False),
+        (["共2个", "共3个", "共4个", "共5个"], False),
         (["8 units", "9 units", "12 units", "2 units"], False),
         (["2025-01-31", "2025-02-28", "5 March", "unknown"], False),
         (["$5", "$10", "$20", "free"], False),
@@ -86,6 +88,24 @@ def test_answers_that_are_copied_from_the_input_are_no_closed_set(answer):
     assert load_task(rows).answer_format == "freeform"
 
 
+def test_labels_that_the_question_lists_stay_closed():
+    labels = ("negative", "positive")
+    rows = [
+        {"question": f"Is review {n} positive or negative?", "answer": labels[n % 2]}
+        for n in range(32)
+    ]
+    assert load_task(rows).labels == labels
+
+
+def test_a_few_large_contexts_do_not_take_a_label_from_training():
+    rows = [
+        {"question": f"Ticket {n}?", "context": f"Desk {n % 3}", "answer": QUEUES[n % 3]}
+        for n in range(900)
+    ]
+    valid = load_task({"train": rows, "test": rows[:1]}).splits["valid"]
+    assert (len(valid), {row.answers[0] for row in valid}) == (90, set(QUEUES))
+
+
 def test_repeated_rows_make_no_closed_set():
     rows = [{"question": f"Word {n}?", "answer": "abcdefgh"[n] * 3} for n in range(8)]
     assert load_task(rows * 15).answer_format == "freeform"
@@ -93,8 +113,8 @@ def test_repeated_rows_make_no_closed_set():
 
 @pytest.fixture
 def always_right(monkeypatch):
-    def copy(_, rows, __):
-        return [(row.example.answers[0], 0) for row in rows]
+    def copy(passes, *_):
+        return [(one.read.asked.context.split()[3], 0) for one in passes]
 
     monkeypatch.setattr(answering, "_generate", copy)
 
@@ -115,8 +135,10 @@ def test_what_makes_a_group():
         given = [{"question": q, "context": c, "answer": "x"} for q, c in rows]
         return group_rows(load_task({"test": given}).splits["test"])
 
-    assert groups(("a", "One."), ("b", "one"), ("a", "Two."), ("c", "")) == [0, 0, 1, 2]
-    assert groups(("a", "One."), ("b", "One."), ("A?", "One.")) == [0, 1, 0]
+    one, two = "Anna has a red door.", "Ben has a green gate."
+    assert groups(("a", one), ("b", one.lower()), ("a", two), ("c", "")) == [0, 0, 1, 2]
+    assert groups(("a", one), ("b", one), ("A?", one), ("c", "")) == [0, 1, 0, 2]
+    assert groups(("a", "Maths"), ("b", "Maths"), ("c", "Art"), ("d", "Art")) == [0, 1, 2, 3]
 
 
 def test_intervals_cover_the_truth_when_a_few_contexts_supply_the_questions():
@@ -155,6 +177,7 @@ def test_a_studys_intervals_allow_for_repeated_test_rows(tiny, tmp_path):
 RETYPED = {
     "curly": lambda text: text.replace("'", "\u2019"),
     "decomposed": lambda text: unicodedata.normalize("NFD", text),
+    "spaced": lambda text: text.replace("'", " '"),
     "no question mark": lambda text: text.replace("?", ""),
 }
 CAFES = [
@@ -170,6 +193,8 @@ CAFES = [
 @pytest.mark.parametrize("retype", RETYPED.values(), ids=RETYPED)
 @pytest.mark.parametrize("marks", ["new", "version 2"])
 def test_a_retyped_row_still_counts_as_seen(tiny, retype, marks):
+    if marks == "version 2" and retype is RETYPED["spaced"]:
+        pytest.skip("an earlier digest knows only the commonest changes")
     prompt = train(CAFES, model=tiny, settings=FAST, all_rows=True, baselines=False).prompt
     if marks == "version 2":
         old = frozenset(row.fingerprint for row in load_task(CAFES).unsplit)

@@ -41,6 +41,7 @@ def test_any_script_and_answers_of_small_words(prediction, answer, unicode, squa
         *("$5|-$5", "$5|€5", "50|50%", "A|A+", "A-|B-", "vitamin|vitamin A", "x2|{x2}", "5|.5"),
         *("1e5|1e-5", "102|10²", "11/2|1½", "1030|10:30", "1,500|1.500", "7|007", "510|5'10"),
         *("1.2.1|1.2.10", "1|10", "1.0|10", "温度5|温度-5", "at 7 degrees|at -7 degrees"),
+        *("x|-x", "O|O(-)", "x = 5|x != 5", "ms|m/s", "x2|x/2", "5'|5\"", "53|5*3", "1,5|1, 5"),
         "1" * 40 + "|" + "1" * 39 + "2",
     ],
 )
@@ -58,6 +59,8 @@ def test_what_carries_meaning_counts(pair):
         *("1990\N{EN DASH}95|1990 - 95", "2.50-3.00|2.5-3", "½|1/2", "1½|1 1/2", "m²|m2", "٤٢|42"),
         *("COVID-19|covid 19", "No.5|no 5", "the U.S.|US", '"C++".|c++', "(O-)|O\N{MINUS SIGN}"),
         *("#metoo|MeToo", "Paris - France|Paris, France", "cafe\u0301|café", "1990's|1990s"),
+        *("**Paris**|Paris", "$18$|18", "1939\N{EM DASH}45|1939-45", "5\N{PRIME}|5'", "1,5|1,50"),
+        *("1,00,000|100000", "May 5,2020|May 5, 2020", '"Apollo 13"|Apollo 13'),
     ],
 )
 def test_another_way_to_write_the_same_is_right(pair):
@@ -93,7 +96,7 @@ def test_a_comparison_puts_both_sides_under_one_rule(tiny, tmp_path, monkeypatch
         'tasks.shops = {data = "shops.jsonl", answer_format = "freeform"}'
     )
     monkeypatch.setattr(
-        answering, "_generate", lambda _, rows, __: [("Baker's Yard", 0)] * len(rows)
+        answering, "_generate", lambda passes, *_: [("Baker's Yard", 0)] * len(passes)
     )
     for rule, em in (("unicode", 100), ("squad", 0)):
         settings = FAST | {"scoring": rule}

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from middle import token_losses
+from middle import answers, no_prompt, token_losses
 from scipy.stats import mannwhitneyu
 from tiny import FAST, choice_rows, colour_rows, write_rows
 
@@ -28,11 +28,9 @@ from promptgraft.evaluation.confidence import judge_confidence
 from promptgraft.evaluation.scored_answers import ScoredAnswer
 from promptgraft.evaluation.thresholds import abstained, best_threshold
 from promptgraft.inference import predict as answering
-from promptgraft.inference.predict import answer
 from promptgraft.prompts.files import write_prompt
 from promptgraft.settings import RECIPES
 from promptgraft.text.task_data import encode_task
-from promptgraft.training.adapters import no_prompt
 
 
 def made_up(seed, rows=60):
@@ -208,8 +206,8 @@ def test_each_fold_of_a_lone_file_gets_the_threshold_of_the_others(
         for n in range(20)
     ]
 
-    def written(_, rows, __):
-        numbers = [int(row.example.id) - 1 for row in rows]
+    def written(passes, *_):
+        numbers = [int(one.read.asked.id) - 1 for one in passes]
         return [(f"x{n}", -1 - (not n % 2) if telling else -n / 10) for n in numbers]
 
     monkeypatch.setattr(answering, "_generate", written)
@@ -247,10 +245,10 @@ def test_a_model_that_writes_unanswerable_has_abstained(
     tiny, monkeypatch, abstain, context, expected
 ):
     tokens = (*tiny.tokenizer.tokenize(["Unanswerable"])[0].ids, tiny.tokenizer.end_token)
-    monkeypatch.setattr(type(tiny), "write", lambda _, own, __: [Written(tokens, 0.0)] * len(own))
+    monkeypatch.setattr(
+        type(tiny), "write", lambda _, asked, __: [Written(tokens, 0.0)] * len(asked)
+    )
     task = load_task(half_unanswerable(colour_rows(12)), abstain=abstain, template="lettered")
     data, row = encode_task(task, tiny.tokenizer, RECIPES["default"]), task.splits["train"][0]
-    answerer = data.answerer(no_prompt(tiny), RECIPES["default"].decoding)
-    answerer = replace(answerer, abstain_below=0 if abstain else None)
-    (found,) = answer(answerer, [replace(row, context=context)], tiny)
+    (found,) = answers(tiny, no_prompt(tiny), data, [replace(row, context=context)])
     assert (found.prediction, found.confidence) == (expected, float(bool(expected)))

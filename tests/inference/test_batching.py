@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from promptgraft.backbones.protocol import Query
 from promptgraft.inference.batching import in_batches
 from promptgraft.text.encoding import Encoded, Pair
 from promptgraft.training.gradient import _micro_batches
@@ -33,7 +34,10 @@ def scored(model, inputs):
         batches.append([query.tokens for query in queries])
         return batch
 
-    assert in_batches(model, torch.zeros(100, 1), 0, inputs, 1, 1, work) == [*range(len(inputs))]
+    prompt = torch.zeros(100, 1)
+    assert in_batches(model, [Query(prompt, one) for one in inputs], 1, 1, work) == [
+        *range(len(inputs))
+    ]
     return batches
 
 

@@ -1,11 +1,9 @@
 """A template with {option}, under which each choice is judged in an input of its own."""
 
-from functools import partial
-
 import pytest
 import torch
 from cards import card_code
-from middle import accumulate_gradient, predict
+from middle import accumulate_gradient, guard, mean_loss, predict
 from tiny import FAST, choice_rows, colour_rows, write_rows
 
 from promptgraft import (
@@ -22,10 +20,8 @@ from promptgraft import (
     train,
 )
 from promptgraft.backbones.protocol import Query
-from promptgraft.evaluation.answer_loss import mean_loss
 from promptgraft.settings import RECIPES
 from promptgraft.text.task_data import encode_task
-from promptgraft.training.guard import known_rows_loss
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(Position ids|position ids|generation config)")
 
@@ -90,8 +86,7 @@ def test_the_loss_and_gradient_are_those_of_every_verdict(tiny, prepared, micro_
     (weighted / tokens).backward()
 
     prompt = plain.detach().clone().requires_grad_()
-    answerer = prepared.answerer(source, RECIPES["default"].decoding)
-    penalty = partial(known_rows_loss, tiny, answerer, weight) if weight else None
+    penalty = guard(tiny, source, prepared, weight)
     loss = accumulate_gradient(tiny, prompt, rows, micro_batch_size, None, penalty)
     assert [float(loss), mean_loss(tiny, prompt, rows)] == pytest.approx([total / tokens] * 2, 1e-4)
     torch.testing.assert_close(prompt.grad, plain.grad, atol=1e-5, rtol=1e-3)

@@ -2,12 +2,11 @@
 
 import pytest
 import torch
-from middle import accumulate_gradient
+from middle import accumulate_gradient, mean_loss
 from tiny import choice_rows
 
 from promptgraft import evaluate, load_task
 from promptgraft.backbones.protocol import Query
-from promptgraft.evaluation.answer_loss import mean_loss
 from promptgraft.settings import RECIPES
 from promptgraft.text.task_data import encode_task
 

@@ -25,6 +25,7 @@ from benchmarks.quality.tasks import SCORING, TARGETS
 from promptgraft import evaluate, load_task, train
 from promptgraft.backbones.protocol import Query
 from promptgraft.data.splits import sample
+from promptgraft.settings import TrainSettings
 from promptgraft.training.lora import Lora
 
 ROWS = choice_rows(48)
@@ -68,7 +69,7 @@ def test_the_rival_with_more_rows_ends_where_the_few_row_recipe_does(task, tiny,
     split = replace(whole, splits={"train": drawn[:20], "valid": drawn[20:], "test": ()})
     plain = train(split, model=tiny, settings=SHORT, baselines=False)
     assert (plain.folds, plain.kept_step, found.facts["steps"]) == (3, 2, 2)
-    assert found.answerer.prompt.equal(plain.prompt.tensor)
+    assert found.answerer(tiny).prompt.equal(plain.prompt.tensor)
 
 
 def test_a_cell_that_is_measured_again_follows_a_new_rate(task, monkeypatch):
@@ -82,10 +83,11 @@ def test_a_cell_that_is_measured_again_follows_a_new_rate(task, monkeypatch):
 
 def test_lora_on_the_engines_kernels_has_the_plain_logits_and_gradients(tiny):
     def logits_and_gradients(lora):
-        start = lora.parameters(SimpleNamespace(seed=0), tiny)
+        start = lora.parameters(TrainSettings(), 0, tiny)
         tensors = [(one.tensor + 0.05).requires_grad_() for one in start]
-        query = Query(lora.prompt(tensors), tuple(range(3, 13)) * 8)
-        logits = lora.model_with(tensors).answer_logits([query], [[(5, 6, 7)]])
+        model, prompt = lora.apply(tensors, tiny)
+        query = Query(prompt, tuple(range(3, 13)) * 8)
+        logits = model.answer_logits([query], [[(5, 6, 7)]])
         return [logits, *torch.autograd.grad(logits.log_softmax(-1)[:, 5].sum(), tensors)]
 
     plain, fast = (logits_and_gradients(kind(tiny, 2)) for kind in (Lora, LoraOnEngineKernels))
@@ -94,21 +96,21 @@ def test_lora_on_the_engines_kernels_has_the_plain_logits_and_gradients(tiny):
 
 
 def test_a_bare_t5_gets_its_best_layout(task, monkeypatch):
-    def answer(answerer, rows, _):
-        f1 = {"lettered": 0.2, "t5": 0.7, "paper": 0.4}[answerer.encoder.template]
+    def answers(data, decoding, rows, *_):
+        f1 = {"lettered": 0.2, "t5": 0.7, "paper": 0.4}[data.encoder.template]
         return [SimpleNamespace(f1=f1, prediction="")] * len(rows)
 
-    monkeypatch.setattr(one_command, "answer", answer)
+    monkeypatch.setattr(one_command, "scored_answers", answers)
     assert measure(task, Cell("t5-base", "colours", "bare", 0), 2, minutes=5)["f1"] == [0.7, 0.7]
 
 
 def test_a_new_cell_is_scored_under_the_rule_of_the_saved_ones(task, monkeypatch):
-    def answer(answerer, rows, _):
-        rules.add(answerer.decoding.scoring)
+    def answers(data, decoding, rows, *_):
+        rules.add(decoding.scoring)
         return [SimpleNamespace(f1=1.0, prediction="")] * len(rows)
 
     rules = set()
-    monkeypatch.setattr(one_command, "answer", answer)
+    monkeypatch.setattr(one_command, "scored_answers", answers)
     found = measure(task, Cell("smollm2", "colours", "bare", 0), 2, minutes=5)
     assert rules == {found["scoring"]} == {SCORING}
 

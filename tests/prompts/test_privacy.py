@@ -1,6 +1,7 @@
 """Rare words are planted in rows, ids and folder names, and looked for in all that is written."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
 import torch
@@ -10,8 +11,9 @@ from tiny import FAST, colour_rows, write_rows
 
 import promptgraft
 from promptgraft import InputError, convert, load_prompt, select, train
+from promptgraft.evaluation.held_out import Answers
+from promptgraft.evaluation.in_context import InContext
 from promptgraft.prompts.provenance import HOLDS_ROWS
-from promptgraft.search import running
 
 PLANTED = ("quokka", "wombat", "axolotl", "narwhal", "pangolin")
 FEW = {"steps": 2, "batch_size": 4, "max_answer_tokens": 12}
@@ -75,6 +77,21 @@ def test_no_output_holds_a_row_an_id_or_a_path(command, file, home, model, tmp_p
         assert found_in(place, model) == set()
 
 
+def test_a_folder_that_is_a_task_or_a_source_is_not_named(home, model, tmp_path):
+    folder = home / "axolotl"
+    write_rows(folder / "train.jsonl", [{**row, "answer": "red"} for row in colour_rows(20)])
+    write_rows(folder / "test.jsonl", colour_rows(4))
+    source = promptgraft.Prompt("noise", torch.ones(3, 32))
+    adapter = convert(source, home / "wombat", to="peft", model=model)
+    settings, out = FEW | {"few_rows": None}, tmp_path / "qa.safetensors"
+    found = train(
+        [folder, home / "rows.jsonl"], out, source=str(adapter), model=model, settings=settings
+    )
+    assert [*found.tasks] == ["axolotl", "rows"]
+    for place in (out, *exports(out, tmp_path)):
+        assert found_in(place, model) == set()
+
+
 def write_new_rows(home, tmp_path):
     rows = [{**row, "answer": "wombat"} for row in colour_rows(12)]
     return write_rows(home / tmp_path.name / "new.jsonl", rows)
@@ -88,20 +105,16 @@ def test_a_studys_prompts_hold_none_either(home, model, tmp_path):
 
 
 def test_a_search_keeps_the_examples_as_a_baseline_even_when_they_win(home, model, monkeypatch):
-    scored = running.untrained
+    real = InContext.answers
 
-    def examples_are_right(pair, spec, winner):
-        found = scored(pair, spec, winner)
-        if spec.adapter.writing:
-            for one in found.predictions:
-                object.__setattr__(one, "f1", 1.0)
-        return found
+    def always_right(self, scored):
+        return Answers([replace(one, f1=1.0) for one in real(self, scored).scored], None)
 
-    monkeypatch.setattr(running, "untrained", examples_are_right)
+    monkeypatch.setattr(InContext, "answers", always_right)
     result = select(home / "rows.jsonl", model=model, settings=FEW, progress=False)
     assert result.search.scores["examples in the input"].f1 == 100
     assert result.search.saved != "examples in the input"
-    assert "--from-examples 4" in result.search.advice
+    assert f"--from-examples {result.training.in_context_examples}" in result.search.advice
     assert [one.source for one in result.ranking] == [None]
     assert result.training.prompt.provenance.written is None
 

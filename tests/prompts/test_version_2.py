@@ -6,9 +6,11 @@ import shutil
 from collections import Counter
 
 import pytest
+import torch
 from version_1 import VERSION_1, results_of, stored_model
 
 import promptgraft
+from promptgraft.studies import job_files
 from promptgraft.studies.table import study_results
 
 VERSION_2 = VERSION_1.with_name("version-2")
@@ -32,7 +34,7 @@ def test_a_prompt_knows_its_rows_and_is_scored_by_todays_rule():
     found = promptgraft.evaluate(rows, prompt_file("fresh"), model=stored_model("t5"))
     assert (found.n, found.seen_rows_left_out, found.scoring) == (1, 24, "values")
     record = promptgraft.load_prompt(prompt_file("fresh")).provenance
-    assert record.settings["scoring"] == "unicode"
+    assert record.scoring == "unicode"
 
 
 def test_prompts_that_hold_rows_are_known():
@@ -82,9 +84,38 @@ def test_a_rerun_scores_again_and_trains_nothing(name, folder, caplog):
     file = VERSION_2 / "studies" / name / "study.toml"
     study = promptgraft.run_study(file, folder, model=stored_model("t5"), progress=False)
     added = Counter(job.name.partition("-")[0] for job in set((folder / "jobs").iterdir()) - jobs)
-    assert added == {"default": {"score": 12}, "paper": {}}[name]
-    assert ("12 job(s) of an earlier release will be redone" in caplog.text) == bool(added)
+    assert added == {"default": {"score": 12, "race": 1}, "paper": {}}[name]
+    assert ("13 job(s) of an earlier release will be redone" in caplog.text) == bool(added)
     assert results_of(study) == RECORDED["studies"][name]
     results = study_results(study)
     assert results.facts("colours").scoring == {"default": "values", "paper": "squad"}[name]
     assert bool(results.at("vanilla", None, "colours")[0].history) == (name == "paper")
+
+
+def test_a_fresh_study_gives_the_released_prompts_and_answers(name, tmp_path):
+    if name == "paper" and not torch.backends.mkl.is_available():
+        pytest.skip("the stored scores rest on dropout masks that MKL's generator drew")
+    stored = promptgraft.read_study(VERSION_2 / "studies" / name)
+    file = stored.folder / "study.toml"
+    study = promptgraft.run_study(file, tmp_path, model=stored_model("t5"), progress=False)
+    assert results_of(study)["cells"] == RECORDED["studies"][name]["cells"]
+    for now, then in zip(study.scores, stored.scores, strict=True):
+        if now.prompt:
+            tensors = (promptgraft.load_prompt(one.prompt).tensor for one in (now, then))
+            torch.testing.assert_close(*tensors, atol=1e-3, rtol=1e-3)
+
+
+def test_a_training_whose_start_would_now_win_is_redone(tmp_path, monkeypatch):
+    folder = shutil.copytree(VERSION_2 / "studies/default", tmp_path / "study")
+    real = job_files.read_provenance
+
+    def best_at_the_start(job):
+        record = real(job)
+        start = record.history[0].model_copy(update={"loss": 0.0})
+        return record.model_copy(update={"history": (start, *record.history[1:])})
+
+    monkeypatch.setattr(job_files, "read_provenance", best_at_the_start)
+    file = VERSION_2 / "studies/default/study.toml"
+    runs = promptgraft.plan_study(file, folder, model=stored_model("t5")).runs
+    assert ("vanilla", "choice") in [(run.kind, run.target) for run in runs]  # It has a split.
+    assert ("vanilla", "colours") not in [(run.kind, run.target) for run in runs]

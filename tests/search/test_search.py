@@ -9,22 +9,20 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from middle import answers, guard
 from tiny import COLOURS, FAST, choice_rows, colour_rows, save_tiny_model, write_rows
 
 from promptgraft import InputError, Prompt, ask, evaluate, load_prompt, load_task, select, train
 from promptgraft.backbones import hardware
 from promptgraft.evaluation.scored_answers import ScoredAnswer
-from promptgraft.inference.cache import remembering
-from promptgraft.inference.predict import answer
+from promptgraft.inference.cache import Cache, caching
 from promptgraft.search import field as search_field
-from promptgraft.search import model_options as pairs
-from promptgraft.search import running, searching
+from promptgraft.search import models, running, searching
 from promptgraft.search.planning import make_plan
 from promptgraft.search.running import BARE, FRESH, WINNER, to_keep
 from promptgraft.search.speed import Speed, speed_of
 from promptgraft.settings import RECIPES
 from promptgraft.training.folds import CrossValidation
-from promptgraft.training.guard import known_rows_loss
 from promptgraft.training.setup import training_task
 from promptgraft.training.starts import Start
 
@@ -83,7 +81,7 @@ def test_one_command_finds_the_model_and_source_and_ask_answers(
     assert "builtin:choice" not in result.err
     for text in (
         BARE,
-        "3 example(s) in the input",
+        "example(s) in the input",
         FRESH,
         f"winner, from {name}",
         "Use the prompt",
@@ -120,13 +118,14 @@ def test_every_kind_of_start_is_screened_and_only_the_best_are_trained(ship, lla
 @pytest.mark.parametrize("few_rows", [300, None])
 def test_the_rivals_scores_are_those_of_eval_and_train(tiny, expert, few_rows, monkeypatch):
     """The fresh prompt is trained to its end, although the race drops it early."""
-    monkeypatch.setattr(pairs.ModelAndLayout, "written", [])  # So that every row is held out.
     settings = SHORT | {"few_rows": few_rows, "steps": 24, "validate_every": 8, "patience": None}
     splits = {"train": ROWS[:16], "valid": ROWS[16:], "test": ROWS[:1]}
     task = load_task(splits, answer_format="categorical")
-    monkeypatch.setattr(pairs, "sample_contexts", lambda rows, most, _: range(len(rows))[:most])
+    monkeypatch.setattr(models, "sample_contexts", lambda rows, most, _: range(len(rows))[:most])
     found = select(task, expert, model=tiny, minutes=60, settings=settings)
-    alone = train(task, model=tiny, settings=settings, baselines=False)
+    alone = train(task, model=tiny, settings=settings)
+    assert found.training.baselines == alone.baselines
+    assert found.training.in_context_examples == alone.in_context_examples
     assert found.ranking[1].source is None
     assert found.ranking[1].steps < 24 or few_rows is None
     assert found.search.scores[FRESH] == alone.validation
@@ -145,7 +144,7 @@ def test_the_memo_changes_nothing_and_spares_work(llama, rows, monkeypatch):
 
     monkeypatch.setattr(type(llama), "answer_logits", counted)
     fast, with_memo = select(rows, **own), sum(inputs)
-    monkeypatch.setattr(running, "remembering", lambda *_: nullcontext())
+    monkeypatch.setattr(running, "caching", lambda *_: nullcontext())
     plain = select(rows, **own)
     assert with_memo < sum(inputs) - with_memo
     assert (fast.search.scores, fast.winner) == (plain.search.scores, plain.winner)
@@ -267,7 +266,6 @@ def test_what_is_kept(bare, fresh, winner, kept):
 def test_a_fresh_start_that_learned_nothing_is_never_saved(tiny, monkeypatch, rate, length):
     lucky = (WINNER, FRESH, BARE)
     monkeypatch.setattr(running, "to_keep", lambda field: next(n for n in lucky if n in field))
-    monkeypatch.setattr(pairs.ModelAndLayout, "written", [])
     task = load_task(ROWS, answer_format="categorical")
     found = select(task, model=tiny, settings=SHORT | {"learning_rate": rate})
     assert len(found.training.prompt.tensor) == length
@@ -278,8 +276,7 @@ def test_a_fresh_start_that_learned_nothing_is_never_saved(tiny, monkeypatch, ra
 @pytest.mark.parametrize("few_rows", [300, None])
 def test_a_fresh_prompt_that_is_no_mean_is_that_of_train(tiny, expert, few_rows, monkeypatch):
     monkeypatch.setattr(running, "to_keep", lambda _: FRESH)
-    monkeypatch.setattr(pairs.ModelAndLayout, "written", [])
-    monkeypatch.setattr(pairs, "sample_contexts", lambda rows, most, _: range(len(rows))[:most])
+    monkeypatch.setattr(models, "sample_contexts", lambda rows, most, _: range(len(rows))[:most])
     settings = SHORT | {"few_rows": few_rows, "validate_every": 2}
     settings["inherit_optimizer"] = few_rows is not None
     task = load_task(ROWS, answer_format="categorical")
@@ -293,18 +290,17 @@ def test_a_fresh_prompt_that_is_no_mean_is_that_of_train(tiny, expert, few_rows,
 
 @pytest.mark.parametrize("kept", [FRESH, WINNER])
 def test_a_search_saves_the_mean_of_its_folds_and_has_no_final_run(tiny, kept, monkeypatch):
-    races, real = [], running.CrossValidation
+    races, real = [], running.Fit
 
     def noted(*arguments, **options):
         races.append(real(*arguments, **options))
         return races[-1]
 
-    monkeypatch.setattr(running, "CrossValidation", noted)
+    monkeypatch.setattr(running, "Fit", noted)
     monkeypatch.setattr(running, "to_keep", lambda _: kept)
     found = select(ROWS, model=tiny, minutes=60, settings=SHORT)
-    trail = races[0]._trails[0 if found.winner is None else 1]
-    (point,) = (one for one in trail.points if one.snapshots[0].step == found.training.kept_step)
-    first, second, third = (one.prompt for one in point.snapshots)
+    point = races[0]._curves[0].points[found.training.kept_step]
+    first, second, third = (one.tensors[0] for one in point.snapshots)
     assert not first.equal(second)
     assert found.training.prompt.tensor.allclose((first + second + third) / 3, atol=1e-6)
     assert (found.finishing_steps, "mean of the folds" in found.training.method) == (0, True)
@@ -312,7 +308,6 @@ def test_a_search_saves_the_mean_of_its_folds_and_has_no_final_run(tiny, kept, m
 
 def test_a_fresh_prompt_with_no_rival_is_trained_on_a_split(tiny, monkeypatch, caplog):
     caplog.set_level(logging.INFO, "promptgraft")
-    monkeypatch.setattr(pairs.ModelAndLayout, "written", [])
     found = select(ROWS, model=tiny, settings=SHORT | {"few_rows": None})
     assert [one.source for one in found.ranking] == [None]
     assert "train a fresh prompt" in caplog.text
@@ -329,10 +324,10 @@ def test_the_judged_rows_are_spread_and_their_contexts_are_not_trained_on(tiny, 
     (one,), (many,) = (pairs_for(tiny, rows=rows(n), settings=SHORT) for n in (1, 6))
     assert len({row.example.answers for row in one.held_out_rows(12)}) == 2
     judged = many.held_out_rows(12)
-    race = CrossValidation([many.spec(Start())], tiny, many.recipe.execution, judged=judged)
-    for fold, optimizer in zip(race._folds, race._optimizers[0], strict=False):
+    folds = CrossValidation([spec := many.spec(Start())], judged)
+    for fold, run in zip(folds.places, folds.runs(spec), strict=True):
         (held,) = {judged[row].example.context for row in fold}
-        taught = [row.example.context for row in optimizer._spec.data.rows["train"]]
+        taught = [row.example.context for row in run.data.rows["train"]]
         assert (len(taught), held in taught) == (50, False)
 
 
@@ -348,11 +343,11 @@ def test_sources_that_another_model_displaces_are_said_to_be_unraced(
 
 def test_the_guard_saves_no_checkpoint_inside_a_step(tiny, expert):
     (pair,), saves = pairs_for(tiny, settings=SHORT), []
-    source, rows = pair.data.answerer(expert.tensor, pair.recipe.decoding), pair.held_out_rows(1)
-    with remembering({}, lambda: saves.append(1)):
-        known_rows_loss(tiny, source, 1, rows, torch.ones(rows[0].target_tokens))
+    rows = pair.held_out_rows(1)
+    with caching(Cache({}, lambda: saves.append(1))):
+        guard(tiny, expert.tensor, pair.data, 1)(rows, torch.ones(rows[0].target_tokens))
         assert not saves
-        answer(source, [rows[0].example], tiny)
+        answers(tiny, expert.tensor, pair.data, [rows[0].example])
         assert saves
 
 

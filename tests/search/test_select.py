@@ -18,7 +18,7 @@ from promptgraft import (
 from promptgraft.evaluation.intervals import chance_above_zero
 from promptgraft.prompts.files import write_prompt
 from promptgraft.prompts.prompt import tensor_digest
-from promptgraft.training import race
+from promptgraft.training import folds
 from promptgraft.training.choosing import plan_rounds, race_steps
 from promptgraft.training.optimizer import Optimizer
 
@@ -89,10 +89,10 @@ def test_the_test_rows_play_no_part(tiny, expert):
 
 
 def test_do_not_transfer_is_an_answer(tiny, tiny_folder, colours, cli, tmp_path, monkeypatch):
-    def overflowing(backbone, prompt, rows, compare, real=race.row_losses):
-        return [loss * float(prompt.square().mean()) for loss in real(backbone, prompt, rows)]
+    def overflowing(adapted, rows, compare, real=folds.row_losses):
+        return [loss * float(adapted.prompt.square().mean()) for loss in real(adapted, rows)]
 
-    monkeypatch.setattr(race, "row_losses", overflowing)
+    monkeypatch.setattr(folds, "row_losses", overflowing)
     write_prompt(Prompt("huge", torch.full((3, 32), 3e38)), tmp_path / "sources/huge.safetensors")
     out = tmp_path / "best.safetensors"
     result = cli(

@@ -29,8 +29,8 @@ from promptgraft import (
     train,
 )
 from promptgraft.errors import memory_advice
+from promptgraft.evaluation.held_out import HeldOut
 from promptgraft.settings import RECIPES
-from promptgraft.studies import jobs
 from promptgraft.text.task_data import encode_task
 from promptgraft.training.optimizer import Optimizer
 
@@ -242,7 +242,7 @@ def test_a_prompt_is_saved_before_its_baselines_are_scored(
     def fail(*_):
         raise error
 
-    monkeypatch.setattr("promptgraft.training.result.no_prompt", fail)
+    monkeypatch.setattr("promptgraft.training.result.scorecard", fail)
     with pytest.raises(error):
         train(colours, tmp_path / "p.safetensors", model=tiny, settings=FAST)
     assert load_prompt(tmp_path / "p.safetensors").tensor.equal(expected.tensor)
@@ -250,7 +250,7 @@ def test_a_prompt_is_saved_before_its_baselines_are_scored(
 
 
 def test_a_lack_of_memory_is_a_message(cli, tiny_folder, colours, tmp_path, monkeypatch):
-    monkeypatch.setattr(Optimizer, "step_together", lambda _: torch.empty(2**50))
+    monkeypatch.setattr(Optimizer, "step", lambda *_: torch.empty(2**50))
     result = cli("train", colours, "--model", tiny_folder, "--out", tmp_path / "p.safetensors")
     assert (result.code, "Out of memory. Lower" in result.err) == (1, True)
 
@@ -289,14 +289,14 @@ def test_a_run_after_a_kill_names_the_job(run, monkeypatch, tmp_path, caplog):
 
 
 def test_a_lack_of_memory_fails_one_job(run, monkeypatch, tmp_path):
-    real = jobs.answer
+    real = HeldOut.answers
 
-    def answer(answerer, examples, backbone):
-        if examples[0].choices and not len(answerer.prompt):
+    def answers(self, adaptations, backbone, *rest):
+        if self.examples[0].choices and not len(adaptations[0](backbone).prompt):
             raise MemoryError
-        return real(answerer, examples, backbone)
+        return real(self, adaptations, backbone, *rest)
 
-    monkeypatch.setattr(jobs, "answer", answer)
+    monkeypatch.setattr(HeldOut, "answers", answers)
     with pytest.raises(TrainingError, match=r"scoring no_prompt: choice.*Out of memory"):
         run()
     assert read_study(tmp_path / "out").missing == 1

@@ -3,6 +3,7 @@
 import csv
 import html
 import json
+from dataclasses import replace
 
 import numpy as np
 import peft
@@ -16,6 +17,7 @@ from promptgraft.analysis.findings import analyse
 from promptgraft.cli.study import show_study
 from promptgraft.data.splits import SPLITS
 from promptgraft.evaluation import in_context
+from promptgraft.evaluation.held_out import HeldOut
 from promptgraft.evaluation.in_context import InContext
 from promptgraft.reporting.methods import on_train_rows
 from promptgraft.settings import RECIPES
@@ -59,17 +61,20 @@ def test_each_fold_gets_its_examples_and_their_number_from_the_others(llama, mon
     """Only fold 0 gains from more examples."""
     calls = iter(range(99))
 
-    def costs(model, prompt, rows):
+    def costs(adapted, rows):
         point, fold = divmod(next(calls), 3)
         return [10.0 + (-point if fold == 0 else point / 10)] * len(rows)
 
     monkeypatch.setattr(in_context, "row_costs", costs)
-    rival, table = InContext.of(few(llama), llama, 3), llama.token_embeddings()
-    for part, count in zip(rival.held_out(), (1, 16, 16), strict=True):
-        tokens = torch.cdist(part.prompt, table).argmin(1).tolist()
+    held_out = HeldOut.for_choosing(few(llama), DEFAULT.decoding, 3)
+    rival, table, by_fold = InContext(held_out, llama), llama.token_embeddings(), []
+    monkeypatch.setattr(HeldOut, "answers", lambda _, adaptations, __: by_fold.extend(adaptations))
+    rival.answers(held_out)
+    for fold, count in enumerate((1, 16, 16)):
+        tokens = torch.cdist(by_fold[fold](llama).prompt, table).argmin(1).tolist()
         text = llama.tokenizer.decode(tokens, special=True)
         assert text.count("Question:") == count
-        assert not any(row.example.question in text for row in part.rows)
+        assert not any(row.example.question in text for row in held_out.fold_rows(fold))
     assert rival.count == 16
 
 
@@ -89,8 +94,8 @@ def test_scored_rows_are_never_examples(llama):
 def test_lora_takes_the_steps_that_peft_and_adam_take(llama):
     recipe = DEFAULT.override({"batch_size": 64, "schedule": "constant", "lora_rate": 0.01})
     adapter = lora.Lora(llama, 2)
-    spec = adapter.in_place_of_prompt(Start().spec(few(llama, 10), recipe=recipe, seed=0))
-    ours = Optimizer(spec, llama, recipe.execution, adapter.model_with)
+    spec = replace(Start().spec(few(llama, 10), recipe=recipe, seed=0), adapter=adapter)
+    ours = Optimizer(spec, llama, recipe.execution)
     config = peft.LoraConfig(r=2, lora_alpha=4, target_modules="all-linear")
     plain = peft.get_peft_model(AutoModelForCausalLM.from_pretrained(llama.identity.name), config)
     trained = [parameter for parameter in plain.parameters() if parameter.requires_grad]

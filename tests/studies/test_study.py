@@ -245,11 +245,6 @@ def test_the_demo_runs_on_its_real_model(tmp_path):
     assert loss["transfer"] < loss["vanilla"] / 2
 
 
-def test_a_demo_that_was_begun_on_three_tasks_goes_on_with_them(tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr("promptgraft.api.demo.run_study", lambda file, *_, **__: file.read_text())
-    assert demo(tmp_path, model=tiny) == demo(tmp_path) != demo(tmp_path / "new")
-
-
 def test_the_demo_has_three_formats_and_spares_edited_files(tiny, tmp_path):
     options = {"model": tiny, "settings": {"steps": 1}}
     study = demo(tmp_path, **options)

@@ -28,6 +28,7 @@ from promptgraft import (
 from promptgraft.backbones.loading import load_tokenizer
 from promptgraft.backbones.tokenizer import likely_layouts
 from promptgraft.evaluation import layout_choice
+from promptgraft.evaluation.held_out import HeldOut
 from promptgraft.evaluation.scored_answers import ScoredAnswer
 from promptgraft.settings import RECIPES
 from promptgraft.text.layouts import LAYOUTS
@@ -173,12 +174,15 @@ def test_the_default_follows_facts_and_not_a_part_of_the_name():
 def test_training_rows_settle_what_facts_do_not(tiny, monkeypatch, right_in_lettered, chosen):
     task = load_task(choice_rows(48))
 
-    def answer(answerer, rows, _):
-        assert set(rows) <= set(task.splits["train"])
-        right = right_in_lettered * (answerer.encoder.template == "lettered")
-        return [ScoredAnswer("", "", "", (), 0, float(i < right)) for i in range(len(rows))]
+    class Scripted(HeldOut):
+        def plain_answers(self, *_):
+            assert set(self.examples) <= set(task.splits["train"])
+            right = right_in_lettered * (self.data.encoder.template == "lettered")
+            return [
+                ScoredAnswer("", "", "", (), 0, float(i < right)) for i in range(len(self.rows))
+            ]
 
-    monkeypatch.setattr(layout_choice, "answer", answer)
+    monkeypatch.setattr(layout_choice, "HeldOut", Scripted)
     assert check(task, model=tiny).layout == evaluate(task, model=tiny).layout == chosen
     assert train(task, model=tiny, settings=FAST).prompt.provenance.task.template == chosen
     assert (

@@ -36,7 +36,9 @@ def test_an_answer_gets_its_contexts_own_characters(t5_small):
     ("written", "source", "restored"),
     [
         ("?5 mg", "Give 5 mg, or a dose<5 mg.", "<5 mg"),
-        ("5 mg", "The dose is <5 mg.", "5 mg"),  # A prompt may have learned to leave the sign out.
+        ("5 mg", "The dose is <5 mg.", "<5 mg"),
+        ("5 mg", "Not <5 mg, but 5 mg.", "5 mg"),
+        ("x2", "It is {x2}.", "x2"),  # A prompt may have learned to leave the braces out.
         ("hringen", "It is in Öhringen.", "Öhringen"),
         ("ód", "Łódź, Poland", "Łódź"),
         ("?ód? branch", "Send it to Łódź.", "Łódź branch"),

@@ -5,18 +5,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from promptgraft.training.judges import Rule, judge, views
 from tiny import choice_rows, colour_rows, write_rows
 
 from promptgraft import InputError, Prompt, evaluate, load_prompt, load_task, select, train
 from promptgraft.data.seen_rows import was_seen
 from promptgraft.data.splits import SPLITS, deal_folds
+from promptgraft.evaluation.metrics import choosing_rows
 from promptgraft.evaluation.scored_answers import ScoredAnswer
-from promptgraft.evaluation.thresholds import with_thresholds
-from promptgraft.settings import RECIPES
+from promptgraft.evaluation.thresholds import best_threshold, with_thresholds
+from promptgraft.settings import RECIPES, TrainSettings
 from promptgraft.text.task_data import encode_task, limit_for_training
 from promptgraft.training import folds, optimizer
-from promptgraft.training.choosing import Choice
+from promptgraft.training.choosing import Round, choose, race
+from promptgraft.training.fit import Fit
 from promptgraft.training.optimizer import Optimizer
 from promptgraft.training.starts import Start
 
@@ -111,9 +112,9 @@ def test_no_row_is_trained_on_by_the_prompt_that_judges_it(llama, monkeypatch):
         taught.append([{row.example for row in lesson.rows} for lesson in lessons])
         return real_gradients(model, lessons, *rest)
 
-    def costs(model, prompt, rows):
+    def costs(adapted, rows):
         judged.append({row.example for row in rows})
-        return real_costs(model, prompt, rows)
+        return real_costs(adapted, rows)
 
     monkeypatch.setattr(optimizer, "accumulate_gradients", gradients)
     monkeypatch.setattr(folds, "row_costs", costs)
@@ -127,57 +128,69 @@ def test_no_row_is_trained_on_by_the_prompt_that_judges_it(llama, monkeypatch):
 
 def test_each_fold_is_scored_at_the_choice_of_the_others(llama, monkeypatch):
     """Fold 0 alone gains from training, by enough to carry the final choice."""
-    calls, used, real = iter(range(99)), [], folds.CrossValidation.finish
+    calls, used, real = iter(range(99)), [], Fit.finish
 
-    def costs(model, prompt, rows):
+    def costs(adapted, rows):
         point, fold = divmod(next(calls), 3)
         return [10.0 + (-point if fold == 0 else point / 10)] * len(rows)
 
-    def finish(self, checkpoints):
-        used.append(real(self, checkpoints))
+    def finish(self):
+        used.append(real(self))
         return used[0]
 
     monkeypatch.setattr(folds, "row_costs", costs)
-    monkeypatch.setattr(folds.CrossValidation, "finish", finish)
+    monkeypatch.setattr(Fit, "finish", finish)
     found = train(ROWS, model=llama, settings=FEW, baselines=False)
     assert found.kept_step == 8
-    untrained = [part.prompt.equal(found.prompt.start) for part in used[0].held_out]
+    untrained = [one(llama).prompt.equal(found.prompt.start) for one in used[0].by_fold]
     assert untrained == [True, False, False]
+
+
+IMPATIENT = TrainSettings(patience=1, min_steps=0)
 
 
 def test_choosing_among_noise_does_not_flatter():
     """Six starts whose costs are pure noise. The best curve looks good, and the score must not."""
     generator, dealt = np.random.default_rng(0), [range(n, 30, 3) for n in range(3)]
-    rule, nested, flattered = Rule([0, 1, 2, 4], 1, 0), [], []
+
+    def chosen(curves, rows):
+        return choose(lambda *at: curves[at][rows].mean(), range(6), range(4), IMPATIENT)[0][:2]
+
+    nested, flattered = [], []
     for _ in range(300):
         curves = generator.normal(size=(6, 4, 30))
-        *own, whole = (judge(curves, rows, rule).best[0] for rows in views(dealt))
-        nested += [curves[choice][fold].mean() for choice, fold in zip(own, dealt, strict=True)]
+        *of_folds, whole = (chosen(curves, rows) for rows in choosing_rows(dealt))
+        nested += [curves[at][fold].mean() for at, fold in zip(of_folds, dealt, strict=True)]
         flattered.append(curves[whole].mean())
     assert abs(np.mean(nested)) < 0.04
     assert np.mean(flattered) < -0.25
 
 
-def test_a_judge_halves_the_field_and_stops_what_no_longer_improves():
-    rule = Rule([0, 1, 2, 4], 1, 0)
-    curves = [[[9], [5]], [[1], [4]], [[9], [3]], [[9], [np.nan]]]
-    assert judge(curves, [0], rule).wants == [2, 1]
-    curves[1].append([2])
-    curves[2].append([3.5])
-    assert judge(curves, [0], rule).wants == [1]
-    curves[1].append([1])
-    verdict = judge(curves, [0], rule)
-    assert (verdict.wants, verdict.best[0], verdict.reached) == ([], Choice(1, 0), [2, 4, 3, 2])
+def test_choosing_halves_the_field_and_stops_what_no_longer_improves():
+    """A cost that is not listed would have to be trained for, and must not be asked."""
+    curves = [[9, 5], [1, 4, 2, 1], [9, 3, 3.5], [9, np.inf]]
+    found = choose(lambda candidate, step: curves[candidate][step], range(4), range(4), IMPATIENT)
+    assert found == [(1, 0, 3), (2, 1, 2), (0, 1, 1), (3, 0, 1)]
 
 
-def test_a_start_that_training_does_not_beat_is_kept(llama, tmp_path):
+@pytest.mark.parametrize("few_rows", [300, None])
+def test_a_start_that_training_does_not_beat_is_kept(llama, tmp_path, few_rows):
     source = train(ROWS, model=llama, settings=FEW | {"steps": 60}, baselines=False).prompt
-    out, harmful = tmp_path / "kept.safetensors", {"learning_rate": 30}
-    found = train(ROWS, out, source=source, model=llama, settings=FEW | harmful, baselines=False)
+    out, harmful = tmp_path / "kept.safetensors", FEW | {"learning_rate": 30, "few_rows": few_rows}
+    found = train(ROWS, out, source=source, model=llama, settings=harmful, baselines=False)
     assert found.kept_step == 0
     assert load_prompt(out).tensor.equal(source.tensor)
     assert any("the start is kept" in warning for warning in found.warnings)
-    assert any("29 of these 29" in warning for warning in found.warnings)
+    assert any("29 of these 29" in warning for warning in found.warnings) == bool(few_rows)
+    as_in_paper = harmful | {"keep_start": False}
+    assert train(ROWS, source=source, model=llama, settings=as_in_paper, baselines=False).kept_step
+
+
+def test_a_race_on_a_split_does_not_drop_the_best_untrained_start():
+    curves = [{0: 9, 1: 5, 2: 4}, {0: 1, 1: 7, 2: 6}, {0: 8, 1: 6, 2: 5}]
+    rounds = [Round(3, 1), Round(2, 2)]
+    assert race(lambda one, step: curves[one][step], rounds, True)[0] == (1, 0, 2)
+    assert race(lambda one, step: curves[one][step], rounds, False)[0] == (0, 2, 2)
 
 
 @pytest.mark.parametrize("kind", ["t5", "llama"])
@@ -194,24 +207,23 @@ def test_folds_trained_together_equal_folds_trained_apart(kind, tiny, llama, mon
     passes, real = [], model.answer_logits
     monkeypatch.setattr(model, "answer_logits", lambda *given: passes.append(1) or real(*given))
     for _ in range(2):
-        losses = Optimizer.step_together(together)
-        torch.testing.assert_close(losses, torch.stack([one.step() for one in apart]))
+        losses = together[0].step(*together[1:])
+        torch.testing.assert_close(losses, torch.cat([one.step() for one in apart]))
     assert len(passes) == 2 * (1 + 3)
     for one, other in zip(together, apart, strict=True):
         torch.testing.assert_close(one.tensors, other.tensors, atol=1e-4, rtol=1e-3)
     assert not together[0].tensors[0].allclose(together[1].tensors[0], atol=1e-4)
 
 
-@pytest.mark.parametrize("stop", [3, 17, 30])
+@pytest.mark.parametrize("stop", [3, 17, -7])
 def test_an_interrupted_race_of_folds_goes_on_to_the_same_prompt(llama, tmp_path, stop):
     options = {"model": llama, "settings": FEW, "from_examples": 2, "checkpoint_seconds": 0}
     options["sources"] = Prompt("noise", torch.linspace(-1, 1, 96).view(3, 32))
     every, again = [], []
     whole = select(ROWS, callback=every.append, baselines=False, **options)
-    assert len(every) > stop or stop == 30
 
     def interrupt(update):
-        if update == every[min(stop, len(every) - 7)]:
+        if update == every[stop]:
             raise KeyboardInterrupt
 
     out = tmp_path / "p.safetensors"
@@ -232,8 +244,8 @@ def test_a_fold_abstains_by_the_threshold_of_the_others():
         return ScoredAnswer("", "", "a", ("a",) * answerable, answerable, answerable, confidence)
 
     # Only its own rows would tell the second fold to abstain at 0.5.
-    found, threshold = with_thresholds([[row(0.9, 1), row(0.1, 0)], [row(0.6, 0)]], abstains=True)
-    assert (found[2].prediction, threshold) == ("a", 0.75)
+    rows = [row(0.9, 1), row(0.1, 0), row(0.6, 0)]
+    assert (with_thresholds(rows, [[0, 1], [2]])[2].prediction, best_threshold(rows)) == ("a", 0.75)
 
 
 def test_a_few_row_prompt_can_abstain(llama):

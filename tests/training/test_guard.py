@@ -1,9 +1,8 @@
 from dataclasses import replace
-from functools import partial
 
 import pytest
 import torch
-from middle import accumulate_gradient, predict
+from middle import accumulate_gradient, guard, predict
 from tiny import FAST, choice_rows, colour_rows, write_rows, yes_no_rows
 
 from promptgraft import (
@@ -18,7 +17,6 @@ from promptgraft import (
 from promptgraft.backbones.protocol import Query
 from promptgraft.settings import RECIPES
 from promptgraft.text.task_data import encode_task
-from promptgraft.training.guard import known_rows_loss
 
 GUARD = {"known_weight": 3}
 
@@ -51,8 +49,7 @@ def test_the_rows_that_the_source_gets_right_weigh_more(tiny, source, mode, micr
     (total / sum(len(row.target) for row in rows)).backward()
 
     gradients = []
-    guard = partial(known_rows_loss, tiny, prepared.answerer(source.tensor, recipe.decoding), 3)
-    for penalty in (guard, None):
+    for penalty in (guard(tiny, source.tensor, prepared, 3, recipe), None):
         prompt = plain.detach().clone().requires_grad_()
         accumulate_gradient(tiny, prompt, rows, micro_batch_size, None, penalty)
         gradients.append(prompt.grad)

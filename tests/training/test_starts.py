@@ -5,18 +5,18 @@ from dataclasses import replace
 
 import pytest
 import torch
+from middle import answers, no_prompt
 from tiny import FAST, choice_rows, colour_rows, write_rows, yes_no_rows
 from transformers import AutoTokenizer
 
 from promptgraft import InputError, Prompt, ask, load_prompt, load_task, select, train
 from promptgraft.backbones.protocol import Decoding, Query
 from promptgraft.data.seen_rows import was_seen
-from promptgraft.inference.predict import answer
 from promptgraft.settings import RECIPES
 from promptgraft.text.task_data import encode_task
 from promptgraft.text.written import pick_examples, write_out
 from promptgraft.training import starts as wishes
-from promptgraft.training.adapters import MixedPrompt, no_prompt
+from promptgraft.training.adapters import MixedPrompt
 from promptgraft.training.batches import Batches
 from promptgraft.training.starts import Start
 
@@ -79,10 +79,9 @@ def test_a_written_start_gives_the_answers_of_its_text(picked, kind, rows, other
         text += (
             f"Q: {row.question}{options and ' C:'}{options} {row.context} A: {row.answers[0]}\n\n"
         )
-    decoding = RECIPES["default"].decoding
     with_prompt, with_text = (
-        answer(data_of(rows, model, own).answerer(prompt, decoding), task.unsplit, model)
-        for own, prompt in ((plain, found.prompt.tensor), (text + plain, no_prompt(model)))
+        answers(model, prompt, data_of(rows, model, template), task.unsplit)
+        for template, prompt in ((plain, found.prompt.tensor), (text + plain, no_prompt(model)))
     )
     assert [one.prediction for one in with_prompt] == [one.prediction for one in with_text]
     assert [p.confidence for p in with_prompt] == pytest.approx(

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from middle import accumulate_gradient
+from middle import accumulate_gradient, mean_loss
 from tiny import FAST, choice_rows, colour_rows
 
 from promptgraft import (
@@ -17,7 +17,6 @@ from promptgraft import (
 )
 from promptgraft.backbones.t5 import engine
 from promptgraft.evaluation import held_out
-from promptgraft.evaluation.answer_loss import mean_loss
 from promptgraft.settings import RECIPES
 from promptgraft.text.task_data import encode_task
 from promptgraft.training import gradient, optimizer
@@ -93,13 +92,13 @@ def test_each_epoch_meets_every_row_once_in_a_new_order(tiny, colours, monkeypat
 
 
 def test_a_tie_keeps_the_later_prompt_and_three_stale_epochs_stop(tiny, colours, monkeypatch):
-    scores, real = iter([0.9, 0.2, 0.5, 0.4, 0.5, 0.3, 1.0]), held_out.answer
+    scores, real = iter([0.9, 0.2, 0.5, 0.4, 0.5, 0.3, 1.0]), held_out.score_answers
 
     def scripted(*arguments):
         score = next(scores)
         return [replace(prediction, f1=score) for prediction in real(*arguments)]
 
-    monkeypatch.setattr(held_out, "answer", scripted)
+    monkeypatch.setattr(held_out, "score_answers", scripted)
     run = train(colours, model=tiny, recipe="paper", settings={"prompt_length": 2}, baselines=False)
     assert [point.epoch for point in run.history] == [0, 1, 2, 3, 4, 5]
     assert run.kept_step == run.prompt.optimizer.step == 8
@@ -129,7 +128,9 @@ def test_the_saved_prompt_is_the_best_and_reproduces_its_score(
     best = min(run.history[1:], key=lambda point: point.loss)
     assert run.kept_step == best.step < 12
     rows = encode_task(load_task(colours), tiny.tokenizer, RECIPES["default"]).rows["valid"]
-    assert mean_loss(tiny, load_prompt(tmp_path / "p.safetensors").tensor, rows) == best.loss
+    assert mean_loss(tiny, load_prompt(tmp_path / "p.safetensors").tensor, rows) == pytest.approx(
+        best.loss
+    )
     again = evaluate(colours, tmp_path / "p.safetensors", model=tiny, split="valid")
     assert again.results[0].f1 == pytest.approx(best.f1)
     assert "flatters" in again.warnings[-1]

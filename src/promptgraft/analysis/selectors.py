@@ -44,7 +44,7 @@ def predictors(results: Results, similarities: PromptSimilarities) -> dict[str, 
     single: dict[str, SourceRanker] = {
         ZERO_SHOT: partial(results.score, "zero_shot"),
         **{
-            MEASURES[measure]: partial(lambda p, s, t: p.get((s, results.own_prompt(t))), pairs)
+            MEASURES[measure]: partial(lambda p, s, t: p.get((s, results.vanilla_name(t))), pairs)
             for measure, pairs in similarities.values.items()
         },
         "source size": lambda source, _: results.facts(source).rows.get("train"),

@@ -19,7 +19,7 @@ def prompt_similarities(results: Results) -> PromptSimilarities:
     """Prompts are compared within a seed, and the seeds are averaged."""
     signatures = results.signatures
     known = {name for name, _ in signatures}
-    of_targets = map(results.own_prompt, results.targets)
+    of_targets = map(results.vanilla_name, results.targets)
     names = [name for name in dict.fromkeys([*of_targets, *results.sources]) if name in known]
     values: dict[str, dict[tuple[str, str], float]] = {measure: {} for measure in MEASURES}
     for a, b in combinations_with_replacement(names, 2):

@@ -10,8 +10,6 @@ from promptgraft.api.boundary import public
 from promptgraft.api.studies import run_study
 from promptgraft.api.tasks import PathLike
 from promptgraft.backbones.for_prompts import Model, loaded_model
-from promptgraft.data.repair_notes import repair_notes
-from promptgraft.data.synthetic import synthetic_tasks
 from promptgraft.data.synthetic import repair_notes, synthetic_tasks
 from promptgraft.errors import InputError
 from promptgraft.outputs import check_writable, csv_text, write_atomically

@@ -27,8 +27,10 @@ def gather_sources(given: Sources) -> tuple[list[Prompt], dict[str, str], list[s
             found.append(as_prompt(one))
             continue
         if (folder / MANIFEST).exists():
-            files |= (own := _of_study(folder, warnings))
-            inside = [replace(read_prompt(Path(file)), name=name) for name, file in own.items()]
+            files |= (of_study := _of_study(folder, warnings))
+            inside = [
+                replace(read_prompt(Path(file)), name=name) for name, file in of_study.items()
+            ]
         else:
             inside = _of_folder(folder)
         if not inside:

@@ -37,7 +37,7 @@ def check_watchers(callback: Callback | None, log_dir: PathLike | None) -> None:
 def watched(callback: Callback | None, log_dir: PathLike | None) -> Iterator[None]:
     with ExitStack() as writers:
         log = None if log_dir is None else _logger(Path(log_dir).expanduser(), writers)
-        with watching(*(own for own in (log, callback) if own is not None)):
+        with watching(*(watcher for watcher in (log, callback) if watcher is not None)):
             yield
 
 

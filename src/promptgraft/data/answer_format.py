@@ -11,7 +11,6 @@ from promptgraft.data.fields.raw_rows import RawRow
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.paths import column_key
 from promptgraft.data.spans import holds_answer
-from promptgraft.data.words import plain_form
 from promptgraft.errors import InputError
 
 _YES_NO = {
@@ -22,9 +21,11 @@ _ONE_ZERO = {"1": "True", "1.0": "True", "0": "False", "0.0": "False"}
 _MAX_INFERRED_LABELS = 100
 _MIN_SPAN_SHARE = 0.9
 _CLASS_COLUMNS = {"label", "class", "category"}  # Their numbers name classes.
-_NUMBER = re.compile(
-    r"(?<!\w)(\d|(zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve)(?!\w))"
+_NUMBER_WORDS = (
+    "zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|[a-z]+teen|twenty|thirty"
+    "|forty|fifty|sixty|seventy|eighty|ninety|hundred|thousand|million"
 )
+_NUMBER = re.compile(rf"(?<![a-z_\d])(\d|({_NUMBER_WORDS})(?!\w))")
 
 
 def settle_answers(
@@ -142,14 +143,21 @@ def _is_closed_set(raw_rows: Sequence[RawRow], columns: Sequence[str]) -> bool:
     numbers = 2 * sum(bool(_NUMBER.search(label)) for label in labels) > len(labels)
     if numbers and _CLASS_COLUMNS.isdisjoint(map(column_key, columns)):
         return False
-    rows = {
-        (plain_form(f"{row.question} {row.context}"), row.answers[0].casefold()) for row in raw_rows
-    }
-    # So do words that are copied from the input, as in "Leeds branch" and "York branch".
-    common = set.intersection(*(set(label.split()) for label in labels))
-    own = {label: " ".join(w for w in label.split() if w not in common) for label in labels}
-    if _mostly_spans([(text, [plain_form(own[label] or label)]) for text, label in sorted(rows)]):
+    rows = sorted(
+        {(f"{row.question} {row.context}", row.answers[0].casefold()) for row in raw_rows}
+    )
+    if _are_copied(rows, labels):
         return False
     # The share of answers seen just once estimates how often the next one will be new.
     seen_once = sum(count == 1 for count in Counter(label for _, label in rows).values())
     return seen_once <= 0.05 * len(rows)
+
+
+def _are_copied(rows: Sequence[tuple[str, str]], labels: set[str]) -> bool:
+    """From the input, as in "Leeds branch" and "York branch". An input that lists every label, as
+    in "Positive or negative?", offers no others."""
+    common = set.intersection(*(set(label.split()) for label in labels))
+    telling = {one: " ".join(w for w in one.split() if w not in common) or one for one in labels}
+    if not _mostly_spans([(text, [telling[label]]) for text, label in rows]):
+        return False
+    return not all(holds_answer(rows[0][0], [words]) for words in telling.values())

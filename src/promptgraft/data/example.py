@@ -75,6 +75,7 @@ class Task:
     left_out: int  # Rows whose answer was thrown out or, unless it abstains, is blank.
     warnings: tuple[str, ...]
     abstain: bool = False  # Unanswerable rows are kept, as examples with no answers.
+    named_by_folder: bool = False  # Then its name is part of a local path, which no file records.
     valid_is_drawn: bool = False  # From its train file, since it has only one held-out split.
 
     @property

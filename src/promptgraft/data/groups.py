@@ -1,5 +1,6 @@
 """Which rows are one piece of evidence: the repeats of a row, and the questions on one context."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -8,24 +9,25 @@ import numpy as np
 from promptgraft.data.example import Example
 from promptgraft.data.seen_rows import row_mark, text_mark
 
+_LONGEST_TAG = 15  # In characters. A context such as "History" is no evidence to be shared.
+
 Groups = Sequence[int] | None  # Each row's group, from 0. With None, every row stands alone.
 
 
 class Origin(NamedTuple):
     row: int
-    context: int  # The row again, if it has no context.
+    context: int  # The row again, if it has no context or a mere tag in its place.
 
 
 def origin_of(example: Example) -> Origin:
     row = row_mark(example)
-    return Origin(row, text_mark(example.context) if example.context else row)
+    return Origin(row, text_mark(example.context) if len(example.context) > _LONGEST_TAG else row)
 
 
 def group_origins(origins: Sequence[Origin]) -> list[int]:
-    """A task with one context is about that context, so only its repeated rows are grouped."""
-    keys = [origin.context for origin in origins]
-    if len(set(keys)) == 1:
-        keys = [origin.row for origin in origins]
+    """A context that has most of the rows is what the task is about, and groups none of them."""
+    rows = Counter(origin.context for origin in origins)
+    keys = [row if 2 * rows[context] > len(origins) else context for row, context in origins]
     numbers: dict[int, int] = {}
     return [numbers.setdefault(key, len(numbers)) for key in keys]
 

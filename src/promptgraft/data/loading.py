@@ -37,6 +37,10 @@ def default_name(data: object, no_context: bool) -> str:
     return f"{name.removesuffix('-noctx')}-noctx" if no_context else name
 
 
+def is_folder(data: object) -> bool:
+    return isinstance(data, str | os.PathLike) and os.path.isdir(os.path.expanduser(data))
+
+
 def in_catalog(data: object, no_context: bool) -> CatalogTask | None:
     """A file or folder of the same name comes first."""
     if isinstance(data, str) and data in CATALOG and not os.path.exists(data):
@@ -45,6 +49,7 @@ def in_catalog(data: object, no_context: bool) -> CatalogTask | None:
 
 
 def read_task(data: object, options: ReadOptions, data_seed: int, name: str | None = None) -> Task:
+    named_by_folder = name is None and is_folder(data)
     name = name or default_name(data, options.no_context)
     if entry := in_catalog(data, options.no_context):
         data, options = entry, entry.read_options(options)
@@ -98,6 +103,7 @@ def read_task(data: object, options: ReadOptions, data_seed: int, name: str | No
         left_out=len(left_out),
         warnings=tuple(warnings),
         abstain=abstain,
+        named_by_folder=named_by_folder,
         valid_is_drawn="train" in given and len(given) == 2,
     )
 

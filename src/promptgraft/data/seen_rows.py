@@ -31,7 +31,7 @@ def text_mark(text: str) -> int:
 
 def row_marks(examples: Iterable[Example]) -> frozenset[int]:
     """Each row's mark and, with its bits inverted, that of the row without its context."""
-    return frozenset(mark for example in examples for mark in _own_marks(example))
+    return frozenset(mark for example in examples for mark in _marks_of(example))
 
 
 def was_seen(example: Example, marks: frozenset[int]) -> bool:
@@ -43,20 +43,23 @@ def was_seen(example: Example, marks: frozenset[int]) -> bool:
     )
 
 
-def _own_marks(example: Example) -> tuple[int, int]:
+def _marks_of(example: Example) -> tuple[int, int]:
     return row_mark(example), ~_digest(example.question, "", example, plain_form)
 
 
 def _possible_marks(example: Example) -> Iterator[tuple[int, int]]:
     """With its context and without. A fingerprint cannot be made blind afterwards, so the row is
     also tried as it would stand in a clean file."""
-    whole, inverted = _own_marks(example)
+    whole, inverted = _marks_of(example)
     yield whole, ~inverted
     question = example.question
     yield example.fingerprint, _digest(question, "", example, _folded)
     if not example.mark_with_context:
-        for own in (question, question[:-1] if question.endswith("?") else f"{question}?"):
-            yield _digest(own, example.context, example, _clean), _digest(own, "", example, _clean)
+        for asked in (question, question[:-1] if question.endswith("?") else f"{question}?"):
+            yield (
+                _digest(asked, example.context, example, _clean),
+                _digest(asked, "", example, _clean),
+            )
 
 
 def _digest(question: str, context: str, example: Example, form: Callable[[str], str]) -> int:

@@ -80,7 +80,9 @@ def _drawn_apart(
     """A context's questions stay on one side. Their text picks the side, never their place."""
     groups = _group(examples, lambda example: example.context or example.question)
     warnings = []
-    if len(groups) < len(SPLITS):
+    # A lone file has no other test rows, so it holds out whole contexts, however large.
+    none_fits = len(quotas) == 1 and min(map(len, groups.values()), default=0) > 2 * quotas["valid"]
+    if len(groups) < len(SPLITS) or none_fits:
         contexts, groups = len(groups), _group(examples, lambda example: example.question)
         if len(groups) >= len(SPLITS):
             warnings.append(

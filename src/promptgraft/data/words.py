@@ -15,19 +15,25 @@ UNSPACED = re.compile(
 
 _MINUS = "\N{MINUS SIGN}"
 _EDGE = "\0"  # Between the parts of one word, as in 5|mg.
-_PLAIN = str.maketrans("\u2010\u2011\u2012\u2013\N{FRACTION SLASH}", "----/")
+_PLAIN = str.maketrans("\u2010\u2011\u2012\u2013\N{FRACTION SLASH}", "----/") | str.maketrans(
+    "\u2018\u2019\u201c\u201d", "''\"\""
+)
 # NFKC alone would make 11/2 of one and a half, and 102 of ten squared.
 _BEFORE_FRACTION = re.compile(r"(?<=\d)(?=[\xbc-\xbe\u2150-\u215e])")
 _BEFORE_POWER = re.compile(r"(?<=\d)(?=[\xb2\xb3\xb9\u2070\u2074-\u207b])")
-# Before a number or after a word, as in -7, -$7 and O-. Any other hyphen joins or is a dash.
-_SIGN = re.compile(r"-(?:(?<![\w)-]-)(?=[$\xa2-\xa5\u20a0-\u20c0]?\.?\d)|(?<=\w-)(?![\w-]))")
+# Before a number or a word, or after a word, as in -7, -x, O- and O(-). Any other hyphen joins
+# two words or is a dash.
+_SIGN = re.compile(r"-(?:(?<![\w)-]-)(?=[$\xa2-\xa5\u20a0-\u20c0]?\.?\w|\))|(?<=\w-)(?![\w-]))")
 _TAG_OR_PLUS = re.compile(r"[#@](?<!\w.)(?=\w)|^\+(?=\.?\d)")
+_MARKUP = re.compile(r"(?<![\w*$])(\*+|\$)(?=\S)([^*$]+)(?<=\S)\1(?![\w*$])")  # **bold**, $maths$
+_OPENING_QUOTE = re.compile(r"""(?<!\S)['"]""")
 _DIGITS = r"(?:\d+|\.(?<![\w.]\.)\d+)(?:[.,]\d+)*(?:e[-+]?\d+)?"
 _SEPARATOR = re.compile(rf" ?((?<!\de)[-{_MINUS}/:]) ?")
 _NUMBER = re.compile(rf"(?=[\d.])({_DIGITS}(?: ?[-{_MINUS}/:] ?{_DIGITS})*)")
-_THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
-_DECIMAL = re.compile(r"(\d*)\.(\d+)")
-_SYMBOLS = "#%&*@\\{}\N{PER MILLE SIGN}\N{PRIME}"  # Unicode files these under punctuation.
+_SPACE_BESIDE_WORD = re.compile(r" (?:(?!\d)|(?<!\d ))")
+_THOUSANDS = re.compile(r"[1-9](\d{0,2}(,\d{3})*|\d?(,\d\d)+),\d{3}(\.\d+)?")
+_DECIMAL = re.compile(r"(\d*)(\.\d+|,\d\d?)")
+_SYMBOLS = "#%&*/@\\{}\N{PER MILLE SIGN}\N{PRIME}"  # Unicode files these under punctuation.
 _QUOTES = "`\N{MODIFIER LETTER APOSTROPHE}"  # And these elsewhere.
 
 Word = tuple[str, ...]  # Its runs of letters, its numbers and its symbols.
@@ -37,12 +43,12 @@ class _Characters(dict[int, str]):
     """For `str.translate`: it drops what punctuates prose, and sets each symbol apart."""
 
     def __missing__(self, code: int) -> str:
-        own, kind = chr(code), unicodedata.category(chr(code))
-        if own in _SYMBOLS or (kind[0] == "S" and own not in _QUOTES):
-            own = f"{_EDGE}{own}{_EDGE}"
-        elif kind[0] == "P" or kind == "Cf" or own in _QUOTES:
-            own = ""
-        return self.setdefault(code, own)
+        letter, kind = chr(code), unicodedata.category(chr(code))
+        if letter in _SYMBOLS or (kind[0] == "S" and letter not in _QUOTES):
+            letter = f"{_EDGE}{letter}{_EDGE}"
+        elif kind[0] == "P" or kind == "Cf" or letter in _QUOTES:
+            letter = ""
+        return self.setdefault(code, letter)
 
 
 _CHARACTERS = _Characters()
@@ -56,7 +62,8 @@ def words(text: str) -> list[Word]:
 def plain_form(text: str) -> str:
     """The same for texts that differ only in case, spacing, punctuation or how a number is
     written."""
-    return " ".join(_parted(text).replace(_EDGE, " ").split()) or text.strip()
+    parts = " ".join(_parted(text).replace(_EDGE, " ").split())
+    return _SPACE_BESIDE_WORD.sub("", parts) or text.strip()
 
 
 def _parted(text: str) -> str:
@@ -64,8 +71,13 @@ def _parted(text: str) -> str:
         text = _BEFORE_POWER.sub("^", _BEFORE_FRACTION.sub(" ", text))
         text = unicodedata.normalize("NFKC", text.replace("\N{ACUTE ACCENT}", "'"))
         text = re.sub(r"\d", lambda digit: str(int(digit[0])), text.translate(_PLAIN))
-        text = UNSPACED.sub(r" \g<0> ", text)
+        text = UNSPACED.sub(r" \g<0> ", re.sub(r"(?<=\d)\N{EM DASH}(?=\d)", "-", text))
     text = " ".join(text.casefold().replace(_EDGE, " ").split())
+    text = _MARKUP.sub(r"\2", text).replace("!=", "\N{NOT EQUAL TO}")
+    if not _OPENING_QUOTE.search(text):  # Then they are feet and inches.
+        text = re.sub(
+            r"(?<=\d)'(?![^\W\d])", "\N{PRIME}", re.sub(r'(?<=\d)"', "\N{PRIME}" * 2, text)
+        )
     parts = _NUMBER.split(_SIGN.sub(_MINUS, _TAG_OR_PLUS.sub("", text)))
     parts[::2] = [between.translate(_CHARACTERS) for between in parts[::2]]
     parts[1::2] = ["".join(map(_value, _SEPARATOR.split(number))) for number in parts[1::2]]
@@ -77,5 +89,5 @@ def _value(number: str) -> str:
     if _THOUSANDS.fullmatch(number):
         number = number.replace(",", "")
     if decimal := _DECIMAL.fullmatch(number):
-        return f"{decimal[1] or 0}.{decimal[2]}".rstrip("0").removesuffix(".")
-    return number.replace(_MINUS, "-")
+        return f"{decimal[1] or 0}{decimal[2]}".rstrip("0").rstrip(".,")
+    return number.replace(_MINUS, "-").replace(",", " ")  # Any other comma parts a list.

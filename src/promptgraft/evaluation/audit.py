@@ -16,6 +16,7 @@ from promptgraft.text.spelling import MOST_UNSPELLABLE
 from promptgraft.text.task_data import TaskData
 from promptgraft.text.tokens import Tokens
 
+_MINUS = "\N{MINUS SIGN}"  # T5 lacks it, and a hyphen in its place scores as right.
 _SIGN_OR_POINT = re.compile(r"(?<!\w)-\d|\d\.\d")
 
 
@@ -80,11 +81,20 @@ def _audit_split(
     as_written = partial(encoder.wording.answer_text, tidy=tidy, copies=copies)
     cut = [row for row in rows if row.context_shown < len(row.example.context)]
     answers = list({answer for row in rows for answer in row.example.answers})
-    tokens = dict(zip(answers, encoder.answer_tokens(answers), strict=True))
+    tokens = dict(
+        zip(
+            answers,
+            encoder.answer_tokens(
+                [a.replace(_MINUS, "-") if decoding.scoring == "values" else a for a in answers]
+            ),
+            strict=True,
+        )
+    )
     answered = [row.example for row in rows if row.example.answers]
     spelt = [[a for a in e.answers if scorer(as_written(tokens[a], e), [a])[0]] for e in answered]
     out_of_reach = sum(
-        all(encoder.cut_answer(tokens[answer]) != tokens[answer] for answer in own) for own in spelt
+        all(encoder.cut_answer(tokens[answer]) != tokens[answer] for answer in of_row)
+        for of_row in spelt
     )
     return SplitAudit(
         rows=len(rows),

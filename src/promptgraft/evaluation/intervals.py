@@ -51,14 +51,14 @@ def paired_differences(gaps: Sequence[np.ndarray]) -> list[Difference]:
     A few seeds say little about one method's noise, so the methods' variances are pooled.
     """
     points = [100 * gap for gap in gaps]
-    own = [gap.mean(1).var(ddof=1) if len(gap) > 1 else 0.0 for gap in points]
+    variances = [gap.mean(1).var(ddof=1) if len(gap) > 1 else 0.0 for gap in points]
     freedoms = [len(gap) - 1 for gap in points]
-    pooled = float(np.average(own, weights=freedoms)) if any(freedoms) else 0.0
+    pooled = float(np.average(variances, weights=freedoms)) if any(freedoms) else 0.0
     # The shared reference gives any two differences a correlation of a half, so each further
     # method adds less than its own seeds' worth of evidence.
     freedom = sum(freedoms) / (1 + max(sum(map(bool, freedoms)) - 1, 0) / 4)
     differences = []
-    for gap, variance in zip(points, own, strict=True):
+    for gap, variance in zip(points, variances, strict=True):
         seeds, rows = gap.shape
         flips = gap - gap.mean(0) - gap.mean(1, keepdims=True) + gap.mean()
         # As if one more row were won and one lost: a few rows that agree are not certainty.

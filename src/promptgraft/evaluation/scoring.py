@@ -74,7 +74,7 @@ def _ever_more_kept(text: str) -> list[list[str]]:
     bare = whole.translate(_NO_PUNCTUATION)
     if not bare.isascii():
         bare = "".join(c for c in bare if not unicodedata.category(c).startswith("P"))
-    bare, whole = (UNSPACED.sub(r" \g<0> ", own) for own in (bare, whole))
+    bare, whole = (UNSPACED.sub(r" \g<0> ", form) for form in (bare, whole))
     return [_ARTICLE.sub(" ", bare).split(), bare.split(), whole.split()]
 
 

@@ -103,8 +103,8 @@ def _grow(model: Any, size: int) -> None:
     head = model.get_output_embeddings().weight.clone()  # Resizing ties even Flan-T5's own head.
     shapes = {name: tensor.shape for name, tensor in model.state_dict().items()}
     model.resize_token_embeddings(size, mean_resizing=False)
-    own = torch.cat([head, head.new_empty(size - len(head), head.shape[1])])
-    model.get_output_embeddings().weight = torch.nn.Parameter(own)
+    grown = torch.cat([head, head.new_empty(size - len(head), head.shape[1])])
+    model.get_output_embeddings().weight = torch.nn.Parameter(grown)
     for name, tensor in model.state_dict().items():  # Biases and embeddings have grown too.
         for axis, (old, new) in enumerate(zip(shapes[name], tensor.shape, strict=True)):
             if new > old:

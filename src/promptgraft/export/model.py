@@ -92,7 +92,7 @@ def write_model(served: Sequence[Served], backbone: Backbone, folder: Path) -> N
     ]
     graft, entries = Graft(identity), {}
     with staged(folder) as stage:
-        tokenize = graft.save_tokenizer([name for own in tokens for name in own], stage)
+        tokenize = graft.save_tokenizer([name for names in tokens for name in names], stage)
         ids = range(graft.first_id, graft.first_id)
         for one, names, (kinds, recipe) in zip(served, tokens, inputs, strict=True):
             ids = range(ids.stop, ids.stop + len(names))
@@ -124,13 +124,13 @@ def _inputs(one: Served, backbone: Backbone) -> tuple[list[RowKind], Recipe]:
     record = one.prompt.provenance
     # A client that names no task gets the first, which is the one that `ask` lays its rows out by.
     tasks = [one.task or (record.task if record else None)]
-    tasks += [own.task for own in record.tasks] if record else []
+    tasks += [one_task.task for one_task in record.tasks] if record else []
     kinds = []
     for task in tasks:
         labels, fields = task.labels if task else (), row_fields(task)
         closed = bool(labels) or "choices" in fields
-        own = make_encoder(backbone.tokenizer, encoder.template, recipe, labels, closed)
-        kinds += row_kinds(task.name if task else None, own, fields)
+        of_task = make_encoder(backbone.tokenizer, encoder.template, recipe, labels, closed)
+        kinds += row_kinds(task.name if task else None, of_task, fields)
     for kind in kinds:
         if kind.encoder.wording.needs_ranking(kind.sample):
             check_rule(kind.row.ranking)
@@ -147,7 +147,7 @@ def _entry(
 ) -> dict[str, Any]:
     record, encoder = prompt.provenance, kinds[0].encoder
     inputs = [described(kind, frame) for kind in kinds]
-    required = {own["ranking"]["required"] for own in inputs if own["ranking"]}
+    required = {form["ranking"]["required"] for form in inputs if form["ranking"]}
     abstain_below = record.abstain_below if record else None
     reserved = map(re.escape, [*backbone.tokenizer.special_tokens, TOKEN_START])
     length = answer_tokens(prompt, recipe)

@@ -54,9 +54,15 @@ class Frame(NamedTuple):
 
 def row_kinds(task: str | None, encoder: Encoder, fields: Sequence[str]) -> list[RowKind]:
     """With all of `fields` first. A row may lack any of them."""
-    subsets = (tuple(filter(None, own)) for own in product(*((field, "") for field in fields)))
+    subsets = (
+        tuple(filter(None, subset)) for subset in product(*((field, "") for field in fields))
+    )
     needs_choices = judges_options(encoder.template)
-    return [RowKind(task, encoder, own) for own in subsets if "choices" in own or not needs_choices]
+    return [
+        RowKind(task, encoder, subset)
+        for subset in subsets
+        if "choices" in subset or not needs_choices
+    ]
 
 
 def find_frame(
@@ -80,7 +86,8 @@ def _frames(kind: RowKind, names: str) -> Iterator[Frame]:
     """Those that let the tokenizer add its special tokens come first, as servers do by default."""
     tokenizer = kind.encoder.tokenizer
     start, end = (
-        tokenizer.decode(own, special=True) for own in (tokenizer.input_start, tokenizer.input_end)
+        tokenizer.decode(tokens, special=True)
+        for tokens in (tokenizer.input_start, tokenizer.input_end)
     )
     for head, ending, adds in (
         (kind.head.removeprefix(start), "", True),

@@ -6,9 +6,7 @@ from functools import partial
 import torch
 from torch.nn.functional import cross_entropy
 
-from promptgraft.backbones.fast.layout import upload
 from promptgraft.backbones.fast.packing import upload
-from promptgraft.backbones.hardware import device_is_full
 from promptgraft.backbones.protocol import Backbone, Query
 from promptgraft.inference.batching import in_batches
 from promptgraft.inference.cache import cached

@@ -157,7 +157,9 @@ def training_warnings(prompt: Prompt, rows: Sequence[Asked]) -> list[str]:
             "question --context."
         )
     if trained_with == {False} and has_contexts:
-        warnings.append("Trained without contexts, and these questions have them. See --no-context.")
+        warnings.append(
+            "Trained without contexts, and these questions have them. See --no-context."
+        )
     return warnings
 
 

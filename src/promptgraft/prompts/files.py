@@ -121,13 +121,15 @@ def read_prompt(path: Path) -> Prompt:
 def _read_adapter(folder: Path) -> Prompt:
     """With the record that an export left there, unless the adapter was trained further since."""
     prompt = read_adapter(folder)
-    own = _read_own(folder / ADAPTER_RECORD) if (folder / ADAPTER_RECORD).exists() else None
+    kept = (
+        _read_safetensors(folder / ADAPTER_RECORD) if (folder / ADAPTER_RECORD).exists() else None
+    )
     # An export's first rows may be the text that stands before the prompt.
-    same = own and own.tensor.equal(prompt.tensor[len(prompt.tensor) - len(own.tensor) :])
-    return replace(own, name=prompt.name) if own and same else prompt
+    same = kept and kept.tensor.equal(prompt.tensor[len(prompt.tensor) - len(kept.tensor) :])
+    return replace(kept, name=prompt.name) if kept and same else prompt
 
 
-def _read_own(path: Path) -> Prompt:
+def _read_safetensors(path: Path) -> Prompt:
     try:
         with safetensors.safe_open(path, framework="pt") as file:
             metadata = file.metadata() or {}
@@ -193,4 +195,4 @@ def _check_format(path: Path, metadata: dict[str, str]) -> None:
         )
 
 
-_READERS = {SUFFIX: _read_own, ".pkl": read_checkpoint, ".npy": read_array}
+_READERS = {SUFFIX: _read_safetensors, ".pkl": read_checkpoint, ".npy": read_array}

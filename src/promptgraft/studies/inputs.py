@@ -14,7 +14,7 @@ from promptgraft.data.audit import about
 from promptgraft.data.catalog import catalog_task
 from promptgraft.data.example import Task
 from promptgraft.data.groups import group_rows
-from promptgraft.data.loading import in_catalog, read_task
+from promptgraft.data.loading import default_name, in_catalog, read_task
 from promptgraft.data.seen_rows import row_marks, was_seen
 from promptgraft.data.splits import split_rows
 from promptgraft.data.stand_ins import stand_in
@@ -110,7 +110,8 @@ def read_inputs(
             tasks[name] = stand_in(name, catalog_task(entry.data, entry.no_context), entry)
         elif name in used:
             with _errors_of(name):
-                task = read_task(entry.data, entry, study.data_seed, name)
+                given = None if name == default_name(entry.data, entry.no_context) else name
+                task = read_task(entry.data, entry, study.data_seed, given)
             task = replace(task, warnings=tuple(map(_in_study_terms, task.warnings)))
             tasks[name] = limit_for_training(task, study.limits_for(name), study.recipe_for(name))
     prompts = {name: find_prompt(file) for name, file in study.prompts.items() if name in used}

@@ -113,14 +113,14 @@ class Scheduler:
             return StoredCell(**vars(need.cell), training=training, scoring=job, failure=cause)
 
         def finished(verb: str) -> list[StoredJob]:
-            own = {
+            by_cell = {
                 need.cell: job
                 for need in jobs.needs
                 if need.verb == verb and (job := done.get(need))
             }
             return [
                 StoredJob(name=c.target, seed=c.seed, job=job, train_rows=c.train_rows)
-                for c, job in own.items()
+                for c, job in by_cell.items()
             ]
 
         manifest = Manifest(

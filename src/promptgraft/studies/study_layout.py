@@ -66,7 +66,7 @@ def source_layout_warnings(
             f"It has the given prompts' layout, {encoder.template!r}. In the model's own, "
             f"{usual[0]!r}, the bare model and a vanilla prompt may score far higher."
         )
-    for name in dict.fromkeys(own for one in study.source_names for own in study.line_of(one)):
+    for name in dict.fromkeys(part for one in study.source_names for part in study.line_of(one)):
         if name in prompts:
             warnings += layout_warnings(replace(prompts[name], name=name), encoder)
         elif name in data:

@@ -85,7 +85,7 @@ class Results:
             if s != t and (s, t) not in self.left_out
         ]
 
-    def own_prompt(self, target: str) -> str:
+    def vanilla_name(self, target: str) -> str:
         """The name of its vanilla prompt, which at a size is not the one that is a source."""
         return f"{target}, {self.train_rows} rows" if self.train_rows else target
 
@@ -124,8 +124,8 @@ def common_seeds(cells: Sequence[Mapping[int, SeedResult]]) -> list[int]:
 
 def by_size(sizes: Collection[int | None], at: Callable[[int | None], Results]) -> Results:
     """The smallest size's results, which hold the others'. No table mixes two sizes."""
-    own = {size: at(size) for size in sorted(filter(None, sizes))}
-    return replace(own[min(own)], sizes=own) if own else at(None)
+    results = {size: at(size) for size in sorted(filter(None, sizes))}
+    return replace(results[min(results)], sizes=results) if results else at(None)
 
 
 def study_results(study: Study, metric: Metric = "em") -> Results:
@@ -152,8 +152,8 @@ def _at_size(study: Study, metric: Metric, size: int | None) -> Results:
     def read_jobs(
         jobs: Sequence[StoredJob], read: Callable[[Path], _T], rows: int | None
     ) -> dict[tuple[str, int], _T]:
-        own = [job for job in jobs if job.train_rows == rows and store.has(job.job)]
-        return {(job.name, job.seed): read(store.job_folder(job.job)) for job in own}
+        finished = [job for job in jobs if job.train_rows == rows and store.has(job.job)]
+        return {(job.name, job.seed): read(store.job_folder(job.job)) for job in finished}
 
     few = ", ".join({s.target: 0 for s in study.scores if s.cost.folds and s.train_rows == size})
     planned = {(cell.source, cell.target) for cell in cells}
@@ -182,7 +182,7 @@ def _at_size(study: Study, metric: Metric, size: int | None) -> Results:
     )
     signatures = read_jobs(manifest.signatures, job_files.read_signature, None)
     sized = read_jobs(manifest.signatures, job_files.read_signature, size) if size else {}
-    signatures |= {(results.own_prompt(name), seed): one for (name, seed), one in sized.items()}
+    signatures |= {(results.vanilla_name(name), seed): one for (name, seed), one in sized.items()}
     return replace(results, signatures=signatures)
 
 

@@ -69,9 +69,9 @@ class Layout:
             return (None if row.context else self.ranked_alone) or self.ranked
         if not row.choices and labels == TRUTH:
             return (self.candidate if row.candidate else None) or self.truth or self.usual
-        own = self.listed if row.choices else self.labelled
+        listing = self.listed if row.choices else self.labelled
         fits = 0 < len(row.choices or labels) <= len(ascii_uppercase)
-        return own if own and fits else self.usual
+        return listing if listing and fits else self.usual
 
 
 _PAPER = Form("question: {question}[ answer: {candidate}][ choice: {choices}][ context: {context}]")

@@ -4,9 +4,9 @@ T5 reads `<5 mg` as `?5 mg`, with its one unknown token, and writes that token w
 """
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
-from promptgraft.data.spans import find_span
 from promptgraft.text.tokens import LOST, Tokenizer
 
 MOST_UNSPELLABLE = 0.1  # The share of a task's rows past which a model does not suit it.
@@ -34,24 +34,30 @@ class Spelling:
     def restore(self, written: str, source: str) -> str:
         """Give a copy of `source`, or each word that was copied from it, its own characters. LOST
         stays where the source does not settle them."""
-        if LOST not in written and (not written or find_span(written, source, 0, len(source))):
+        if not written or self._needs_nothing(written, source):
             return written
         characters = _CHARACTER.findall(source)
-        pieces = self._pieces(characters)
-        if pieces == characters:
-            return written
-        original = _Original(characters, pieces)
+        original = _Original(characters, self._pieces(characters))
         return original.of(written) or " ".join(
             original.of(word) or word if LOST in word else word for word in written.split()
         )
 
+    def _needs_nothing(self, written: str, source: str) -> bool:
+        """Most sources have no changed character, and most copies stand clear of any."""
+        distinct = [*set(source)]
+        pairs = zip(distinct, self._pieces(distinct), strict=True)
+        changed = {one for one, read in pairs if one != read and not one.isspace()}
+        if not changed or (place := source.find(written)) < 0:
+            return not changed
+        return changed.isdisjoint(source[max(0, place - 1) : place + len(written) + 1])
+
     def _pieces(self, characters: Sequence[str]) -> list[str]:
         new = [*set(characters).difference(self._read)]
         # Between letters, or a tokenizer would add or strip a space.
-        for own, tokens in zip(new, self._tokenizer.tokenize([f"a{c}a" for c in new]), strict=True):
+        for one, tokens in zip(new, self._tokenizer.tokenize([f"a{c}a" for c in new]), strict=True):
             read = self._tokenizer.decode(tokens.ids, unknown=True)[1:-1]
-            self._read[own] = " " if own.isspace() else read
-        return [self._read[own] for own in characters]
+            self._read[one] = " " if one.isspace() else read
+        return [self._read[one] for one in characters]
 
 
 class _Original:
@@ -75,7 +81,7 @@ class _Original:
             loose_start + f"(?:{LOST}+(?!{LOST}))??".join(parts) + loose_end,
         ):
             if found := {self._at(*one.span()) for one in re.finditer(pattern, self._read)}:
-                return found.pop() if len(found) == 1 else None
+                return written if written in found else found.pop() if len(found) == 1 else None
         return None
 
     def _at(self, start: int, stop: int) -> str:
@@ -84,6 +90,8 @@ class _Original:
             first -= 1
         while self._is_lost_letter(last + 1, last):
             last += 1
+        if first and self._characters[first].isdigit() and LOST in self._pieces[first - 1]:
+            first -= unicodedata.category(self._characters[first - 1][0]) == "Sm"  # As in <5.
         return " ".join("".join(self._characters[first : last + 1]).split())
 
     def _is_lost_letter(self, place: int, beside: int) -> bool:
@@ -91,5 +99,5 @@ class _Original:
         return (
             0 <= place < len(self._pieces)
             and LOST in self._pieces[place]
-            and all((own := self._characters[n]).lower() != own.upper() for n in (place, beside))
+            and all((one := self._characters[n]).lower() != one.upper() for n in (place, beside))
         )

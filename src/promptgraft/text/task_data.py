@@ -40,7 +40,7 @@ class TaskData:
     @cached_property
     def room(self) -> int:
         """The longest prompt that leaves the model room for any of these rows."""
-        rows = [row for own in self.rows.values() for row in own]
+        rows = [row for split in self.rows.values() for row in split]
         longest = max(len(pair.input) for row in rows for pair in row.pairs)
         if any(row.in_windows for row in rows):  # Another window may be longer than the taught one.
             longest = max(longest, self.encoder.max_input_tokens)
@@ -48,7 +48,7 @@ class TaskData:
         return min(free, MAX_PROMPT_LENGTH)
 
     def with_rows(self, **rows: Sequence[Encoded]) -> "TaskData":
-        splits = {name: tuple(row.example for row in own) for name, own in rows.items()}
+        splits = {name: tuple(row.example for row in split) for name, split in rows.items()}
         task = replace(self.task, splits={**self.task.splits, **splits})
         return TaskData(task, self.encoder, self.rows | rows)
 
@@ -105,12 +105,12 @@ def make_encoder(
             "A template with {option} ranks the options, and this recipe generates its answers. "
             "Set rank_closed_sets=true."
         )
-    ranks, own = recipe.decoding.mode(closed) == "rank", recipe.limits
+    ranks, given = recipe.decoding.mode(closed) == "rank", recipe.limits
     wording = Wording(tokenizer, template or tokenizer.fixed_layout, labels, ranks)
     rank_by = recipe.decoding.rank_by or usual_rule(labels)
-    windows = own.max_windows if own.long_contexts == "windows" else None
-    limits = own.max_input_tokens, own.max_answer_tokens
-    return Encoder(wording, rank_by, *limits, own.prompt_place, windows)
+    windows = given.max_windows if given.long_contexts == "windows" else None
+    limits = given.max_input_tokens, given.max_answer_tokens
+    return Encoder(wording, rank_by, *limits, given.prompt_place, windows)
 
 
 def encode_task(task: Task, tokenizer: Tokenizer, recipe: Recipe) -> TaskData:
@@ -120,5 +120,9 @@ def encode_task(task: Task, tokenizer: Tokenizer, recipe: Recipe) -> TaskData:
             f"A template with {{option}} is for multi-choice tasks, and {task.name} is "
             f"{task.answer_format}. Give it choices, or another --template."
         )
-    encoder.wording.require_distinct_options([row for own in task.splits.values() for row in own])
-    return TaskData(task, encoder, {name: encoder.encode(own) for name, own in task.splits.items()})
+    encoder.wording.require_distinct_options(
+        [row for split in task.splits.values() for row in split]
+    )
+    return TaskData(
+        task, encoder, {name: encoder.encode(split) for name, split in task.splits.items()}
+    )

@@ -76,13 +76,13 @@ def _solved(encoder: Encoder, example: Example) -> list[str]:
 def _in_place(encoder: Encoder, head: str, text: str, tail: str) -> tuple[str, Tokens]:
     """A text's tokens depend on its neighbours, so they are read from a whole input. Some
     tokenizers begin every input with a space, which the text must then end with."""
-    for own in (text, f"{text} "):
+    for tried in (text, f"{text} "):
         first, bare, whole = (
-            one.ids for one in encoder.tokenizer.tokenize([head, head + tail, head + own + tail])
+            one.ids for one in encoder.tokenizer.tokenize([head, head + tail, head + tried + tail])
         )
         start, stop = len(first), len(first) + len(whole) - len(bare)
         if start < stop and whole[:start] + whole[stop:] == bare:
-            return own, tuple(whole[start:stop])
+            return tried, tuple(whole[start:stop])
     raise InputError(
         "The written start has no tokens of its own: the model's tokenizer drops it, or joins it "
         "with the input. Give another text, or another --template."

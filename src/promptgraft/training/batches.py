@@ -26,9 +26,9 @@ class Batches:
             drawn = [*self._epoch(epoch)[position * size : (position + 1) * size]]
         generator, found = np.random.default_rng([spec.seed, 2, step]), []
         for number, data in enumerate(spec.tasks):
-            own = [data.rows["train"][row] for task, row in drawn if task == number]
+            of_task = [data.rows["train"][row] for task, row in drawn if task == number]
             moves = spec.shuffles_options(data)
-            found.append(shuffled(own, data.encoder, generator) if moves else own)
+            found.append(shuffled(of_task, data.encoder, generator) if moves else of_task)
         return found
 
     def _rows_of_epoch(self, epoch: int) -> np.ndarray:

@@ -353,7 +353,7 @@ class Fit:
         while first.steps_done < until:
             began, burst = time.perf_counter(), []
             for _ in range(min(_STEPS_BETWEEN_CHECKS, until - first.steps_done)):
-                burst.append(Optimizer.step_together(optimizers).mean())
+                burst.append(first.step(*optimizers[1:]).mean())
                 self._advance(1)
                 if self.checkpoints.due or is_watched():
                     break

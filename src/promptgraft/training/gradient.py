@@ -47,12 +47,12 @@ def accumulate_gradients(
         ]
         answers = [one.answers for of_part in requests for one in chain(*of_part)]
         losses = token_losses(backbone.answer_logits(queries, answers, dropout), answers)
-        sizes = [[sum(one.tokens for one in own) for own in of_part] for of_part in requests]
+        sizes = [[sum(one.tokens for one in of_row) for of_row in of_part] for of_part in requests]
         terms = []
-        for (index, rows), own, size in zip(
+        for (index, rows), part_losses, size in zip(
             parts, losses.split([*map(sum, sizes)]), sizes, strict=True
         ):
-            loss, term = _part_loss(lessons[index], rows, own, size)
+            loss, term = _part_loss(lessons[index], rows, part_losses, size)
             totals[index] += loss.detach()
             terms.append(term)
         torch.autograd.backward(terms)
@@ -85,8 +85,8 @@ def _passes(
     for index, lesson in enumerate(lessons):
         length = len(lesson.prompt)
         for number, rows in enumerate(_micro_batches(backbone, lesson.rows, length, size)):
-            own, once = (0, length) if backbone.shares_prefix else (length, 0)
-            cost = len(rows) if size else once + sum(row.input_tokens(own) for row in rows)
+            each, once = (0, length) if backbone.shares_prefix else (length, 0)
+            cost = len(rows) if size else once + sum(row.input_tokens(each) for row in rows)
             if number or cost > room:
                 passes.append([])
                 room = budget
@@ -106,7 +106,7 @@ def _micro_batches(
         rows = sorted(batch, key=lambda row: row.input_tokens(0))
         groups = [([row], row.input_tokens(prompt_length)) for row in rows]
     if size or not budget:
-        rows, size = [row for own, _ in groups for row in own], size or len(batch)
+        rows, size = [row for group, _ in groups for row in group], size or len(batch)
         return [rows[first : first + size] for first in range(0, len(rows), size)]
     lengths = np.array([tokens for _, tokens in groups])
     middles = lengths.cumsum() - lengths / 2

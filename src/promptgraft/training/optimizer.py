@@ -48,25 +48,20 @@ class Optimizer:
         self.restore(Snapshot(0, [p.tensor for p in begun], [p.adam for p in begun]))
         self._guards = [guard_of(spec, data, backbone) for data in spec.tasks]
 
-    def step(self) -> torch.Tensor:
-        """Take one step. The loss stays on the device, so a GPU is not waited for."""
-        return self.step_together([self])[0]
-
-    @staticmethod
-    def step_together(optimizers: Sequence["Optimizer"]) -> torch.Tensor:
-        """One step of each, in shared passes of the model, unless each needs its own draws or its
-        own weights."""
-        first = optimizers[0]
+    def step(self, *others: "Optimizer") -> torch.Tensor:
+        """One step of this run and of each of the others, in shared passes unless each needs its
+        own draws or weights. Their losses stay on the device, so a GPU is not waited for."""
+        optimizers = [self, *others]
         adapted = [one._spec.adapter.apply(one.tensors, one._backbone) for one in optimizers]
         model = adapted[0].model
-        if len(optimizers) > 1 and (first._spec.training.dropout or model is not first._backbone):
-            return torch.stack([optimizer.step() for optimizer in optimizers])
+        if others and (self._spec.training.dropout or model is not self._backbone):
+            return torch.cat([optimizer.step() for optimizer in optimizers])
         while True:
             leaves = [prompt.detach().requires_grad_() for _, prompt in adapted]
             lessons = [one._lessons(leaf) for one, leaf in zip(optimizers, leaves, strict=True)]
             for optimizer in optimizers:
                 optimizer._adam.zero_grad()
-            if (losses := first._gradients(model, [*chain(*lessons)])) is not None:
+            if (losses := self._gradients(model, [*chain(*lessons)])) is not None:
                 break
         for optimizer, (_, prompt), leaf in zip(optimizers, adapted, leaves, strict=True):
             if prompt.requires_grad:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from promptgraft.backbones.protocol import Backbone
+from promptgraft.data.loading import is_folder
 from promptgraft.data.seen_rows import row_marks
 from promptgraft.evaluation.scored_answers import score_of
 from promptgraft.prompts.builtin import is_built_in
@@ -47,7 +48,11 @@ def _provenance(
     fitted: Fitted, backbone: Backbone, recipe: Recipe, warnings: Sequence[str], length: int
 ) -> Provenance:
     spec, sources, writing = fitted.spec, fitted.spec.adapter.sources, fitted.spec.adapter.writing
-    tasks = [_task_record(data, spec.decoding) for data in spec.tasks]
+    names = [
+        f"task {number}" if data.task.named_by_folder else data.task.name
+        for number, data in enumerate(spec.tasks, start=1)
+    ]
+    tasks = [_task_record(*pair, spec.decoding) for pair in zip(names, spec.tasks, strict=True)]
     weight = spec.training.known_weight if sources else None
     resolved: dict[str, Any] = {"prompt_length": length, "known_weight": weight}
     if not spec.more_data:  # Unlike tasks each settle these for themselves.
@@ -93,10 +98,8 @@ def _provenance(
 def _lineage(source: Prompt) -> tuple[Ancestor, ...]:
     record = source.provenance
     by_task = record.task.name if record and not is_built_in(source.name) else None
-    parent = Ancestor(
-        name=by_task or Path(source.name).name,
-        digest=tensor_digest(source.tensor),
-    )
+    by_file = "an adapter" if is_folder(source.name) else Path(source.name).name
+    parent = Ancestor(name=by_task or by_file, digest=tensor_digest(source.tensor))
     return (*(record.lineage if record else ()), parent)
 
 
@@ -119,7 +122,7 @@ def _summed_up(records: Sequence[TaskRecord]) -> TaskRecord:
     )
 
 
-def _task_record(data: TaskData, decoding: DecodeSettings) -> TaskRecord:
+def _task_record(name: str, data: TaskData, decoding: DecodeSettings) -> TaskRecord:
     task, train, valid = data.task, data.rows["train"], data.rows["valid"]
     answers, wording = (
         {a for row in valid or train for a in row.example.answers},
@@ -127,7 +130,7 @@ def _task_record(data: TaskData, decoding: DecodeSettings) -> TaskRecord:
     )
     copies = decoding.copy_spelling and not wording.ranks
     return TaskRecord(
-        name=task.name,
+        name=name,
         answer_format=task.answer_format,
         evidence=task.evidence,
         labels=task.labels,

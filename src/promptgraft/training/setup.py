@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from promptgraft.backbones.protocol import Backbone
-from promptgraft.data.audit import about
+from promptgraft.data.audit import ALARM, about
 from promptgraft.data.example import Task
 from promptgraft.data.seen_rows import was_seen
 from promptgraft.data.splits import SPLITS, without_test_rows
@@ -70,7 +70,9 @@ def set_up(
     warnings += [text for task in tasks for text in same_task_warnings(sources, task)]
     specs = [start.spec(*data, recipe=recipe, seed=seed) for start in starts]
     audits = [
-        about(one.task.name, text) if len(data) > 1 else text
+        about(one.task.name, text)
+        if len(data) > 1 and not (one.task.named_by_folder and text.startswith(ALARM))
+        else text
         for one in data
         for text in audit_task(one, recipe.decoding).warnings
     ]

@@ -26,8 +26,11 @@ def shuffled(
         return shown and bool(choices) and not any(map(_NAMES_OTHERS.search, choices))
 
     examples = [
-        replace(own, choices=tuple(own.choices[i] for i in generator.permutation(len(own.choices))))
-        for own in (row.example for row in batch if moves(row))
+        replace(
+            example,
+            choices=tuple(example.choices[i] for i in generator.permutation(len(example.choices))),
+        )
+        for example in (row.example for row in batch if moves(row))
     ]
     rows = iter(encoder.encode(examples))
     return [next(rows) if moves(row) else row for row in batch]

@@ -40,7 +40,7 @@ USUAL_NAMES = {
         _PLAIN_ANSWERS,
         "label answerkey answerindex answeridx correct correctoption gold",
         "target a goldlabel bestanswer rightanswer",
-        "reference correctanswers correctindex",
+        "reference references correctanswers correctindex",
         "output completion",
         "response",
         "answerresponses chosen preferredoutput back",

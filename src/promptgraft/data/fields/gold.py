@@ -1,6 +1,7 @@
 """Tell gold answers from the rest: by a labelling tool's mark, or by a flag, weight or score."""
 
 import re
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -36,11 +37,13 @@ ANSWER_KEYS = ("text", "answer", "content", "value")  # Beside any other, `value
 
 _GRADE_NAME = re.compile(
     "(is)?(correct|right|true|valid|accepted|gold)(answer)?|isanswer|groundtruth"
-    "|(answer)?(weight|score|points?|value|fraction|grade|credit|marks?)"
+    "|(answer)?(weight|score|points?|value|fraction|grade|credit|marks?|rating|votes?|prob(ability)?)"
 )
 # These count from 0 too.
 _PLACE_NAME = re.compile("(id|idx|by)$|index|order|position|start|end|begin|offset|annotator|user")
-_FLAGS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+_FLAGS = dict.fromkeys(("true", "t", "yes", "y", "x", "positive"), 1.0) | dict.fromkeys(
+    ("false", "f", "no", "n", "negative"), 0.0
+)
 _GRADE_WORDS = {"right": 1.0, "correct": 1.0, "wrong": 0.0, "incorrect": 0.0, "distractor": 0.0}
 _NUMBER = re.compile(r"(-?\d{1,9}(?:\.\d+)?)%?")
 
@@ -115,6 +118,10 @@ def grades_of(items: Any) -> Grades | None:
     # A chat's turns have weights too, and are no rivals.
     if not all(isinstance(item, Mapping) and "role" not in item for item in items):
         return None
+    # A grade may stand one level down, as in {"meta": {"correct": true}}.
+    items = [
+        ChainMap(item, *(one for one in item.values() if isinstance(one, dict))) for item in items
+    ]
     text = next((key for key in ANSWER_KEYS if key in items[0]), None)
     doubtful = earn_nothing = None
     for field in dict.fromkeys(key for item in items for key in item if key != text):
@@ -129,10 +136,8 @@ def grades_of(items: Any) -> Grades | None:
             continue
         # A mark that is missing, or n/a, earns nothing: many tools flag only the right option.
         values = [value or 0.0 for value in read]
-        if set(words) <= {
-            "",
-            *_GRADE_WORDS,
-        }:  # Where only the wrong are marked, the rest are right.
+        # Where only the wrong are marked, the rest are right.
+        if set(words) <= {"", *_GRADE_WORDS}:
             sure, values = True, values if any(values) else [float(not word) for word in words]
         found = Grades(str(field), values, sure)
         if len(set(values)) > 1:

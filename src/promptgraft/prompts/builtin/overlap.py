@@ -11,7 +11,7 @@ def same_task_warnings(prompts: Sequence[Prompt], task: Task) -> list[str]:
     """For the built-in sources that these prompts are, or descend from."""
     rows = {row.fingerprint for split in task.splits.values() for row in split}
     digests = {tensor_digest(prompt.tensor) for prompt in prompts}
-    digests |= {own.digest for p in prompts if p.provenance for own in p.provenance.lineage}
+    digests |= {one.digest for p in prompts if p.provenance for one in p.provenance.lineage}
     return [
         f"{task.name} has rows of {credit.title}, and {source.name} was trained on that data set. "
         "A score here says little about a task that is new to it."

@@ -59,7 +59,7 @@ def figure(name: str, title: str, caption: str, spec: Spec, narrow: Spec | None 
 
 def task_colour(results: Results, name: str) -> str:
     """Of a task, or of its prompt at a size."""
-    task = next((t for t in results.targets if results.own_prompt(t) == name), name)
+    task = next((t for t in results.targets if results.vanilla_name(t) == name), name)
     return FORMAT_COLOURS.get(results.facts(task).answer_format or "", INK)
 
 

@@ -68,7 +68,7 @@ def similarity_maps(findings: Findings) -> list[Figure]:
     caption = "Between vanilla prompts of one seed, averaged over the seeds."
     if results.train_rows:
         targets = {
-            t: results.own_prompt(t) for t in results.targets if results.own_prompt(t) in rows
+            t: results.vanilla_name(t) for t in results.targets if results.vanilla_name(t) in rows
         }
         sources = {source: source for source in results.sources if source in rows}
         rows, columns = sources or targets, targets or sources
