@@ -23,16 +23,16 @@ from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.example import Example
 from promptgraft.data.splits import in_random_order, sample, split_lone_file
 from promptgraft.evaluation.baselines import trivial_baselines
+from promptgraft.evaluation.held_out import HeldOut
 from promptgraft.evaluation.intervals import over_targets
 from promptgraft.evaluation.scoring import Scorer
-from promptgraft.inference.predict import answer
+from promptgraft.inference.predictor import bare, prompted_by
 from promptgraft.outputs import write_atomically
 from promptgraft.prompts.builtin import FOLDER, MARKS, PREFIX, BuiltInSource
 from promptgraft.prompts.files import write_prompt
 from promptgraft.prompts.prompt import tensor_digest
 from promptgraft.settings import RECIPES
 from promptgraft.text.task_data import encode_task
-from promptgraft.training.adapters import no_prompt
 from tools.source_recipes import CREDITS, FAMILIES, KINDS, SMALL_KIND, SMALL_SOURCE, Kind
 
 WORK = Path("runs/sources")
@@ -46,6 +46,7 @@ _JUDGING = RECIPES["default"].override({"scoring": _SCORING})
 _SETTINGS = {
     "epochs": 1,
     "few_rows": None,
+    "keep_start": False,
     "validate_every": None,
     "batch_by_context": True,
 }
@@ -103,7 +104,7 @@ def trained_on(data: Path, family: str, draw: str, kind: Kind, path: Path) -> pr
 
 
 def _row_scores(
-    data: Path, name: str, count: int, prompt: promptgraft.Prompt, bare: bool
+    data: Path, name: str, count: int, prompt: promptgraft.Prompt, is_bare: bool
 ) -> list[float]:
     """The bare model gets the same layout. Where it may abstain, it gets a threshold of its own,
     and the text that it was taught for that, if there is one."""
@@ -111,21 +112,19 @@ def _row_scores(
     assert record is not None
     model = _model(record.backbone.name)
     (family,) = (one for one in FAMILIES.values() if one.model == record.backbone.name)
-    template = (bare and task.abstain and family.abstaining) or record.task.template
-    scored = "bare" if bare else tensor_digest(prompt.tensor)
+    template = (is_bare and task.abstain and family.abstaining) or record.task.template
+    scored = "bare" if is_bare else tensor_digest(prompt.tensor)
     file = WORK / f"scores-{_SCORING}" / Path(family.model).name / f"{name}-{count}-{scored}.json"
 
     if not file.exists():
         rows = {"test": sample(task.splits["test"], count, 0)}
         view = replace(task, splits=rows, template=template)
         encoded = encode_task(view, model.tokenizer, recipe)
-        answerer = encoded.answerer(prompt.tensor, recipe.decoding)
-        if bare:
-            valid = _whole_contexts(task.splits["valid"], _THRESHOLD_ROWS, "abstain")
-            answerer = encoded.fitted_answerer(no_prompt(model), recipe.decoding, model, valid)
-        elif task.abstain:
-            answerer = replace(answerer, abstain_below=record.abstain_below)
-        scores = [one.f1 for one in answer(answerer, rows["test"], model)]
+        valid = _whole_contexts(task.splits["valid"], _THRESHOLD_ROWS, "abstain")
+        test = HeldOut.whole(encoded, recipe.decoding, encoded.rows["test"], apart=valid)
+        adaptation = bare if is_bare else prompted_by(prompt.tensor)
+        threshold = record.abstain_below if task.abstain and not is_bare else None
+        scores = [one.f1 for one in test.answers([adaptation], model, threshold).scored]
         write_atomically(file, json.dumps(scores).encode())
     return json.loads(file.read_text())
 
@@ -140,11 +139,11 @@ def _trivial_f1(task: promptgraft.Task, count: int) -> float:
 def described(data: Path, name: str, kind: Kind, prompt: promptgraft.Prompt) -> BuiltInSource:
     record, count = prompt.provenance, max(kind.held_out // len(kind.rows), _FEWEST_HELD_OUT)
     assert record is not None
-    prompted, bare = (
-        np.array([_row_scores(data, task, count, prompt, bare) for task in kind.rows])
-        for bare in (False, True)
+    prompted, unprompted = (
+        np.array([_row_scores(data, task, count, prompt, is_bare) for task in kind.rows])
+        for is_bare in (False, True)
     )
-    gain = over_targets([*(prompted - bare)[:, None]])
+    gain = over_targets([*(prompted - unprompted)[:, None]])
     assert gain is not None
     tasks = dict.fromkeys([*kind.rows, *(KINDS[kind.parent].rows if kind.parent else ())])
     low, high = gain.interval()
@@ -159,7 +158,7 @@ def described(data: Path, name: str, kind: Kind, prompt: promptgraft.Prompt) -> 
         train_rows=record.task.train_rows,
         held_out_rows=prompted.size,
         trivial_f1=round(fmean(_trivial_f1(_task(data, task), count) for task in kind.rows), 1),
-        bare_f1=round(100 * bare.mean(), 1),
+        bare_f1=round(100 * unprompted.mean(), 1),
         f1=round(100 * prompted.mean(), 1),
         gain_interval=(round(low, 1), round(high, 1)),
         digest=tensor_digest(prompt.tensor),

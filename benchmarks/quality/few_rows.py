@@ -22,13 +22,13 @@ import torch
 import promptgraft
 from benchmarks.quality.tasks import SCORING, SMOLLM, TRIAL_TASKS, public_task
 from benchmarks.runs import Result, cpu_model, remembered
+from benchmarks.scoring import scored_answers
 from promptgraft.data.splits import sample, split_lone_file
 from promptgraft.evaluation.intervals import over_targets, paired_differences
-from promptgraft.inference.predict import answer
+from promptgraft.inference.predictor import bare, prompted_by
 from promptgraft.prompts.prompt import tensor_digest
 from promptgraft.settings import RECIPES
 from promptgraft.text.task_data import encode_task
-from promptgraft.training.adapters import no_prompt
 
 METHODS = ("one-split", "few-rows", "examples")
 _EXAMPLES = (4, 1, 2)  # For each draw. Four examples of ROPES more than double a run's time.
@@ -36,6 +36,7 @@ _UNTRAINED, _BARE = "examples-untrained", "bare"
 _COMPARED = (("few-rows", "one-split"), ("examples", _UNTRAINED), ("examples", "few-rows"))
 _FOLDER = Path("runs/benchmarks/few-rows")
 _ROWS, _TEST_ROWS, _PRECISION = 32, 100, "bf16"
+_ONE_SPLIT = {"few_rows": None, "keep_start": False}  # As in the stored figures.
 
 
 def trained(data: Path, name: str, draw: int, method: str) -> tuple[promptgraft.Prompt, float]:
@@ -46,7 +47,7 @@ def trained(data: Path, name: str, draw: int, method: str) -> tuple[promptgraft.
         rows = sample(task.splits["train"], _ROWS, draw)
         task = replace(task, splits=split_lone_file(rows, 0)[0], unsplit=rows)
         options = {"model": model, "seed": draw, "baselines": False, "overwrite": True}
-        options["settings"] = {"few_rows": None} if method == "one-split" else {}
+        options["settings"] = _ONE_SPLIT if method == "one-split" else {}
         options["from_examples"] = _EXAMPLES[draw] if method == "examples" else None
         began = time.process_time()
         promptgraft.train(task, file, progress=False, **options)
@@ -61,8 +62,8 @@ def row_scores(data: Path, name: str, prompt: torch.Tensor) -> list[float]:
         task, model = public_task(data, name), cpu_model(SMOLLM, _PRECISION)
         recipe = RECIPES["default"].override({"scoring": SCORING})
         encoded = encode_task(replace(task, splits={}, template="chat"), model.tokenizer, recipe)
-        rows = sample(task.splits["test"], _TEST_ROWS, 0)
-        found = answer(encoded.answerer(prompt, recipe.decoding), rows, model)
+        rows = encoded.encoder.encode(sample(task.splits["test"], _TEST_ROWS, 0))
+        found = scored_answers(encoded, recipe.decoding, rows, prompted_by(prompt), model)
         return {"f1": [one.f1 for one in found], "answers": [one.prediction for one in found]}
 
     what = [_TEST_ROWS, _PRECISION, SCORING, tensor_digest(prompt)]
@@ -77,7 +78,7 @@ def results_of(data: Path, name: str, draw: int, method: str) -> dict[str, Resul
         return {method: result, _UNTRAINED: {"rows": score(prompt.start)}}
     if draw == 0:
         result["seconds"] = round(seconds)
-    return {method: result, _BARE: {"rows": score(no_prompt(cpu_model(SMOLLM, _PRECISION)))}}
+    return {method: result, _BARE: {"rows": score(bare(cpu_model(SMOLLM, _PRECISION)).prompt)}}
 
 
 def summary(found: dict[str, dict[str, list[Result]]]) -> Result:

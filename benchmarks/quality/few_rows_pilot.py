@@ -15,15 +15,15 @@ from statistics import fmean
 
 from benchmarks.quality.tasks import SCORING, SMOLLM, public_task
 from benchmarks.runs import Result, cpu_model, remembered
+from benchmarks.scoring import scored_answers
 from promptgraft.data.splits import sample
 from promptgraft.evaluation.answer_loss import row_costs
 from promptgraft.evaluation.scored_answers import mean_scores
-from promptgraft.inference.predict import answer
 from promptgraft.settings import RECIPES
 from promptgraft.text.task_data import encode_task
 from promptgraft.training.lora import Lora
-from promptgraft.training.optimizer import PromptOptimizer
-from promptgraft.training.starts import Wish
+from promptgraft.training.optimizer import Optimizer
+from promptgraft.training.starts import Start
 
 TASKS = ("squad", "strategyqa", "arc_easy")
 _RATES = {"fresh": "learning_rate", "written": "written_rate", "lora": "lora_rate"}
@@ -50,19 +50,18 @@ def curve(data: Path, model: str, precision: str, name: str, kind: str, settings
     layout = backbone.tokenizer.likely.layouts[0]
     task = replace(task, splits={"train": train, "valid": ()}, template=layout)
     encoded = encode_task(task, backbone.tokenizer, recipe)
-    wish = Wish(examples=_EXAMPLES if kind == "written" else None)
-    spec = wish.spec(encoded, recipe=recipe, seed=0)
-    lora = _lora(model, precision) if kind == "lora" else None
-    spec = lora.in_place_of_prompt(spec) if lora else spec
-    optimizer = PromptOptimizer(spec, backbone, recipe.execution, lora and lora.model_with)
+    start = Start(examples=_EXAMPLES if kind == "written" else None)
+    spec = start.spec(encoded, recipe=recipe, seed=0)
+    if kind == "lora":
+        spec = replace(spec, adapter=_lora(model, precision))
+    optimizer = Optimizer(spec, backbone, recipe.execution)
     costs, rows = [], encoded.encoder.encode(judged)
     for point in _POINTS:
         while optimizer.steps_done < point:
             optimizer.step()
-        now = optimizer.snapshot()
-        judge = optimizer.model_with(now.tensors)
-        costs.append(round(fmean(row_costs(judge, now.prompt, rows)), 3))
-    found = answer(encoded.answerer(now.prompt, recipe.decoding), judged, judge)
+        adaptation = partial(spec.adapter.apply, optimizer.snapshot().tensors)
+        costs.append(round(fmean(row_costs(adaptation(backbone), rows)), 3))
+    found = scored_answers(encoded, recipe.decoding, rows, adaptation, backbone)
     return {"costs": costs, "last_f1": round(mean_scores(found)[1], 1)}
 
 

@@ -16,18 +16,18 @@ import numpy as np
 import promptgraft
 from benchmarks.quality.tasks import SOURCES, public_task
 from benchmarks.runs import cpu_model, remembered
-from promptgraft.backbones.protocol import Backbone
+from benchmarks.scoring import scored_answers
+from promptgraft.backbones.protocol import Backbone, Query
 from promptgraft.data.example import Example
 from promptgraft.data.splits import sample
 from promptgraft.evaluation.intervals import paired_differences
 from promptgraft.evaluation.layout_choice import default_layout
-from promptgraft.inference.losses import Request, request_losses
-from promptgraft.inference.predict import answer
+from promptgraft.inference.losses import answer_losses
+from promptgraft.inference.predictor import bare
 from promptgraft.inference.ranking import best_option, option_costs
 from promptgraft.settings import RECIPES, RankRule
 from promptgraft.text.layouts import LAYOUTS, usual_rule
 from promptgraft.text.task_data import TaskData, encode_task
-from promptgraft.training.adapters import no_prompt
 
 Scores = dict[str, list[float]]  # Under each rule: 0 or 1 for an option, F1 for a written answer.
 
@@ -64,27 +64,26 @@ def _scores(
     data = encode_task(
         replace(task, splits={"test": test}, template=layout), model.tokenizer, _RECIPE
     )
-    tokens = json.dumps([[row.pairs, row.contest] for row in data.rows["test"]])
+    tokens = json.dumps([[row.pairs, row.ranking] for row in data.rows["test"]])
     what = [model.identity.weights, model.precision, hashlib.sha256(tokens.encode()).hexdigest()]
     return remembered("layout", what, lambda: (_ranked if task.closed else _written)(model, data))
 
 
 def _written(model: Backbone, data: TaskData) -> Scores:
-    found = answer(
-        data.answerer(no_prompt(model), _RECIPE.decoding), data.task.splits["test"], model
-    )
+    found = scored_answers(data, _RECIPE.decoding, data.rows["test"], bare, model)
     return {rule: [one.f1 for one in found] for rule in RULES}
 
 
 def _ranked(model: Backbone, data: TaskData) -> Scores:
-    contests = [row.contest for row in data.rows["test"] if row.contest]
-    requests = [[Request(tokens, one.answers) for tokens in one.inputs] for one in contests]
-    losses = request_losses(model, no_prompt(model), 0, requests)
+    rankings = [row.ranking for row in data.rows["test"] if row.ranking]
+    empty = bare(model).prompt
+    work = [[(Query(empty, tokens), one.answers) for tokens in one.inputs] for one in rankings]
+    losses = answer_losses(model, work)
     scores: Scores = {rule: [] for rule in RULES}
-    for row, contest, row_losses in zip(data.rows["test"], contests, losses, strict=True):
+    for row, ranking, row_losses in zip(data.rows["test"], rankings, losses, strict=True):
         for rule in RULES:
-            under = contest._replace(rule=rule) if contest.rule == "calibrated" else contest
-            option = contest.options[best_option(under, option_costs(under, row_losses))]
+            under = ranking._replace(rule=rule) if ranking.rule == "calibrated" else ranking
+            option = ranking.options[best_option(under, option_costs(under, row_losses))]
             scores[rule].append(float(option in row.example.answers))
     return scores
 

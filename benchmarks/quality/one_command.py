@@ -19,24 +19,25 @@ from statistics import fmean
 from typing import NamedTuple
 
 import torch
-from promptgraft.training.run import Run
 
 import promptgraft
 from benchmarks.kernels import LoraOnEngineKernels
 from benchmarks.quality.tasks import FLAN_T5, SCORING, SMOLLM, T5, TARGETS, public_task
 from benchmarks.runs import Result, cpu_model, kept_at, remembered
+from benchmarks.scoring import scored_answers
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.splits import sample, split_lone_file
+from promptgraft.evaluation.held_out import HeldOut
 from promptgraft.evaluation.in_context import InContext
-from promptgraft.inference.predict import Answerer, answer
+from promptgraft.inference.predictor import Adaptation, bare, prompted_by
 from promptgraft.outputs import write_atomically
 from promptgraft.prompts.prompt import tensor_digest
 from promptgraft.settings import RECIPES
-from promptgraft.text.task_data import encode_task
-from promptgraft.training.adapters import no_prompt
+from promptgraft.text.task_data import TaskData, encode_task
 from promptgraft.training.checkpoints import DEFAULT_SECONDS, file_checkpoints
-from promptgraft.training.folds import CrossValidation
+from promptgraft.training.fit import Fit, Fitted
 from promptgraft.training.setup import set_up, training_task
+from promptgraft.training.spec import RunSpec
 from promptgraft.training.starts import Start
 
 FOLDER = Path(__file__).parent / "results/one-command"
@@ -80,8 +81,8 @@ class Cell(NamedTuple):
 
 
 class Learned(NamedTuple):
-    answerer: Answerer
-    model: Backbone  # With its adapter, if it has one.
+    data: TaskData  # In the layout that it answers in.
+    answerer: Adaptation | InContext
     facts: Result
 
 
@@ -142,7 +143,13 @@ def _searched(task: promptgraft.Task, cell: Cell, model: Backbone, minutes: floa
     prompt = promptgraft.load_prompt(path)
     view = replace(task, splits={}, template=prompt.provenance.task.template)
     data = encode_task(view, model.tokenizer, _RECIPE)
-    return Learned(data.answerer(prompt.tensor, _RECIPE.decoding), model, facts)
+    return Learned(data, prompted_by(prompt.tensor), facts)
+
+
+def _fitted(spec: RunSpec, cell: Cell, model: Backbone) -> Fitted:
+    fit = Fit([spec], model, _RECIPE.execution)
+    file_checkpoints(cell.work / "checkpoint", DEFAULT_SECONDS).follow(fit)
+    return fit.finish(whole_history=False)
 
 
 def _rival(task: promptgraft.Task, cell: Cell, model: Backbone) -> Learned:
@@ -151,18 +158,16 @@ def _rival(task: promptgraft.Task, cell: Cell, model: Backbone) -> Learned:
     setup = set_up([Start()], [rows], model, _RECIPE, None, cell.draw)
     (data,), (spec,) = setup.data, setup.specs
     if cell.method == BARE:
-        return Learned(data.answerer(no_prompt(model), _RECIPE.decoding), model, {})
+        return Learned(data, bare, {})
     if cell.method == EXAMPLES:
-        rival = InContext.of(data, model, _RECIPE.training.folds)
-        return Learned(rival.answerer(_RECIPE.decoding), model, {"examples": rival.count})
-    lora = LoraOnEngineKernels(model, _RECIPE.training.lora_rank) if cell.method == LORA else None
-    spec, model_with = (lora.in_place_of_prompt(spec), lora.model_with) if lora else (spec, None)
-    run = CrossValidation([spec], model, _RECIPE.execution, model_with)
-    checkpoints = file_checkpoints(cell.work / "checkpoint", DEFAULT_SECONDS)
-    kept = run.kept(checkpoints.follow(run))
-    answering = lora.model_with(kept.tensors) if lora else model
-    facts = {"steps": kept.step} | ({"adapter": tensor_digest(*kept.tensors)} if lora else {})
-    return Learned(data.answerer(kept.prompt, _RECIPE.decoding), answering, facts)
+        teaching = HeldOut.for_choosing(data, _RECIPE.decoding, _RECIPE.training.folds)
+        rival = InContext(teaching, model)
+        return Learned(data, rival, {"examples": rival.count})
+    if cell.method == LORA:
+        spec = replace(spec, adapter=LoraOnEngineKernels(model, _RECIPE.training.lora_rank))
+    fitted = _fitted(spec, cell, model)
+    adapter = {"adapter": tensor_digest(*fitted.kept.tensors)} if cell.method == LORA else {}
+    return Learned(data, fitted.adaptation, {"steps": fitted.kept.step} | adapter)
 
 
 def _with_more_rows(whole: promptgraft.Task, cell: Cell, model: Backbone) -> Learned:
@@ -174,14 +179,14 @@ def _with_more_rows(whole: promptgraft.Task, cell: Cell, model: Backbone) -> Lea
         "test": (),
     }
     recipe = replace(_RECIPE, training=_RECIPE.for_few_rows(_MORE_ROWS))
-    recipe = recipe.with_one_split().override({"patience": None})
+    # As in the stored figures, only trained steps compete.
+    recipe = recipe.with_one_split().override({"patience": None, "keep_start": False})
     (spec,) = set_up(
         [Start()], [replace(whole, splits=splits)], model, recipe, None, cell.draw
     ).specs
-    run = Run(spec, model, recipe.execution)
-    trained = run.finish(file_checkpoints(cell.work / "checkpoint", DEFAULT_SECONDS).follow(run))
-    facts = {"steps": trained.kept.step, "losses": [round(one.loss, 3) for one in trained.history]}
-    return Learned(spec.data.answerer(trained.kept.prompt, recipe.decoding), model, facts)
+    fitted = _fitted(spec, cell, model)
+    facts = {"steps": fitted.kept.step, "losses": [round(one.loss, 3) for one in fitted.history]}
+    return Learned(spec.data, fitted.adaptation, facts)
 
 
 def learn(whole: promptgraft.Task, cell: Cell, minutes: float) -> list[Learned]:
@@ -199,16 +204,22 @@ def learn(whole: promptgraft.Task, cell: Cell, minutes: float) -> list[Learned]:
 
 
 def _scored(whole: promptgraft.Task, cell: Cell, rows: int, learned: Learned) -> Result:
-    answerer, model, facts = learned
+    (data, answerer, facts), model = learned, cpu_model(MODELS[cell.model])
+    layout, test = data.encoder.template, data.encoder.encode(sample(whole.splits["test"], rows, 0))
 
     def run() -> Result:
-        found = answer(answerer, sample(whole.splits["test"], rows, 0), model)
+        if isinstance(answerer, InContext):
+            found = answerer.answers(HeldOut.whole(data, _RECIPE.decoding, test)).scored
+        else:
+            found = scored_answers(data, _RECIPE.decoding, test, answerer, model)
         return {"f1": [one.f1 for one in found], "answers": [one.prediction for one in found]}
 
-    # Methods that end with the same prompt, such as none, share its answers.
-    what = [cell.model, rows, answerer.encoder.template, tensor_digest(answerer.prompt)]
-    scores = remembered(cell.task, [*what, facts.get("adapter", False), SCORING], run)["f1"]
-    found = {"layout": answerer.encoder.template, "f1": [round(one, 3) for one in scores]}
+    if isinstance(answerer, InContext):
+        scores = run()["f1"]
+    else:  # Methods that end with the same prompt, such as none, share its answers.
+        what = [cell.model, rows, layout, tensor_digest(answerer(model).prompt)]
+        scores = remembered(cell.task, [*what, facts.get("adapter", False), SCORING], run)["f1"]
+    found = {"layout": layout, "f1": [round(one, 3) for one in scores]}
     return {**cell._asdict(), "scoring": SCORING, **facts, **found}
 
 

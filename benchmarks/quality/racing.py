@@ -2,11 +2,8 @@
 
 import numpy as np
 
-from benchmarks.ratios import ratio, with_interval
-from benchmarks.timing import Row
 from benchmarks.quality.ratios import ratio, with_interval
 from benchmarks.tables import Row
-from promptgraft.analysis.likeness import likeness
 from promptgraft.analysis.regret import field_of
 from promptgraft.analysis.selectors import (
     RACING,

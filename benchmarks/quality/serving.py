@@ -36,6 +36,7 @@ MODELS = {"t5-small": ("google-t5/t5-small", "t5"), "smollm2-135m": (SMOLLM, "ch
 _ROWS = {"train": 40, "valid": 4, "test": 200}
 _LONGEST_CONTEXT = 300  # Characters.
 _SETTINGS = {"steps": 10, "batch_size": 4, "few_rows": None, "max_answer_tokens": 16}
+_SETTINGS["keep_start"] = False  # As in the stored figures.
 _WEIGHTS = ("float32", "int8", "Q8_0")  # The last two are CTranslate2's 8 bits, and llama.cpp's.
 _BATCH = 20
 _WORK = Path("runs/benchmarks/serving")

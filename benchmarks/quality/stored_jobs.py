@@ -50,9 +50,9 @@ class StoredJobs:
             self._inputs.recipes[name].override({"known_weight": weight}),
             self.tasks[name],
         )
-        part, wish = Part((name,), recipe, seed), Start((source,) if source else ())
-        work = partial(jobs.train, part, wish, self._inputs.warnings[name])
-        key = JobKeys(self._backbone).training(part.spec(wish, lambda _: task))
+        part, start = Part((name,), recipe, seed), Start((source,) if source else ())
+        work = partial(jobs.train, part, start, self._inputs.warnings[name])
+        key = JobKeys(self._backbone).training(part.spec(start, lambda _: task))
         folder = self._done(key, work, task)
         return read_prompt(folder / job_files.PROMPT)
 

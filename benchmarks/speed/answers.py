@@ -6,12 +6,13 @@ from functools import partial
 import torch
 
 from benchmarks.kernels import use_engine_kernels
+from benchmarks.scoring import scored_answers
 from benchmarks.speed.timing import interleave, speed_ups
 from benchmarks.speed.workloads import Workload
 from benchmarks.tables import Row
 from promptgraft.backbones.plain import PlainModel
 from promptgraft.backbones.protocol import Backbone, Decoding, Query
-from promptgraft.inference.predict import answer
+from promptgraft.inference.predictor import prompted_by
 from promptgraft.text.encoding import Encoded
 
 Contender = Callable[[Sequence[Encoded]], list[str]]
@@ -54,9 +55,9 @@ def as_eval_does(
     workload: Workload, backbone: Backbone, task: str, prompt: torch.Tensor
 ) -> Contender:
     data = workload.encode(backbone, task, workload.task(task).splits["test"][:1])
-    answerer = data.answerer(prompt, workload.recipe.decoding)
+    decoding, adaptation = workload.recipe.decoding, prompted_by(prompt)
     return lambda rows: [
-        one.prediction for one in answer(answerer, [row.example for row in rows], backbone)
+        one.prediction for one in scored_answers(data, decoding, rows, adaptation, backbone)
     ]
 
 

@@ -6,28 +6,41 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-import torch
 
 import promptgraft
 from benchmarks.runs import Result, cache_path, cpu_model, remembered
+from benchmarks.scoring import scored_answers
 from promptgraft.data.splits import limit_task
 from promptgraft.evaluation.answer_loss import mean_loss
 from promptgraft.evaluation.baselines import trivial_baselines
 from promptgraft.evaluation.intervals import paired_differences
 from promptgraft.evaluation.scoring import Scorer
-from promptgraft.inference.predict import answer
-from promptgraft.settings import RECIPES, VERSION_1, Recipe
+from promptgraft.inference.predictor import Adaptation, bare, prompted_by
+from promptgraft.prompts.prompt import AdamState
+from promptgraft.settings import RECIPES, Recipe
 from promptgraft.text.task_data import TaskData, encode_task
-from promptgraft.training.adapters import PlainStart, no_prompt
-from promptgraft.training.checkpoints import DEFAULT_SECONDS, file_checkpoints
-from promptgraft.training.optimizer import PromptOptimizer
-from promptgraft.training.run import Run
+from promptgraft.training.adapters import PlainPrompt
+from promptgraft.training.checkpoints import DEFAULT_SECONDS, Checkpoints, file_checkpoints
+from promptgraft.training.optimizer import Optimizer, Snapshot
 from promptgraft.training.spec import RunSpec
 
 # These play no part in a fresh prompt's fixed number of steps, judged once at the end.
-_UNUSED_SETTINGS = {"known_weight", "validate_every", "max_valid_rows"}
+_UNUSED_SETTINGS = {"known_weight", "validate_every", "max_valid_rows", "keep_start"}
 _SCORING = "squad"  # The rule of the stored figures, and of the paper's recipe.
 _JUDGING = RECIPES["default"].override({"scoring": _SCORING})
+# Both recipes read, learn and rank the same text, so that they differ only in how they train.
+_PAPERS_TEXT = {
+    "choose_layout": False,
+    "prompt_place": "first",
+    "rank_by": "total",
+    "shuffle_options": False,
+    "compare_options": False,
+    "long_contexts": "cut",
+    "scoring": _SCORING,
+    "few_rows": None,
+    "validation_rows": "last",
+    "copy_spelling": False,
+}
 
 
 @cache
@@ -38,6 +51,22 @@ def _task(data: Path, name: str, valid_rows: int) -> promptgraft.Task:
         rows = task.splits["test"]
         task = replace(task, splits={"train": rows[:-valid_rows], "valid": rows[-valid_rows:]})
     return limit_task(task, {"train": None, "valid": valid_rows, "test": 1})
+
+
+class _AllSteps:
+    """A resumable run to its last step. `Fit` would validate on the way, and keep the best."""
+
+    saved_classes = (Snapshot, AdamState)
+
+    def __init__(self, optimizer: Optimizer) -> None:
+        self._optimizer, self.checkpoints = optimizer, Checkpoints.none()
+        self.state, self.restore = optimizer.snapshot, optimizer.restore
+
+    def finish(self) -> Snapshot:
+        while self._optimizer.steps_done < self._optimizer.total_steps:
+            self._optimizer.step()
+            self.checkpoints.offer()
+        return self._optimizer.snapshot()
 
 
 @dataclass(frozen=True)
@@ -51,15 +80,12 @@ class Setting:
 
     def prepared(self, recipe: Recipe) -> TaskData:
         task = _task(self.data, self.task, self.valid_rows)
-        return encode_task(task, cpu_model(self.model).tokenizer, recipe.override(VERSION_1))
+        return encode_task(task, cpu_model(self.model).tokenizer, recipe.override(_PAPERS_TEXT))
 
-    def optimizer(self, recipe: Recipe) -> PromptOptimizer:
-        return self._run(recipe, 0, "fp32").optimizer
-
-    def _run(self, recipe: Recipe, seed: int, precision: str) -> Run:
-        recipe = recipe.override(VERSION_1)
-        spec = RunSpec(PlainStart(), self.prepared(recipe), recipe.training, recipe.decoding, seed)
-        return Run(spec, cpu_model(self.model, precision), recipe.execution)
+    def optimizer(self, recipe: Recipe, seed: int = 0, precision: str = "fp32") -> Optimizer:
+        recipe = recipe.override(_PAPERS_TEXT)
+        spec = RunSpec(PlainPrompt(), self.prepared(recipe), recipe.training, recipe.decoding, seed)
+        return Optimizer(spec, cpu_model(self.model, precision), recipe.execution)
 
     def trained(self, recipe: Recipe, seed: int = 0, precision: str = "fp32") -> Result:
         """The validation result at the recipe's last step."""
@@ -68,10 +94,10 @@ class Setting:
         checkpoint = self._path(what).with_suffix(".checkpoint")
 
         def run() -> Result:
-            training = self._run(recipe, seed, precision)
-            checkpoints = file_checkpoints(checkpoint, DEFAULT_SECONDS).follow(training)
-            training.advance(training.optimizer.total_steps, checkpoints, lambda _: None)
-            return self.judge(training.optimizer.snapshot().prompt)
+            training = _AllSteps(self.optimizer(recipe, seed, precision))
+            file_checkpoints(checkpoint, DEFAULT_SECONDS).follow(training)
+            (prompt,) = training.finish().tensors
+            return self.judge(prompted_by(prompt))
 
         result = self.remembered(what, run)
         checkpoint.unlink(missing_ok=True)
@@ -86,24 +112,15 @@ class Setting:
                     task, task.splits["valid"], Scorer(_SCORING)
                 ).values()
             )
-            return {
-                "no_prompt": self.judge(no_prompt(cpu_model(self.model)))["em"],
-                "trivial": trivial,
-            }
+            return {"no_prompt": self.judge(bare)["em"], "trivial": trivial}
 
         return self.remembered("baselines", run)
 
-    def judge(self, prompt: torch.Tensor) -> Result:
+    def judge(self, adaptation: Adaptation) -> Result:
         backbone, prepared = cpu_model(self.model), self.prepared(_JUDGING)
-        hits = [
-            prediction.em
-            for prediction in answer(
-                prepared.answerer(prompt, _JUDGING.decoding),
-                prepared.task.splits["valid"],
-                backbone,
-            )
-        ]
-        loss = mean_loss(backbone, prompt, prepared.rows["valid"])
+        rows = prepared.rows["valid"]
+        found = scored_answers(prepared, _JUDGING.decoding, rows, adaptation, backbone)
+        hits, loss = [one.em for one in found], mean_loss(adaptation(backbone), rows)
         return {"loss": loss, "em": 100 * sum(hits) / len(hits), "hits": hits}
 
     def remembered(self, what: object, run: Callable[[], Result]) -> Result:
