@@ -11,7 +11,7 @@ from typer.main import get_command
 from promptgraft import settings
 from promptgraft.cli import app
 from promptgraft.cli.flags import GROUPS
-from promptgraft.cli.help import Flag, flags_of, usage_of
+from promptgraft.cli.parsing import Flag, flags_of, usage_of
 
 DOCS = Path(__file__).parents[1] / "docs"
 

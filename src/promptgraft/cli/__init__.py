@@ -84,13 +84,11 @@ def main(arguments: list[str] | None = None) -> None:
     except InputError as error:
         print_error(error)
         sys.exit(2)
-    except (TrainingError, OSError) as error:
-        print_error(TrainingError(advice) if (advice := memory_advice(error)) else error)
-        sys.exit(1)
-    except (MemoryError, RuntimeError) as error:
-        if not (advice := memory_advice(error)):
+    except (TrainingError, OSError, MemoryError, RuntimeError) as error:
+        advice = memory_advice(error)
+        if not (advice or isinstance(error, TrainingError | OSError)):
             raise
-        print_error(TrainingError(advice))
+        print_error(TrainingError(advice) if advice else error)
         sys.exit(1)
     finally:
         signal.signal(signal.SIGTERM, on_term)

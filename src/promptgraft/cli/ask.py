@@ -11,8 +11,12 @@ from promptgraft.data.questions import read_document
 from promptgraft.errors import InputError
 from promptgraft.evaluation.scored_answers import NO_ANSWER
 
+_READING = (flags.COLUMN, flags.NO_HEADER, flags.NO_CONTEXT, flags.ENCODING, flags.SHEET)
 
-@flags.shared(options=flags.answering_options)
+
+@flags.shared(
+    reading=_READING, options=[flags.TEMPLATE, *flags.ANSWERING], writing=[flags.OVERWRITE]
+)
 def command(
     *,
     question: Annotated[
@@ -38,18 +42,12 @@ def command(
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Write those answers as .csv or .jsonl.")
     ] = None,
-    column: flags.Column = None,
-    no_header: flags.NoHeader = False,
-    template: flags.Template = None,
-    no_context: flags.NoContext = False,
-    encoding: flags.Encoding = "utf-8",
-    sheet: flags.Sheet = None,
+    reading: flags.Options,
     options: flags.Options,
-    overwrite: flags.Overwrite = False,
+    writing: flags.Options,
     as_json: flags.Json = False,
 ) -> None:
     """Answer one question, or a file of them."""
-    options["template"] = template
     if question is not None and not (file or out):
         if os.path.isfile(question):  # Unlike Path.is_file, it takes a long question calmly.
             raise InputError(
@@ -60,10 +58,9 @@ def command(
         if context_file:
             if context is not None:
                 raise InputError("Give --context or --context-file, and not both.")
-            context = read_document(context_file.expanduser(), encoding)
-        found = ask_one(
-            question, prompt, None if no_context else context, choices or (), candidate, **options
-        )
+            context = read_document(context_file.expanduser(), reading["encoding"])
+        shown = None if reading["no_context"] else context
+        found = ask_one(question, prompt, shown, choices or (), candidate, **options)
         if as_json:
             details = {"answer": found.answer, "confidence": found.confidence, "span": found.span}
             print_json({"question": question, "prompt": prompt, **details})
@@ -75,16 +72,7 @@ def command(
             "Give one QUESTION with its --context and --choice, or a --file of questions with "
             "its --out."
         )
-    options |= {"columns": flags.columns_from(column), "encoding": encoding, "sheet": sheet}
-    answers = promptgraft.ask_all(
-        file,
-        prompt,
-        out,
-        no_context=no_context,
-        no_header=no_header,
-        overwrite=overwrite,
-        **options,
-    )
+    answers = promptgraft.ask_all(file, prompt, out, **reading, **options, **writing)
     if as_json:
         print_json({"prompt": prompt, "answers": answers})
     else:

@@ -12,27 +12,18 @@ _AUDIT_ROWS = {
 }
 
 
-@flags.shared(load_task=flags.task_loader)
+@flags.shared(
+    reading=flags.READING, options=[flags.LIMIT, flags.SPLIT, flags.MODEL, flags.RECIPE, flags.SET]
+)
 def command(
     *,
     task: flags.TaskPath,
-    load_task: flags.TaskLoader,
-    limit: flags.Limit = None,
-    split: flags.Split = None,
-    model: flags.Model = None,
-    recipe: flags.Recipe = "default",
-    assignments: flags.Set = None,
+    reading: flags.Options,
+    options: flags.Options,
     as_json: flags.Json = False,
 ) -> None:
     """Show how the data was read, and audit it."""
-    result = promptgraft.check(
-        load_task(task),
-        model=model,
-        recipe=recipe,
-        settings=flags.settings_from(assignments),
-        split=split,
-        limit=limit,
-    )
+    result = promptgraft.check(promptgraft.load_task(task, **reading), **options)
     if as_json:
         print_json(result)
     else:

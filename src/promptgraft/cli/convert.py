@@ -8,7 +8,12 @@ from promptgraft.cli import flags
 from promptgraft.cli.output import print_json, say
 
 
+@flags.shared(
+    reading=[one for one in flags.READING if one not in (flags.EVIDENCE, flags.TEMPLATE)],
+    options=[flags.LIMIT, flags.MODEL, flags.DEVICE, flags.OVERWRITE],
+)
 def command(
+    *,
     prompt: Annotated[
         str,
         Argument(metavar="PROMPT", help="A .safetensors, .pkl or .npy file, or a PEFT adapter."),
@@ -35,46 +40,14 @@ def command(
     allow_rows: Annotated[
         bool, Option("--allow-rows", help="Export a prompt although it holds training rows.")
     ] = False,
-    column: flags.Column = None,
-    no_header: flags.NoHeader = False,
-    answer_format: flags.Format = None,
-    labels: flags.Labels = None,
-    no_context: flags.NoContext = False,
-    abstain: flags.Abstain = False,
-    no_answer_markers: flags.NoAnswerMarker = None,
-    encoding: flags.Encoding = "utf-8",
-    sheet: flags.Sheet = None,
-    data_seed: flags.DataSeed = 0,
-    limit: flags.Limit = None,
-    model: flags.Model = None,
-    device: flags.Device = "auto",
-    overwrite: flags.Overwrite = False,
+    reading: flags.Options,
+    options: flags.Options,
     as_json: flags.Json = False,
 ) -> None:
     """Import any readable prompt, or export one as a PEFT adapter or inside a model folder."""
-    load_task = flags.task_loader(
-        column,
-        answer_format,
-        labels=labels,
-        no_context=no_context,
-        abstain=abstain,
-        no_answer_markers=no_answer_markers,
-        encoding=encoding,
-        sheet=sheet,
-        data_seed=data_seed,
-        no_header=no_header,
-    )
+    scored = task and promptgraft.load_task(task, **reading)
     path = promptgraft.convert(
-        prompt,
-        out,
-        to=to,
-        also=also or (),
-        task=task and load_task(task),
-        model=model,
-        limit=limit,
-        allow_rows=allow_rows,
-        device=device,
-        overwrite=overwrite,
+        prompt, out, to=to, also=also or (), task=scored, allow_rows=allow_rows, **options
     )
     if as_json:
         print_json({"out": path, "format": to})

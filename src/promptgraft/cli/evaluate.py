@@ -15,34 +15,26 @@ from promptgraft.cli.output import (
 from promptgraft.evaluation.baselines import NO_PROMPT
 
 
-@flags.shared(load_task=flags.task_loader, options=flags.answering_options)
+@flags.shared(
+    reading=flags.READING,
+    options=[flags.NO_BASELINES, flags.LIMIT, flags.SPLIT, *flags.ANSWERING, flags.OVERWRITE],
+)
 def command(
     *,
     task: flags.TaskPath,
-    load_task: flags.TaskLoader,
+    reading: flags.Options,
     prompts: Annotated[
         list[str] | None, Option("--prompt", help="A trained prompt's file or adapter.")
     ] = None,
     predictions: Annotated[
         Path | None, Option(metavar="FILE", help="Write each row's result as JSON Lines.")
     ] = None,
-    no_baselines: flags.NoBaselines = False,
-    limit: flags.Limit = None,
-    split: flags.Split = None,
     options: flags.Options,
-    overwrite: flags.Overwrite = False,
     as_json: flags.Json = False,
 ) -> None:
     """Score prompts, or the bare model, beside the baselines."""
     evaluation = promptgraft.evaluate(
-        load_task(task),
-        prompts or (),
-        split=split,
-        limit=limit,
-        predictions=predictions,
-        baselines=not no_baselines,
-        overwrite=overwrite,
-        **options,
+        promptgraft.load_task(task, **reading), prompts or (), predictions=predictions, **options
     )
     if as_json:
         print_json(evaluation)

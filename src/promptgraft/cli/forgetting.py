@@ -10,33 +10,25 @@ from promptgraft.cli.output import print_json, print_warnings, say
 _SHOWN = 5
 
 
-@flags.shared(load_task=flags.task_loader, options=flags.answering_options)
+@flags.shared(
+    reading=flags.READING, options=[flags.METRIC, flags.LIMIT, flags.SPLIT, *flags.ANSWERING]
+)
 def command(
     *,
     task: flags.TaskPath,
-    load_task: flags.TaskLoader,
+    reading: flags.Options,
     before: Annotated[str, Option(metavar="PROMPT", help="The source prompt.")],
     after: Annotated[str, Option(metavar="PROMPT", help="The prompt trained from it.")],
     vanilla: Annotated[
         str | None,
         Option(metavar="PROMPT", help="One trained afresh, to compare."),
     ] = None,
-    metric: flags.Metric = "em",
-    limit: flags.Limit = None,
-    split: flags.Split = None,
     options: flags.Options,
     as_json: flags.Json = False,
 ) -> None:
     """Measure what a prompt forgot of its source."""
     result = promptgraft.forgetting(
-        load_task(task),
-        before,
-        after,
-        vanilla=vanilla,
-        metric=metric,
-        split=split,
-        limit=limit,
-        **options,
+        promptgraft.load_task(task, **reading), before, after, vanilla=vanilla, **options
     )
     if as_json:
         print_json(result)

@@ -8,7 +8,9 @@ from promptgraft.cli import flags
 from promptgraft.cli.output import print_advice, print_json, print_warnings, say
 
 
+@flags.shared(options=[flags.METRIC])
 def command(
+    *,
     results: Annotated[
         Path, Argument(metavar="RESULTS", help="A study's folder, or a CSV file of scores.")
     ],
@@ -22,7 +24,7 @@ def command(
     train_rows: Annotated[
         int | None, Option(metavar="N", help="The size to analyse. By default the smallest.")
     ] = None,
-    metric: flags.Metric = "em",
+    options: flags.Options,
     overwrite: Annotated[
         bool, Option("--overwrite", help="Move aside your files that are in the way.")
     ] = False,
@@ -33,10 +35,10 @@ def command(
         results,
         out,
         tasks=tasks,
-        metric=metric,
         compare=compare,
         train_rows=train_rows,
         overwrite=overwrite,
+        **options,
     )
     if as_json:
         print_json({"report": report.page, **report.summary})

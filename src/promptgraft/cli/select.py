@@ -11,11 +11,11 @@ from promptgraft.training.choosing import FRESH_START, standing_rows
 _SURE = 0.975  # Two-sided, since the same rows chose the winner.
 
 
-@flags.shared(load_task=flags.task_loader, options=flags.training_options)
+@flags.shared(reading=flags.READING, options=flags.TRAINING)
 def command(
     *,
     task: flags.TaskPath,
-    load_task: flags.TaskLoader,
+    reading: flags.Options,
     out: flags.PromptOut,
     sources: Annotated[
         list[str] | None,
@@ -54,7 +54,7 @@ def command(
     # A shell expands `--source prompts/*` to one flag and further arguments.
     all_sources = [*(sources or ()), *(more_sources or ())]
     result = promptgraft.select(
-        load_task(task),
+        promptgraft.load_task(task, **reading),
         all_sources or None,
         out,
         minutes=minutes,

@@ -8,21 +8,18 @@ from promptgraft.cli.output import print_json, print_table, print_warnings, say
 from promptgraft.prompts.similarity import MEASURES
 
 
+@flags.shared(options=[flags.MODEL, *flags.HARDWARE])
 def command(
+    *,
     prompts: Annotated[list[str], Argument(metavar="PROMPT...", help="Two prompts or more.")],
     neurons: Annotated[
         bool, Option(help="Skip the overlap of neurons, which needs the model.")  # --no-neurons
     ] = True,
-    model: flags.Model = None,
-    device: flags.Device = "auto",
-    precision: flags.Precision = "fp32",
-    engine: flags.Engine = "auto",
+    options: flags.Options,
     as_json: flags.Json = False,
 ) -> None:
     """Compare prompts, pair by pair."""
-    result = promptgraft.similarity(
-        prompts, neurons=neurons, model=model, device=device, precision=precision, engine=engine
-    )
+    result = promptgraft.similarity(prompts, neurons=neurons, **options)
     if as_json:
         print_json(result)
     else:

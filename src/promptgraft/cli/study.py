@@ -16,47 +16,28 @@ if TYPE_CHECKING:
     from promptgraft.studies.plan import Plan
 
 _UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
+_PLACEMENT = (
+    flags.passed_on("--ray", str, "Workers", "Run on this Ray cluster.", "ADDRESS"),
+    flags.passed_on("--workers", int, "Workers", "Use N GPUs or groups of cores.", "N"),
+    flags.passed_on("--threads", int, "Workers", "Cores for each worker.", "N"),
+    flags.CHECKPOINT_SECONDS,
+)
 
 
+@flags.shared(
+    options=[*flags.STUDY, flags.MODEL, *flags.inherited(flags.DATA_SEED, flags.RECIPE), flags.SET],
+    placement=_PLACEMENT,
+)
 def command(
+    *,
     file: Annotated[Path, Argument(metavar="FILE.toml", help="The study file.")],
     out: Annotated[Path | None, Option(metavar="DIR", help="The study's folder.")] = None,
     plan: Annotated[bool, Option("--plan", help="Only list and time the remaining work.")] = False,
-    data_seed: flags.StudyDataSeed = None,
-    limit: flags.Limit = None,
-    model: flags.Model = None,
-    device: flags.Device = "auto",
-    precision: flags.StudyPrecision = None,
-    engine: flags.StudyEngine = None,
-    recipe: flags.InheritedRecipe = None,
-    steps: flags.Steps = None,
-    prompt_length: flags.PromptLength = None,
-    assignments: flags.Set = None,
-    seed: flags.StudySeed = None,
-    ray: Annotated[
-        str | None, flags.flag("--ray", "Workers", "Run on this Ray cluster.", "ADDRESS")
-    ] = None,
-    workers: Annotated[
-        int | None, flags.flag("--workers", "Workers", "Use N GPUs or groups of cores.", "N")
-    ] = None,
-    threads: Annotated[
-        int | None, flags.flag("--threads", "Workers", "Cores for each worker.", "N")
-    ] = None,
-    checkpoint_seconds: flags.CheckpointSeconds = 30,
+    options: flags.Options,
+    placement: flags.Options,
     as_json: flags.Json = False,
 ) -> None:
     """Run, resume or extend a study. Flags replace the file's values."""
-    options: flags.Options = {
-        "model": model,
-        "recipe": recipe,
-        "settings": flags.settings_from(assignments, steps, prompt_length),
-        "seed": seed,
-        "data_seed": data_seed,
-        "limit": limit,
-        "device": device,
-        "precision": precision,
-        "engine": engine,
-    }
     if plan:
         planned = promptgraft.plan_study(file, out, **options)
         if as_json:
@@ -67,9 +48,7 @@ def command(
     elif out is None:
         raise InputError("Name the study's folder with --out, or pass --plan.")
     else:
-        options |= {"ray": ray, "workers": workers, "threads": threads}
-        study = promptgraft.run_study(file, out, checkpoint_seconds=checkpoint_seconds, **options)
-        show_study(study, as_json)
+        show_study(promptgraft.run_study(file, out, **options, **placement), as_json)
 
 
 def show_study(study: Study, as_json: bool) -> None:

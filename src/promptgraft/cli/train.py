@@ -7,11 +7,11 @@ from promptgraft.cli import flags
 from promptgraft.cli.output import print_in_context, print_json, print_scores, print_warnings, say
 
 
-@flags.shared(load_task=flags.task_loader, options=flags.training_options)
+@flags.shared(reading=flags.READING, options=flags.TRAINING)
 def command(
     *,
     task: flags.TaskPath,
-    load_task: flags.TaskLoader,
+    reading: flags.Options,
     out: flags.PromptOut,
     more_tasks: Annotated[
         list[str] | None, Argument(metavar="TASK", help="More tasks, for one prompt on them all.")
@@ -21,7 +21,7 @@ def command(
     as_json: flags.Json = False,
 ) -> None:
     """Train a prompt from scratch, other prompts or written text."""
-    tasks = [load_task(path) for path in (task, *(more_tasks or ()))]
+    tasks = [promptgraft.load_task(path, **reading) for path in (task, *(more_tasks or ()))]
     result = promptgraft.train(tasks, out, source=source, **options)
     if as_json:
         print_json(training_json(result))
