@@ -13,7 +13,7 @@ from benchmarks.quality.one_command import (
 )
 from benchmarks.quality.one_command_table import whole_draws
 from benchmarks.quality.tasks import TARGETS, TITLES
-from promptgraft.reporting.charts.figure import PALETTE
+from promptgraft.reporting.charts import PALETTE
 
 _METHODS = {method: METHODS[method].strip("`") for method in (SELECT, FRESH, EXAMPLES, BARE)}
 _GREY = "#8c959f"

@@ -4,11 +4,11 @@ import numpy as np
 
 from benchmarks.quality.ratios import ratio, with_interval
 from benchmarks.tables import Row
-from promptgraft.analysis.regret import field_of
 from promptgraft.analysis.selectors import (
     RACING,
     RANDOM_PICK,
     ZERO_SHOT,
+    field_of,
     held_out_regret,
     predictors,
 )

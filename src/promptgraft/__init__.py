@@ -22,12 +22,12 @@ if TYPE_CHECKING:
     from promptgraft.data.example import Example, Task
     from promptgraft.errors import InputError, TrainingError
     from promptgraft.evaluation.evaluate import Evaluation
+    from promptgraft.progress import Update
     from promptgraft.prompts.prompt import Prompt
     from promptgraft.search.results import Selection
     from promptgraft.studies.plan import Plan
     from promptgraft.studies.results import Study, read_study
     from promptgraft.training.result import Training
-    from promptgraft.updates import Update
 
 __all__ = [
     "Answer",
@@ -85,11 +85,11 @@ _MODULES = {
     "data.example": ["Example", "Task"],
     "errors": ["InputError", "TrainingError"],
     "evaluation.evaluate": ["Evaluation"],
+    "progress": ["Update"],
     "prompts.prompt": ["Prompt"],
     "search.results": ["Selection"],
     "studies.plan": ["Plan"],
     "studies.results": ["Study", "read_study"],
-    "updates": ["Update"],
 }
 
 if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.

@@ -12,7 +12,7 @@ from promptgraft.analysis.findings import analyse
 from promptgraft.analysis.forgetting import change
 from promptgraft.analysis.gains import transfer_gains
 from promptgraft.analysis.ranking import agreement, rank_correlation
-from promptgraft.analysis.regret import field_of, pick_chances
+from promptgraft.analysis.selectors import field_of, pick_chances
 from promptgraft.evaluation.intervals import over_targets, paired_differences, share_interval
 from promptgraft.reporting import sentences
 from promptgraft.studies.table import Results, TaskFacts

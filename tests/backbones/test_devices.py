@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from promptgraft import InputError, load_model
 from promptgraft.backbones import device_trial, hardware
 from promptgraft.backbones.hardware import choose_device
-from promptgraft.studies.placement import Placement
+from promptgraft.studies.workers import Placement
 
 aten, CPU = torch.ops.aten, torch.device("cpu")
 no_cuda = pytest.mark.skipif(torch.cuda.is_available(), reason="needs CUDA not to start")

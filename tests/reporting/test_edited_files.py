@@ -9,7 +9,7 @@ from simulated import simulate
 from tiny import FAST
 
 from promptgraft import InputError, read_study, run_study
-from promptgraft.reporting import written_files
+from promptgraft.reporting import files as report_files
 from promptgraft.reporting.files import write_report, write_study_files
 
 FIRST = Path(__file__).parents[1] / "fixtures"
@@ -81,14 +81,14 @@ def test_an_edited_page_does_not_cost_the_tables(write, tmp_path):
 
 
 def test_an_interrupted_report_leaves_nothing_that_looks_edited(write, tmp_path, monkeypatch):
-    def interrupted(path, content, real=written_files.write_atomically):
+    def interrupted(path, content, real=report_files.write_atomically):
         if path.name == "summary.json":
             raise KeyboardInterrupt
         real(path, content)
 
     write()
     with monkeypatch.context() as patch:
-        patch.setattr(written_files, "write_atomically", interrupted)
+        patch.setattr(report_files, "write_atomically", interrupted)
         with pytest.raises(KeyboardInterrupt):
             write(seed=1)
     write(seed=2)
@@ -100,7 +100,7 @@ def test_a_folder_of_format_version_1_loses_no_file(tmp_path, page_edited):
     folder = shutil.copytree(FIRST / "version-1/study", tmp_path / "study")
     summary = json.loads((FIRST / "version-1-summary.json").read_text())
     (folder / "report.html").write_text("A page of one megabyte.")
-    summary["files"]["report.html"] = written_files.digest((folder / "report.html").read_bytes())
+    summary["files"]["report.html"] = report_files.digest((folder / "report.html").read_bytes())
     (folder / "summary.json").write_text(json.dumps(summary, indent=1))
     # It has no digest of these two, so an edit cannot be ruled out.
     expected = {

@@ -10,10 +10,9 @@ from simulated import simulate
 from tiny import FAST, choice_rows, write_rows, yes_no_rows
 
 from promptgraft import InputError, report, run_study
-from promptgraft.reporting.charts.figure import short_labels
+from promptgraft.reporting.charts import short_labels
 from promptgraft.reporting.files import write_report
-from promptgraft.reporting.tables.table import from_records
-from promptgraft.reporting.tables.writing import as_latex
+from promptgraft.reporting.tables import as_latex, from_records
 from promptgraft.studies.score_files import read_scores, with_task_facts
 
 SCORES = """\

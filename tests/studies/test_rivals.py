@@ -19,7 +19,7 @@ from promptgraft.data.splits import SPLITS
 from promptgraft.evaluation import in_context
 from promptgraft.evaluation.held_out import HeldOut
 from promptgraft.evaluation.in_context import InContext
-from promptgraft.reporting.methods import on_train_rows
+from promptgraft.reporting.sentences import on_train_rows
 from promptgraft.settings import RECIPES
 from promptgraft.studies.cell_data import drawn
 from promptgraft.studies.table import Results, SeedResult, by_size, study_results

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Literal
 
-from promptgraft.analysis.gains import Gain, transfer_gains
+from promptgraft.analysis.gains import Gain, mean_rows, transfer_gains
 from promptgraft.analysis.matrices import best_baseline, shortcut
 from promptgraft.evaluation.intervals import Interval, paired_differences
 from promptgraft.evaluation.metrics import ROUNDING
@@ -106,11 +106,7 @@ def _lead(
     if not results.has_rows:
         ours, theirs = results.score(*first), results.score(*second)
         return None if ours is None or theirs is None else _judged(ours - theirs, None)
-    gaps = {
-        (a, b): results.grouped(rows[0] - rows[1], a[2])
-        for a, b in family
-        if (rows := results.row_scores(results.at(*a), results.at(*b)))
-    }
+    gaps = {(a, b): gap for a, b in family if (gap := mean_rows(results, [a], b)) is not None}
     if (first, second) not in gaps:
         return None
     difference = paired_differences([*gaps.values()])[[*gaps].index((first, second))]

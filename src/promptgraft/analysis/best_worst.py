@@ -7,7 +7,8 @@ lets the answer pick the sources, so every figure by that rule comes with the ot
 from dataclasses import dataclass
 from statistics import fmean
 
-from promptgraft.evaluation.intervals import Interval, paired_differences
+from promptgraft.analysis.gains import interval_of, mean_rows
+from promptgraft.evaluation.intervals import Interval
 from promptgraft.evaluation.metrics import ROUNDING
 from promptgraft.studies.table import Results
 
@@ -67,7 +68,6 @@ def _extremes(results: Results, target: str) -> Extremes | None:
     gaps = [high - low for high in top.values() for low in bottom.values()]
     delta = top[best] - bottom[worst]
     deltas = dict(zip(TIE_RULES, (delta, fmean(gaps), min(gaps), max(gaps)), strict=True))
-    rows = results.row_scores(*(results.at("transfer", s, target) for s in (best, worst)))
-    gap = [results.grouped(rows[0] - rows[1], target)] if rows else None
-    interval = paired_differences(gap)[0].interval() if gap else None
+    gap = mean_rows(results, [("transfer", best, target)], ("transfer", worst, target))
+    interval = interval_of(results, gap)
     return Extremes(target, best, worst, delta, interval, [*top], [*bottom], deltas)

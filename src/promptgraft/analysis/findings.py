@@ -30,6 +30,12 @@ class Findings:
     size_gains: list[SizeGain]
     advice: list[Advice]  # For each target, at every size.
 
+    def transfer_marks(self, source: str, target: str) -> list[str]:
+        """A transfer's own, and those of the vanilla run that it is read against."""
+        vanilla = self.entries.get(("vanilla", None, target))
+        of_vanilla = [f"Vanilla: {mark}" for mark in (vanilla.marks if vanilla else ())]
+        return [*self.entries["transfer", source, target].marks, *of_vanilla]
+
 
 def with_even_seeds(results: Results) -> Results:
     """Keep, for each target, the seeds that all of its cells have finished.

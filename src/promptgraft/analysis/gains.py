@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from promptgraft.evaluation.intervals import Interval, paired_differences
-from promptgraft.studies.table import Results
+from promptgraft.studies.table import Place, Results, SeedResult, common_seeds
 
 Verdict = Literal["helps", "hurts", "no clear effect"]
 
@@ -40,18 +40,43 @@ class MeanGain:
     interval: Interval | None
 
 
+def mean_rows(
+    results: Results, places: Sequence[Place], less: Place | None = None
+) -> np.ndarray | None:
+    """[seeds, groups of rows]: the mean of some cells of one target, from 0 to 1, less another.
+
+    It is over the seeds that all of them have finished. Scores alone make one row.
+    """
+
+    def rows(run: SeedResult) -> np.ndarray:
+        metric = results.metric
+        return run.rows[metric] if run.rows else np.array([run.scores[metric] / 100])
+
+    cells = [results.at(*place) for place in (*places, less) if place]
+    if not (places and (seeds := common_seeds(cells))):
+        return None
+    values = np.array([[rows(cell[seed]) for seed in seeds] for cell in cells])
+    mean = values[:-1].mean(0) - values[-1] if less else values.mean(0)
+    return results.grouped(mean, places[0][2])
+
+
+def interval_of(results: Results, values: np.ndarray | None) -> Interval | None:
+    """Of the mean of `mean_rows`, in points."""
+    if values is None or not results.has_rows:
+        return None
+    return paired_differences([values])[0].interval()
+
+
 def mean_gain(results: Results, gains: Sequence[Gain]) -> MeanGain:
     """Of some gains on one target."""
-    gap = mean_gap(results, gains)
-    interval = None if gap is None else paired_differences([gap])[0].interval()
+    interval = interval_of(results, mean_gap(results, gains))
     return MeanGain(gains[0].target, len(gains), fmean(gain.gain for gain in gains), interval)
 
 
 def mean_gap(results: Results, gains: Sequence[Gain]) -> np.ndarray | None:
-    """[seeds, groups of rows]: the mean of those transfers, less their target's vanilla run."""
-    transfers = [results.at("transfer", gain.source, gain.target) for gain in gains]
-    rows = results.row_scores(results.at("vanilla", None, target := gains[0].target), *transfers)
-    return results.grouped(np.mean(rows[1:], axis=0) - rows[0], target) if rows else None
+    """The mean of those transfers, less their target's vanilla run."""
+    transfers: list[Place] = [("transfer", gain.source, gain.target) for gain in gains]
+    return mean_rows(results, transfers, ("vanilla", None, gains[0].target))
 
 
 def transfer_gains(results: Results) -> list[Gain]:

@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from promptgraft.analysis.comparison import under_one_rule
 from promptgraft.api.boundary import public
 from promptgraft.api.tasks import PathLike
 from promptgraft.errors import InputError
 from promptgraft.evaluation.metrics import Metric, check_metric
 from promptgraft.reporting.files import write_report
-from promptgraft.studies.rescoring import under_one_rule
 from promptgraft.studies.results import read_study
 from promptgraft.studies.score_files import read_scores, with_task_facts
 from promptgraft.studies.store import REPORT

@@ -14,7 +14,7 @@ from promptgraft.api.watching import check_watchers, watched
 from promptgraft.backbones.for_prompts import Hardware, Model
 from promptgraft.data.example import Task
 from promptgraft.errors import InputError
-from promptgraft.progress import announce, announce_unused, show_progress
+from promptgraft.progress import Callback, announce, announce_unused, show_progress
 from promptgraft.prompts.files import prompt_destination
 from promptgraft.prompts.prompt import Prompt, check_same_backbone
 from promptgraft.search.field import SearchRequest
@@ -25,7 +25,6 @@ from promptgraft.training.checkpoints import DEFAULT_SECONDS, check_interval
 from promptgraft.training.result import Saving
 from promptgraft.training.setup import training_task
 from promptgraft.training.starts import Start
-from promptgraft.updates import Callback
 
 
 @public(file="out")

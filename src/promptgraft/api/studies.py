@@ -15,13 +15,12 @@ from promptgraft.prompts.sharing import alias_for
 from promptgraft.reporting.files import write_study_files
 from promptgraft.studies.inputs import catalog_rows, prepare_inputs, read_inputs
 from promptgraft.studies.job_list import JobList
-from promptgraft.studies.placement import Placement
 from promptgraft.studies.plan import Plan, make_plan
 from promptgraft.studies.results import Study, read_study
 from promptgraft.studies.scheduler import Scheduler
 from promptgraft.studies.store import REPORT, Store
 from promptgraft.studies.study_file import StudyFile, read_study_file
-from promptgraft.studies.workers import open_workers
+from promptgraft.studies.workers import Placement, open_workers
 from promptgraft.training.checkpoints import DEFAULT_SECONDS
 from promptgraft.training.unused_settings import LORA_SETTINGS, turned_off
 

@@ -15,7 +15,7 @@ from promptgraft.api.watching import check_watchers, watched
 from promptgraft.backbones.for_prompts import Hardware, Model, as_backbone
 from promptgraft.data.example import Task
 from promptgraft.errors import InputError
-from promptgraft.progress import show_progress
+from promptgraft.progress import Callback, show_progress
 from promptgraft.prompts.files import prompt_destination
 from promptgraft.prompts.prompt import tensor_digest
 from promptgraft.settings import check_seed, named_recipe
@@ -26,7 +26,6 @@ from promptgraft.training.result import Saving, Training, finish_and_save
 from promptgraft.training.setup import check_start, seen_warnings, set_up, training_task
 from promptgraft.training.starts import Start
 from promptgraft.training.unused_settings import warn_when_training
-from promptgraft.updates import Callback
 
 
 @public(file="out")

@@ -10,7 +10,7 @@ from pathlib import Path
 from promptgraft.api.tasks import PathLike
 from promptgraft.errors import InputError
 from promptgraft.outputs import check_writable
-from promptgraft.updates import Callback, Update, watching
+from promptgraft.progress import Callback, Update, watching
 
 _TAGS = {
     "train_loss": "train/loss",

@@ -76,10 +76,10 @@ def show_study(study: Study, as_json: bool) -> None:
 def _print_matrices(study: Study) -> None:
     # Imported here, so that `--help` does not wait for SciPy.
     from promptgraft.analysis.findings import analyse
-    from promptgraft.reporting import methods, sentences
+    from promptgraft.reporting import sentences
     from promptgraft.reporting.advice import advice_notes, advice_records
     from promptgraft.reporting.tables.scores import matrix_table
-    from promptgraft.reporting.tables.writing import MARK_MEANING
+    from promptgraft.reporting.wording import MARK_MEANING
 
     findings = analyse(study_results(study))
     tables = [matrix_table(findings, kind) for kind in ("zero_shot", "transfer")]
@@ -93,9 +93,8 @@ def _print_matrices(study: Study) -> None:
         ]
         header = ["source \\ target", *study.manifest.targets]
         print_table(f"{table.title}: EM, over its 95% interval", header, rows)
-    overview = [*methods.on_size_in_use(findings), *sentences.overview(findings)]
-    say(f"\n\N{DAGGER} {MARK_MEANING}\n\n{' '.join(overview)}")
-    for sentence in (*methods.on_train_rows(findings), *methods.on_rivals(findings)):
+    say(f"\n\N{DAGGER} {MARK_MEANING}\n\n{' '.join(sentences.headline(findings))}")
+    for sentence in (*sentences.on_train_rows(findings), *sentences.on_rivals(findings)):
         say(sentence)
     print_advice(advice_records(findings), advice_notes(findings))
 

@@ -6,15 +6,20 @@ from typing import Any
 from promptgraft.analysis.advice import Advice, Lead
 from promptgraft.analysis.findings import Findings
 from promptgraft.evaluation.metrics import ROUNDING
-from promptgraft.reporting.tables.table import (
+from promptgraft.reporting.tables import (
     ReportTable,
     TableCell,
     Value,
     from_records,
-    signed,
     task,
 )
-from promptgraft.reporting.wording import RIVAL_NAMES, join, opening, with_interval
+from promptgraft.reporting.wording import (
+    RIVAL_NAMES,
+    join,
+    opening,
+    signed,
+    with_interval,
+)
 
 _RIVAL_IS = {
     "ahead": "does clearly better",

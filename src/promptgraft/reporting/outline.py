@@ -5,11 +5,9 @@ from dataclasses import dataclass, field, replace
 
 from promptgraft.analysis.comparison import Comparison
 from promptgraft.analysis.findings import Findings
-from promptgraft.reporting import methods, sentences
-from promptgraft.reporting.charts import curves, groups, heatmaps
-from promptgraft.reporting.charts.figure import Figure
-from promptgraft.reporting.tables import analyses, scores
-from promptgraft.reporting.tables.table import ReportTable
+from promptgraft.reporting import sentences
+from promptgraft.reporting.charts import Figure, curves, groups, heatmaps
+from promptgraft.reporting.tables import ReportTable, analyses, scores
 
 Item = Figure | ReportTable
 
@@ -37,13 +35,13 @@ class Section:
     missing: list[Missing] = field(default_factory=list)
 
 
-def outline(findings: Findings, compared: tuple[Findings, Comparison] | None) -> list[Section]:
+def outline(findings: Findings, comparison: Comparison | None) -> list[Section]:
     maps = heatmaps.similarity_maps(findings)
-    by_size, by_method = methods.size_figure(findings), methods.methods_table(findings)
+    by_size, by_method = curves.size_figure(findings), analyses.methods_table(findings)
     sections = [
         _section(
             "Methods",
-            [*methods.on_train_rows(findings), *methods.on_rivals(findings)],
+            [*sentences.on_train_rows(findings), *sentences.on_rivals(findings)],
             [by_size or by_method],
             [by_method] if by_size else [],
         ),
@@ -84,13 +82,9 @@ def outline(findings: Findings, compared: tuple[Findings, Comparison] | None) ->
             [scores.matrix_table(findings, kind) for kind in ("zero_shot", "transfer")],
         ),
     ]
-    if compared:
-        text = sentences.on_comparison(*compared)
-        items = [
-            analyses.comparison_table(findings, *compared),
-            *heatmaps.compared_gains(findings, *compared),
-        ]
-        sections.insert(0, _section("Comparison", text, items))
+    if comparison:
+        items = [analyses.comparison_table(comparison), *heatmaps.compared_gains(comparison)]
+        sections.insert(0, _section("Comparison", sentences.on_comparison(comparison), items))
     gaps = missing(findings)
     sections = [replace(s, missing=[m for m in gaps if m.section == s.title]) for s in sections]
     return [section for section in sections if section.shown or section.folded or section.missing]

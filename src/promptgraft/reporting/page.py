@@ -4,21 +4,25 @@ import re
 from base64 import b64encode
 from collections.abc import Sequence
 from functools import cache, partial
+from typing import Any
 
+import numpy as np
 import vl_convert
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from promptgraft.analysis.comparison import Comparison
 from promptgraft.analysis.findings import Findings
+from promptgraft.analysis.gains import Gain
+from promptgraft.analysis.matrices import baselines
 from promptgraft.data.audit import ALARM
-from promptgraft.reporting import methods, sentences
+from promptgraft.evaluation.scored_answers import NO_ANSWER, ScoredAnswer
+from promptgraft.reporting import sentences
 from promptgraft.reporting.advice import advice_notes, advice_records, advice_table
-from promptgraft.reporting.charts.figure import FORMAT_COLOURS, Figure, task_colour
-from promptgraft.reporting.examples import cell_details
+from promptgraft.reporting.charts import FORMAT_COLOURS, Figure, task_colour
 from promptgraft.reporting.outline import Section
-from promptgraft.reporting.tables.table import ReportTable, TableCell
-from promptgraft.reporting.tables.writing import MARK_MEANING, as_csv
-from promptgraft.reporting.wording import TERMS
+from promptgraft.reporting.tables import ReportTable, TableCell, as_csv
+from promptgraft.reporting.wording import MARK_MEANING, TERMS, span
+from promptgraft.studies.table import Results
 
 _LONG_TEXT = 16  # Characters. A longer text may break anywhere, so it needs no more room.
 
@@ -27,9 +31,12 @@ _PAPER = 100.0
 _PADDING = 1.3
 _BOLD, _SMALL = 1.12, 0.85
 
+_SHOWN = 5  # Rows in each list of an opened cell.
+_CHARACTERS = 300
+
 
 def render_page(
-    findings: Findings, sections: Sequence[Section], compared: tuple[Findings, Comparison] | None
+    findings: Findings, sections: Sequence[Section], comparison: Comparison | None
 ) -> str:
     results = findings.results
     items = [item for section in sections for item in (*section.shown, *section.folded)]
@@ -44,29 +51,19 @@ def render_page(
         advice=advice_records(findings),
         advice_notes=advice_notes(findings),
         advice_table=advice_table(findings),
-        comparison=sentences.on_comparison(*compared) if compared else [],
-        other_cautions=sentences.cautions(compared[0]) if compared else [],
+        comparison=sentences.on_comparison(comparison) if comparison else [],
+        other_cautions=sentences.cautions(comparison.second) if comparison else [],
         alarm_mark=ALARM,
         alarms=[warning for warning in results.warnings if warning.startswith(ALARM)],
         warnings=[warning for warning in results.warnings if not warning.startswith(ALARM)],
         failures=dict.fromkeys(results.failed.values()),
-        overview=[*methods.on_size_in_use(findings), *sentences.overview(findings)],
+        overview=sentences.headline(findings),
         by_target={target: sentences.on_target(findings, target) for target in results.targets},
-        across=[
-            " ".join(text)
-            for tell in (
-                methods.on_train_rows,
-                methods.on_rivals,
-                sentences.on_choosing,
-                sentences.on_size,
-                sentences.on_forgetting,
-            )
-            if (text := tell(findings))
-        ],
+        across=[" ".join(text) for text in sentences.across_targets(findings)],
         missing=[one for section in sections for one in section.missing],
         sections=sections,
         figures=figures,
-        details=cell_details(findings),
+        details=_cell_details(findings),
         colour=partial(task_colour, results),
         formats={name: colour for name, colour in FORMAT_COLOURS.items() if name in used},
         terms=TERMS,
@@ -165,3 +162,78 @@ def _width(table: ReportTable, column: int) -> float:
 
     heading = of(table.header[column], is_heading=True)
     return _PADDING + max(heading, *(of(row[column]) for row in table.rows))
+
+
+def _cell_details(findings: Findings) -> list[dict[str, Any]]:
+    """What a reader sees on opening a cell: its figures, and rows that it forgot and gained."""
+    gains = {(gain.source, gain.target): gain for gain in findings.gains}
+    return [
+        {
+            "source": source,
+            "target": target,
+            "facts": _facts(findings, source, target, gains.get((source, target))),
+            "lists": _lists(findings.results, source, target),
+        }
+        for source, target in findings.results.pairs
+        if ("transfer", source, target) in findings.entries
+    ]
+
+
+def _facts(findings: Findings, source: str, target: str, gain: Gain | None) -> list[str]:
+    results = findings.results
+    scores = {
+        "transfer": results.score("transfer", source, target),
+        "vanilla": results.score("vanilla", None, target),
+        "zero-shot": results.score("zero_shot", source, target),
+        **baselines(results, target),
+    }
+    listed = ", ".join(f"{name} {score:.2f}" for name, score in scores.items() if score is not None)
+    facts = [f"{results.metric.upper()}: {listed}."]
+    if gain and gain.verdict:
+        facts.append(
+            f"Gain over vanilla: {gain.gain:+z.2f}, 95% interval "
+            f"{span(gain.interval)}, "
+            f"corrected {span(gain.corrected_interval)}. Verdict: {gain.verdict}."
+        )
+    if not results.has_rows:
+        facts.append("Examples need a study's folder: a scores file does not hold them.")
+    return [*facts, *findings.transfer_marks(source, target)]
+
+
+def _lists(results: Results, source: str, target: str) -> list[dict[str, Any]]:
+    before, after = (results.at(kind, source, target) for kind in ("zero_shot", "transfer"))
+    seed = next((seed for seed in before if seed in after), None)
+    if (
+        seed is None
+        or not (old := before[seed].predictions)
+        or not (new := after[seed].predictions)
+    ):
+        return []
+    pairs = list(zip(old(), new(), strict=True))
+    moves = np.array([getattr(b, results.metric) - getattr(a, results.metric) for a, b in pairs])
+    lists = []
+    for title, rows in (
+        ("Forgotten", np.flatnonzero(moves < 0)),
+        ("Gained", np.flatnonzero(moves > 0)),
+    ):
+        # From all over the test set: its first rows often share one context.
+        shown = rows[np.linspace(0, len(rows) - 1, min(_SHOWN, len(rows)), dtype=int)]
+        lists.append(
+            {
+                "title": f"{title}: {len(rows):,} of {len(pairs):,} rows, with seed {seed}",
+                "rows": [_row(*pairs[row]) for row in shown],
+            }
+        )
+    return lists
+
+
+def _row(before: ScoredAnswer, after: ScoredAnswer) -> Sequence[str]:
+    texts = (
+        before.id,
+        before.question,
+        " | ".join(before.answers) or NO_ANSWER,
+        *(NO_ANSWER if one.prediction is None else one.prediction for one in (before, after)),
+    )
+    return [
+        t if len(t) <= _CHARACTERS else t[:_CHARACTERS] + "\N{HORIZONTAL ELLIPSIS}" for t in texts
+    ]

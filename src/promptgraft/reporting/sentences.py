@@ -1,18 +1,41 @@
 """The findings in plain sentences. Each says no more than its figures support."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 from statistics import fmean
 
 from promptgraft.analysis.comparison import Comparison
 from promptgraft.analysis.findings import Findings
 from promptgraft.analysis.gains import Gain
 from promptgraft.analysis.matrices import best_baseline, shortcut
+from promptgraft.analysis.methods import SizeGain
 from promptgraft.analysis.selectors import RACING, RANDOM_PICK, ZERO_SHOT
 from promptgraft.evaluation.metrics import ROUNDING
-from promptgraft.reporting.tables.table import signed
-from promptgraft.reporting.tables.writing import MARK_MEANING
-from promptgraft.reporting.wording import count, join, with_interval
-from promptgraft.studies.table import Place
+from promptgraft.reporting.wording import (
+    MARK_MEANING,
+    RIVAL_NAMES,
+    count,
+    join,
+    opening,
+    signed,
+    span,
+    with_interval,
+)
+
+
+def headline(findings: Findings) -> list[str]:
+    results = findings.results
+    if not results.train_rows:
+        return overview(findings)
+    size = f"Each target learned from {results.train_rows:,} rows, except where a size is named."
+    others = " For another, run report with --train-rows." * (len(results.sizes) > 1)
+    return [size + others, *overview(findings)]
+
+
+def across_targets(findings: Findings) -> list[list[str]]:
+    """A paragraph for each analysis that has something to say."""
+    analyses = (on_train_rows, on_rivals, on_choosing, on_size, on_forgetting)
+    return [text for tell in analyses if (text := tell(findings))]
 
 
 def overview(findings: Findings) -> list[str]:
@@ -35,7 +58,8 @@ def overview(findings: Findings) -> list[str]:
         f"{'has' if len(gains) - helps - hurts == 1 else 'have'} no clear effect. Their "
         f"intervals are corrected for the study's {count(len(results.pairs), 'cell')}."
     ]
-    if doubtful := sum(g.verdict == "helps" and _is_marked(findings, g) for g in gains):
+    helping = [gain for gain in gains if gain.verdict == "helps"]
+    if doubtful := sum(bool(findings.transfer_marks(g.source, g.target)) for g in helping):
         sentences.append(
             f"In {doubtful} of those that help, the transfer or its vanilla run {MARK_MEANING}, so "
             "the gain may say more about a failed run than about the source."
@@ -81,11 +105,6 @@ def on_target(findings: Findings, target: str) -> str:
     return " ".join([vanilla, *parts, *_doubts(findings, target, gains)])
 
 
-def _is_marked(findings: Findings, gain: Gain) -> bool:
-    places: list[Place] = [("transfer", gain.source, gain.target), ("vanilla", None, gain.target)]
-    return any(findings.entries[place].marks for place in places)
-
-
 def _size(findings: Findings, gain: Gain) -> str:
     marks = findings.entries["transfer", gain.source, gain.target].marks
     return with_interval(gain.gain, gain.corrected_interval, "\N{DAGGER}" * bool(marks))
@@ -102,6 +121,52 @@ def _doubts(findings: Findings, target: str, gains: Sequence[Gain]) -> list[str]
     elif marks := findings.entries["vanilla", None, target].marks:
         doubts.append(f"The vanilla run is a weak reference: {' '.join(marks)}")
     return [*doubts, *shortcut(results, target)]
+
+
+def on_train_rows(findings: Findings) -> list[str]:
+    if not (gains := findings.size_gains):
+        return []
+
+    def pays(gain: SizeGain) -> bool:
+        return gain.interval is not None and gain.interval[0] > 0
+
+    run, paying = [*takewhile(pays, gains)], [gain for gain in gains if pays(gain)]
+    if any(gain.interval is None for gain in gains):
+        verdict = "scores alone cannot say up to what size transfer pays"
+    elif not paying:
+        verdict = "transfer does not clearly pay at any of these sizes"
+    elif run == gains:
+        verdict = f"transfer pays at every size, up to the largest of {run[-1].train_rows:,} rows"
+    elif run == paying:
+        verdict = f"transfer pays up to {run[-1].train_rows:,} rows, and not clearly beyond"
+    else:
+        verdict = (
+            f"transfer clearly pays only at {', '.join(f'{g.train_rows:,}' for g in paying)} rows"
+        )
+    listed = ", ".join(
+        f"{signed(g.gain, '+.1f')} with {g.train_rows:,} rows"
+        + (f" ({span(g.interval)})" if g.interval else "")
+        for g in gains
+    )
+    metric = findings.results.metric.upper()
+    return [
+        f"On average over the sources and targets, {verdict}. The mean gain in {metric} is "
+        f"{listed}."
+    ]
+
+
+def on_rivals(findings: Findings) -> list[str]:
+    """These count the advice's own comparisons, so that the two cannot disagree."""
+    sentences = []
+    for rival, name in RIVAL_NAMES.items():
+        leads = [advice.rivals[rival] for advice in findings.advice if rival in advice.rivals]
+        if standings := [lead.standing for lead in leads if lead.standing]:
+            sentences.append(
+                f"{opening(name)} is clearly ahead of the advised start in "
+                f"{standings.count('ahead')} of {count(len(standings), 'case')}, and clearly "
+                f"behind in {standings.count('behind')}."
+            )
+    return sentences
 
 
 def _on_best_and_worst(findings: Findings) -> list[str]:
@@ -200,9 +265,9 @@ def on_forgetting(findings: Findings) -> list[str]:
     return sentences
 
 
-def on_comparison(second: Findings, comparison: Comparison) -> list[str]:
+def on_comparison(comparison: Comparison) -> list[str]:
     """The second study is B. Its cautions count as much as the first's."""
-    results = second.results
+    results = comparison.second.results
     setup = [*(f"{k} {v}" for k, v in results.setup.items()), count(len(results.seeds), "seed")]
     sentences = [f"B is {results.name}, with {join(setup)}."]
     if pairs := comparison.gains:

@@ -1,12 +1,22 @@
-"""The words that the report's sentences share."""
+"""The words that the report's sentences, tables and figures share."""
 
 from collections.abc import Sequence
 
+from promptgraft.analysis.matrices import RANDOM_PROMPT
+from promptgraft.evaluation.baselines import NO_PROMPT
 from promptgraft.evaluation.intervals import Interval
-from promptgraft.reporting.tables.table import TableCell, signed
-from promptgraft.studies.manifest import Rival
+from promptgraft.studies.manifest import RIVALS, Kind
 
-RIVAL_NAMES: dict[Rival, str] = {"in_context": "in-context learning", "lora": "LoRA"}
+METHOD_NAMES: dict[Kind, str] = {
+    "no_prompt": NO_PROMPT,
+    "random": RANDOM_PROMPT,
+    "vanilla": "vanilla",
+    "transfer": "transfer",
+    "in_context": "in-context learning",
+    "lora": "LoRA",
+}
+RIVAL_NAMES = {rival: METHOD_NAMES[rival] for rival in RIVALS}
+MARK_MEANING = "does not beat the baselines, or gives nearly one constant answer"
 
 # Two sources can each be called the best, so the report never says "best source" alone.
 TERMS = {
@@ -34,6 +44,15 @@ def opening(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
+def signed(number: float, form: str) -> str:
+    """Never "-0.00"."""
+    return format(number, form.replace(".", "z."))
+
+
+def span(interval: Interval | None, form: str = "+.1f") -> str:
+    return " to ".join(signed(end, form) for end in interval or ())
+
+
 def with_interval(points: float, interval: Interval | None, mark: str = "") -> str:
-    bounds = f", interval {TableCell(interval, '+.1f').text}" if interval else ""
+    bounds = f", interval {span(interval)}" if interval else ""
     return f"{signed(points, '+.1f')}{mark}{bounds}"

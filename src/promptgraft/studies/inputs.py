@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import product
@@ -20,7 +20,14 @@ from promptgraft.data.splits import split_rows
 from promptgraft.data.stand_ins import stand_in
 from promptgraft.errors import InputError
 from promptgraft.evaluation.audit import audit_task
+from promptgraft.evaluation.layout_choice import default_layout
 from promptgraft.evaluation.scorecard import Scorecard
+from promptgraft.inference.saved_prompts import (
+    commonest_layout,
+    fits,
+    layout_warnings,
+    mismatch_warnings,
+)
 from promptgraft.prompts.builtin.overlap import same_task_warnings
 from promptgraft.prompts.files import find_prompt
 from promptgraft.prompts.prompt import Prompt, check_same_backbone
@@ -29,7 +36,7 @@ from promptgraft.studies.cell_data import Part, rows_to_score
 from promptgraft.studies.manifest import Cell, Manifest, StudyLayout, TaskSummary
 from promptgraft.studies.needs import source_cells
 from promptgraft.studies.study_file import StudyFile
-from promptgraft.studies.study_layout import in_layout, source_layout_warnings, study_layout
+from promptgraft.text.layouts import suited_layout
 from promptgraft.text.task_data import TaskData, encode_task, limit_for_training, training_limits
 from promptgraft.training.adapters import rate_warnings, source_warnings
 from promptgraft.training.choosing import plan_rounds
@@ -161,9 +168,9 @@ def prepare_inputs(
     seen = {name: prompt.seen_rows for name, prompt in prompts.items()}
     for name, task in tasks.items():
         seen[name] = row_marks(task.splits["train"] + task.splits["valid"])
-    data, layout = {}, study_layout(study, tasks, prompts, backbone, earlier)
+    data, layout = {}, _study_layout(study, tasks, prompts, backbone, earlier)
     for name, task in tasks.items():
-        task, recipes[name] = in_layout(study, name, task, layout)
+        task, recipes[name] = _in_layout(study, name, task, layout)
         if name in study.target_names:
             lines = [name, *(part for one in study.source_names for part in study.line_of(one))]
             task = _without_seen_test_rows(
@@ -174,7 +181,7 @@ def prepare_inputs(
         audit = None if name in stand_ins else audit_task(data[name], recipes[name].decoding)
         warnings[name] = audit.warnings if audit else []
     for name in study.target_names:
-        warnings[name] += source_layout_warnings(study, name, data, prompts)
+        warnings[name] += _source_layout_warnings(study, name, data, prompts)
         warnings[name] += same_task_warnings([*prompts.values()], tasks[name])
     inputs = StudyInputs(study, data, recipes, prompts, warnings, layout)
     _check_runs(inputs, stand_ins)
@@ -225,3 +232,62 @@ def _without_seen_test_rows(task: Task, seen: dict[str, frozenset[int]]) -> Task
         f"training or validation rows of {culprits}."
     )
     return replace(task, splits={**task.splits, "test": unseen}, warnings=(*task.warnings, notice))
+
+
+def _study_layout(
+    study: StudyFile,
+    tasks: Mapping[str, Task],
+    prompts: Mapping[str, Prompt],
+    backbone: Backbone,
+    earlier: Manifest | None,
+) -> StudyLayout | None:
+    """One for all tasks, so that a transfer and its vanilla twin meet the same text: the folder's
+    own, else that of the given prompts, else the model's."""
+    open_ = {name: task for name, task in tasks.items() if _is_open(study, name)}
+    if not open_:
+        return None
+    if earlier and earlier.layout and earlier.model.weights == backbone.identity.weights:
+        return earlier.layout
+    if prompts:
+        rows = [row for task in open_.values() for row in task.splits["train"][:1]]
+        template, settings = commonest_layout([*prompts.values()], rows)
+        return StudyLayout(template=template, settings=settings)
+    recipe = study.recipe_for(next(iter(open_)))
+    choice = default_layout(backbone.tokenizer, [*open_.values()], recipe, lambda: backbone)
+    return StudyLayout(template=choice.template)
+
+
+def _in_layout(
+    study: StudyFile, name: str, task: Task, layout: StudyLayout | None
+) -> tuple[Task, Recipe]:
+    recipe = study.recipe_for(name)
+    if layout is None or not _is_open(study, name):
+        return task, recipe
+    given = study.settings | study.tasks[name].settings
+    recipe = recipe.override({k: value for k, value in layout.settings.items() if k not in given})
+    template = layout.template if fits(layout.template, task.splits["train"]) else None
+    if template and not layout.settings:  # The model's own, and not that of given prompts.
+        template = suited_layout(template, [task])
+    return replace(task, template=template), recipe
+
+
+def _source_layout_warnings(
+    study: StudyFile, target: str, data: Mapping[str, TaskData], prompts: Mapping[str, Prompt]
+) -> list[str]:
+    encoder, warnings = data[target].encoder, []
+    usual = [suited_layout(name, [data[target].task]) for name in encoder.tokenizer.likely.layouts]
+    if prompts and _is_open(study, target) and encoder.template not in usual:
+        warnings.append(
+            f"It has the given prompts' layout, {encoder.template!r}. In the model's own, "
+            f"{usual[0]!r}, the bare model and a vanilla prompt may score far higher."
+        )
+    for name in dict.fromkeys(part for one in study.source_names for part in study.line_of(one)):
+        if name in prompts:
+            warnings += layout_warnings(replace(prompts[name], name=name), encoder)
+        elif name in data:
+            warnings += mismatch_warnings(name, data[name].task.template, encoder)
+    return warnings
+
+
+def _is_open(study: StudyFile, name: str) -> bool:
+    return study.tasks[name].template is None and study.recipe_for(name).limits.choose_layout

@@ -44,15 +44,9 @@ def read_predictions(folder: Path) -> list[ScoredAnswer]:
     return [_PREDICTION.validate_json(line) for line in lines]
 
 
-def read_warnings(folder: Path) -> list[str]:
-    warnings: list[str] = json.loads((folder / RECORD).read_bytes())["warnings"]
-    return warnings
-
-
-def read_cost(folder: Path) -> dict[str, Any]:
-    """Empty if none is on record."""
-    cost: dict[str, Any] = json.loads((folder / RECORD).read_bytes()).get("cost", {})
-    return cost
+def read_job(folder: Path) -> dict[str, Any]:
+    record: dict[str, Any] = json.loads((folder / RECORD).read_bytes())
+    return record
 
 
 def read_shape(folder: Path) -> list[int]:

@@ -1,14 +1,38 @@
-"""The work that a study has left, and an estimate of its time."""
+"""The work that a study has left, and its time from a short timing of each task and length."""
 
-from collections.abc import Mapping
+import math
+import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
+from statistics import fmean
+from typing import NamedTuple
 
+from promptgraft.backbones.protocol import Backbone
+from promptgraft.data.splits import VALID_FROM
+from promptgraft.evaluation.answer_loss import row_losses
+from promptgraft.evaluation.held_out import task_predictor
+from promptgraft.evaluation.in_context import COUNTS, JUDGED_ROWS
+from promptgraft.inference.predict import predict
 from promptgraft.progress import progress_bar
-from promptgraft.studies.estimates import Estimates, Seconds
+from promptgraft.settings import Recipe, TrainSettings
 from promptgraft.studies.job_list import JobList
 from promptgraft.studies.manifest import Cell
 from promptgraft.studies.needs import is_one_prompt
 from promptgraft.studies.study_file import StudyFile
+from promptgraft.text.task_data import TaskData
+from promptgraft.training.adapters import PlainPrompt
+from promptgraft.training.choosing import plan_rounds, race_steps
+from promptgraft.training.folds import doubling_steps, validation_steps
+from promptgraft.training.lora import Lora
+from promptgraft.training.optimizer import Optimizer
+from promptgraft.training.spec import RunSpec
+
+Seconds = tuple[float, float]  # If every run stops as early as it can, and if none stops early.
+
+_USUAL_EXAMPLES = 4  # What in_context is timed with. Its number is not known yet.
+_CPU_TOKENS = 1200  # Timed at once. From about here a CPU's time is in proportion to them.
+_BEAM_OVERRUN = 2  # An untrained prompt rambles, so its answers are cut near a trained one's.
 
 
 @dataclass(frozen=True)
@@ -90,3 +114,151 @@ def _same_job(study: StudyFile, cell: Cell) -> Cell:
         set(study.line_of(cell.source or "")) & set(study.trained_names)
     )
     return replace(cell, seed=0) if unseeded and not cell.train_rows else cell
+
+
+class RowSeconds(NamedTuple):
+    training: float
+    loss: float
+    answering: float
+
+
+class _Shape(NamedTuple):
+    training: TrainSettings
+    train: int
+    valid: int  # 0 where the training rows are cross-validated.
+
+
+class Estimates:
+    def __init__(self, jobs: JobList, stand_in_rows: Mapping[str, Mapping[str, int]]) -> None:
+        self._jobs, self._inputs = jobs, jobs.inputs
+        self._rows = {
+            name: stand_in_rows.get(name) or {split: len(rows) for split, rows in data.rows.items()}
+            for name, data in jobs.inputs.tasks.items()
+        }
+        self._timed, self._is_warm = cache(self._time), False
+
+    def run(self, cell: Cell) -> tuple[tuple[int, int], Seconds]:
+        """The fewest and the most steps, and their seconds."""
+        (training, train, valid), timing = self._shape(cell), self._timing(cell)
+        stops = (validation_steps if valid else doubling_steps)(training, train)[1:]
+        earliest = next(
+            (
+                number
+                for number, step in enumerate(stops, start=1)
+                if training.patience and number > training.patience and step >= training.min_steps
+            ),
+            len(stops),
+        )
+        a_step = (
+            train / training.steps_per_epoch(train) if valid else min(training.batch_size, train)
+        )
+
+        def seconds(steps: int, validations: int) -> float:
+            validated = (validations + 1) * (valid or train)  # The start is validated too.
+            return steps * a_step * timing.training + validated * (timing.loss + timing.answering)
+
+        fewest, most = stops[earliest - 1], stops[-1]
+        if not valid:  # At the least, the start is kept and there is no final run.
+            fewest, most = training.folds * fewest, (training.folds + 1) * most
+        return (fewest, most), (seconds(fewest, earliest), seconds(most, len(stops)))
+
+    def scoring(self, cell: Cell) -> float:
+        timing = self._timing(cell)
+        choosing = len(COUNTS) * JUDGED_ROWS * timing.loss if cell.kind == "in_context" else 0.0
+        return self._rows[cell.target]["test"] * timing.answering + choosing
+
+    def race(self, cell: Cell) -> float:
+        study, (training, train, valid), timing = (
+            self._inputs.study,
+            self._shape(cell),
+            self._timing(cell),
+        )
+        sources = len(study.sources_for(cell.target))
+        if valid:
+            rounds = plan_rounds(sources, training.total_steps(train), study.race_budget)
+            steps, judged = race_steps(rounds), sum(round_.candidates for round_ in rounds) * valid
+        else:
+            points = doubling_steps(training, train)
+            candidates = [math.ceil((sources + 1) / 2**n) for n in range(len(points) - 1)]
+            spans = zip(candidates, points, points[1:], strict=False)
+            steps = training.folds * sum(count * (last - first) for count, first, last in spans)
+            judged = (sources + 1 + sum(candidates)) * train
+        return steps * training.batch_size * timing.training + judged * timing.loss
+
+    def _shape(self, cell: Cell) -> _Shape:
+        part = self._inputs.part(cell)
+        training, rows = part.recipe.training, [self._rows[name] for name in part.tasks]
+        train, valid = rows[0]["train"], rows[0]["valid"]
+        if len(rows) > 1:
+            train = sum(min(one["train"], training.max_task_rows) for one in rows)
+            valid = sum(one["valid"] or math.ceil(one["train"] * (1 - VALID_FROM)) for one in rows)
+        elif size := cell.train_rows:
+            train = size if part.recipe.cross_validates(size) else int(VALID_FROM * size)
+            valid = size - train
+        return _Shape(training if valid else part.recipe.for_few_rows(train), train, valid)
+
+    def _timing(self, cell: Cell) -> RowSeconds:
+        """The bare model is timed as a fresh prompt is."""
+        tasks, length = self._inputs.part(cell).tasks, self._prompt_length(cell)
+        timings = [self._timed(name, length, cell.kind == "lora") for name in tasks]
+        return RowSeconds(*map(fmean, zip(*timings, strict=True)))
+
+    def _prompt_length(self, cell: Cell) -> int:
+        """A transfer keeps its source's length."""
+        inputs, name = self._inputs, cell.source or cell.target
+        start = inputs.study.starts.get(name)
+        examples = _USUAL_EXAMPLES if cell.kind == "in_context" else start and start.examples
+        if not (examples or (start and start.text)):
+            return inputs.source_length(name)
+        data = inputs.tasks[cell.target]
+        row = fmean(row.input_tokens(0) + row.target_tokens for row in data.rows["train"])
+        (text,) = data.encoder.tokenizer.tokenize([(start and start.text) or ""])
+        return min(
+            inputs.source_length(name) + len(text.ids) + round((examples or 0) * row), data.room
+        )
+
+    def _time(self, task: str, length: int, lora: bool) -> RowSeconds:
+        backbone, data, recipe = (
+            self._jobs.backbone,
+            self._inputs.tasks[task],
+            self._inputs.recipes[task],
+        )
+        adapter = Lora(backbone, recipe.training.lora_rank) if lora else None
+        if lora or not self._is_warm:  # The first timing only warms up.
+            time_task(backbone, data, recipe, length, adapter)
+            self._is_warm = True
+        return time_task(backbone, data, recipe, length, adapter)
+
+
+def time_task(
+    backbone: Backbone, data: TaskData, recipe: Recipe, prompt_length: int, lora: Lora | None = None
+) -> RowSeconds:
+    training = recipe.training.model_copy(update={"prompt_length": prompt_length})
+    every = data.rows["train"]
+    length = fmean(row.input_tokens(prompt_length) for row in every)
+    count = min(training.batch_size, len(every))
+    if backbone.device.type == "cpu":
+        count = min(count, max(2, round(_CPU_TOKENS / length)))
+    # Rows of the mean length: a handful drawn at random could be far from it.
+    rows = sorted(every, key=lambda row: abs(row.input_tokens(prompt_length) - length))[:count]
+    spec = RunSpec(lora or PlainPrompt(), data.with_rows(train=rows), training, recipe.decoding, 0)
+    optimizer = Optimizer(spec, backbone, recipe.execution)
+    longest = round(fmean(row.target_tokens for row in every)) + _BEAM_OVERRUN
+    predictor = replace(
+        task_predictor(spec.untrained, data, recipe.decoding, rows), answer_tokens=longest
+    )
+    requests = [(predictor, row.example.asked) for row in rows]
+
+    def per_row(work: Callable[[], object]) -> float:
+        began = time.perf_counter()
+        work()
+        return (time.perf_counter() - began) / count
+
+    return RowSeconds(
+        # Reading the prompt back makes a GPU finish the step.
+        training=per_row(lambda: (optimizer.step(), optimizer.snapshot())),
+        loss=per_row(
+            lambda: row_losses(spec.untrained(backbone), rows, spec.compares_options(data))
+        ),
+        answering=per_row(lambda: predict(requests, backbone)),
+    )

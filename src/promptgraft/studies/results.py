@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from promptgraft.data.groups import Groups
 from promptgraft.errors import InputError
+from promptgraft.evaluation.metrics import METRICS
 from promptgraft.evaluation.scored_answers import ScoredAnswer, score_of
 from promptgraft.prompts.provenance import Score, Validation
 from promptgraft.studies import job_files
@@ -92,12 +94,12 @@ def _read_cell(store: Store, cell: StoredCell, folder: Path, groups: Groups) -> 
     predictions = job_files.read_predictions(folder)
     trained = store.job_folder(cell.training) if cell.training else None
     record = job_files.read_provenance(trained) if trained and cell.kind != "zero_shot" else None
-    warnings = job_files.read_warnings(folder)
+    job = job_files.read_job(folder)
+    warnings, cost = job["warnings"], Cost(**job.get("cost", {}))
     if record and record.rate_share not in (None, 1):
         warnings.append(
             f"Its source is small, so it trained at {record.rate_share:.2g} of vanilla's rate."
         )
-    cost = Cost(**job_files.read_cost(folder))
     if trained and record:
         cost = replace(
             cost,
@@ -117,9 +119,10 @@ def _read_cell(store: Store, cell: StoredCell, folder: Path, groups: Groups) -> 
         cost=cost,
         history=record.history if record else (),
         history_rule=record.scoring if record else None,
-        row_scores={
-            "em": np.array([prediction.em for prediction in predictions]),
-            "f1": np.array([prediction.f1 for prediction in predictions]),
-        },
+        row_scores=scores_by_row(predictions),
         _folder=folder,
     )
+
+
+def scores_by_row(predictions: Sequence[ScoredAnswer]) -> dict[str, np.ndarray]:
+    return {metric: np.array([getattr(one, metric) for one in predictions]) for metric in METRICS}

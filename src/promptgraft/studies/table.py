@@ -192,14 +192,7 @@ def task_facts(task: TaskSummary) -> TaskFacts:
         return max(scores.items(), key=lambda item: item[1])
 
     return TaskFacts(
-        answer_format=task.answer_format,
-        evidence=task.evidence,
-        rows=task.rows,
-        mode=task.mode,
-        scoring=task.scoring,
-        layout=task.layout,
-        test_digest=task.test_digest,
+        **task.model_dump(exclude={"baselines", "test_groups"}),
         groups=task.groups,
         trivial={metric: best(metric) for metric in METRICS} if task.baselines else {},
-        changed_settings=task.changed_settings,
     )

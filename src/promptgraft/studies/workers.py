@@ -2,18 +2,56 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
+from importlib.util import find_spec
 from typing import Protocol
 
 import torch
 
+from promptgraft.backbones.hardware import choose_device
+from promptgraft.errors import InputError
 from promptgraft.studies.cluster.connection import connected
 from promptgraft.studies.job_list import JobList
 from promptgraft.studies.jobs import Failure, Job, JobContext, Output
-from promptgraft.studies.placement import Placement
-from promptgraft.training.checkpoints import file_checkpoints
+from promptgraft.training.checkpoints import check_interval, file_checkpoints
 from promptgraft.training.lora import Lora
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where the caller wants a study to run."""
+
+    address: str | None
+    workers: int | None  # At most. On a cluster, by default as many as fit.
+    threads: int | None  # For each worker.
+    device: str
+    checkpoint_seconds: float
+
+    @property
+    def uses_ray(self) -> bool:
+        return self.address is not None or self.workers is not None
+
+    def check(self) -> None:
+        check_interval(self.checkpoint_seconds)
+        for name, count in (("workers", self.workers), ("threads", self.threads)):
+            if count is not None and count < 1:
+                raise InputError(f"The number of {name} is {count}. Give 1 or more.")
+        if not self.uses_ray:
+            return
+        if find_spec("ray") is None:
+            raise InputError(
+                "--ray and --workers need Ray. Install it: pip install '/path/to/the/clone[ray]'"
+            )
+        if self.device not in ("auto", "cpu", "cuda"):
+            raise InputError("With --ray or --workers, the device is auto, cpu or cuda.")
+        gpus = torch.cuda.device_count()
+        if self.address is not None or self.device == "cpu" or (self.workers or 0) <= gpus:
+            return
+        if self.device == "cuda" or (gpus and choose_device("auto").type == "cuda"):
+            raise InputError(
+                f"There are {gpus} GPU(s) for {self.workers} workers. Give fewer, or --device cpu."
+            )
 
 
 class Workers(Protocol):

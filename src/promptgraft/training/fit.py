@@ -27,7 +27,7 @@ from promptgraft.evaluation.metrics import choosing_rows, mean_cost
 from promptgraft.evaluation.scored_answers import ScoredAnswer, mean_scores
 from promptgraft.evaluation.thresholds import best_threshold, with_thresholds
 from promptgraft.inference.predictor import Adaptation, Adapted
-from promptgraft.progress import logger, progress_bar
+from promptgraft.progress import Update, is_watched, logger, notify, progress_bar
 from promptgraft.prompts.prompt import AdamState
 from promptgraft.prompts.provenance import Validation
 from promptgraft.settings import Execution
@@ -47,7 +47,6 @@ from promptgraft.training.choosing import (
 from promptgraft.training.folds import Folds, folds_for
 from promptgraft.training.optimizer import Optimizer, Snapshot
 from promptgraft.training.spec import RunSpec
-from promptgraft.updates import Update, is_watched, notify
 
 DIVERGED_FIX = "Lower learning_rate, or train in fp32."
 

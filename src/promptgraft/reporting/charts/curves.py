@@ -1,16 +1,19 @@
-"""Figures 5 and 6: learning curves from the best and the worst zero-shot source."""
+"""Learning curves from the best and the worst zero-shot source, and scores against rows."""
 
 from promptgraft.analysis.best_worst import Extremes
 from promptgraft.analysis.findings import Findings
-from promptgraft.reporting.charts.figure import (
+from promptgraft.analysis.methods import KINDS
+from promptgraft.reporting.charts import (
     PALETTE,
     Figure,
     Spec,
     figure,
+    numbers,
     task_labels,
     task_title,
     tooltip,
 )
+from promptgraft.reporting.wording import METHOD_NAMES, span
 from promptgraft.studies.table import Results
 
 _BEST, _WORST, _VANILLA, _ONLY = "best zero-shot", "worst zero-shot", "vanilla", "any source"
@@ -22,6 +25,11 @@ _STYLES = {
 }
 _PANELS = 8  # In Figure 5. The other targets make Figure 6, as in the paper.
 _PANEL_WIDTH = 190
+
+_METHODS = [METHOD_NAMES[kind] for kind in KINDS]
+_COLOURS = dict(zip(_METHODS, ("#8c959f", "#24292f", *PALETTE), strict=False))
+_SHAPES = dict(zip(_METHODS, ("cross", "circle", "square", "triangle", "diamond"), strict=True))
+_DODGE = 6  # Pixels between the methods, so that their intervals do not hide each other.
 
 
 def learning_curves(findings: Findings) -> list[Figure]:
@@ -85,6 +93,10 @@ def _panel(results: Results, target: str, extremes: Extremes | None) -> Spec | N
     }
 
 
+def _score_axis(results: Results, field: str) -> Spec:
+    return numbers(field, results.metric.upper(), scale={"zero": False})
+
+
 def _encoding(results: Results, starts: list[str]) -> Spec:
     def by_start(part: int) -> Spec:
         scale = {"domain": starts, "range": [_STYLES[start][part] for start in starts]}
@@ -92,15 +104,76 @@ def _encoding(results: Results, starts: list[str]) -> Spec:
         return {"field": "start", "scale": scale, "legend": legend}
 
     return {
-        "x": {"field": "epoch", "type": "quantitative", "title": "Epoch", "axis": {"tickCount": 4}},
-        "y": {
-            "field": "score",
-            "type": "quantitative",
-            "title": results.metric.upper(),
-            "scale": {"zero": False},
-        },
+        "x": numbers("epoch", "Epoch", axis={"tickCount": 4}),
+        "y": _score_axis(results, "score"),
         "color": by_start(0),
         "strokeDash": by_start(1),
         "detail": {"field": "line"},
         "tooltip": tooltip("from", "seed", "epoch", "step", "score"),
+    }
+
+
+def size_figure(findings: Findings) -> Figure | None:
+    results = findings.results
+    if not (results.sizes and findings.methods):
+        return None
+    names = [METHOD_NAMES[kind] for kind in KINDS if any(m.kind == kind for m in findings.methods)]
+    panels = [_size_panel(findings, target, names) for target in results.targets]
+    caption = (
+        f"Test {results.metric.upper()}, on the same rows at every size. Transfer is the mean over "
+        "the sources. Each seed has its own draw of training rows. The methods stand a little "
+        "apart at each size."
+    )
+    if results.has_rows:
+        caption += " Bars are 95% intervals over the test rows and the seeds."
+    spec = {"concat": panels, "columns": 4 if len(results.sizes) <= 4 else 3}
+    return figure("score-by-train-rows", "Score against training rows", caption, spec)
+
+
+def _size_panel(findings: Findings, target: str, names: list[str]) -> Spec:
+    results = findings.results
+    points = [
+        {
+            "method": METHOD_NAMES[m.kind],
+            "rows": m.train_rows,
+            "score": round(m.score, 2),
+            **dict(zip(("low", "high"), (round(end, 2) for end in m.interval or ()), strict=False)),
+            "interval": span(m.interval, ".1f"),
+        }
+        for m in findings.methods
+        if m.target == target
+    ]
+
+    def by_method(values: dict[str, str]) -> Spec:
+        scale = {"domain": names, "range": [values[name] for name in names]}
+        return {"field": "method", "scale": scale, "legend": {"title": None, "orient": "top"}}
+
+    shift = {
+        "xOffset": {"expr": f"(indexof({names}, datum.method) - {len(names) // 2}) * {_DODGE}"}
+    }
+    axis = {"values": [*results.sizes], "format": ",d", "labelOverlap": "greedy"}
+    x = numbers(
+        "rows", "Training rows", scale={"type": "log", "nice": False, "padding": 30}, axis=axis
+    )
+    return {
+        "title": task_title(results, target),
+        "data": {"values": points},
+        "width": min(max(200, 55 * len(results.sizes)), 300),
+        "height": 170,
+        "encoding": {"x": x, "color": by_method(_COLOURS)},
+        "layer": [
+            {"mark": {"type": "line", **shift}, "encoding": {"y": _score_axis(results, "score")}},
+            {
+                "mark": {"type": "rule", **shift},
+                "encoding": {"y": _score_axis(results, "low"), "y2": {"field": "high"}},
+            },
+            {
+                "mark": {"type": "point", "filled": True, "opacity": 1, "size": 45, **shift},
+                "encoding": {
+                    "y": _score_axis(results, "score"),
+                    "shape": by_method(_SHAPES),
+                    "tooltip": tooltip("method", "rows", "score", *["interval"] * results.has_rows),
+                },
+            },
+        ],
     }

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from promptgraft.analysis.findings import Findings
 from promptgraft.analysis.size import SIZE_GROUPS, size_group
-from promptgraft.reporting.charts.figure import (
+from promptgraft.reporting.charts import (
     INK,
     PALETTE,
     TASK_LABELS,
@@ -12,6 +12,7 @@ from promptgraft.reporting.charts.figure import (
     Spec,
     figure,
     format_legend,
+    numbers,
     task_names,
     tooltip,
 )
@@ -93,16 +94,12 @@ def task_sizes(findings: Findings) -> Figure | None:
     if not bars:
         return None
     names = [bar["task"] for bar in sorted(bars, key=lambda bar: -bar["rows"])]
+    longest = 1.15 * max(bar["rows"] for bar in bars)  # With room for a label.
     place = {
         "y": {"field": "task", "title": None, "scale": {"domain": names}, "axis": TASK_LABELS},
-        "x": {
-            "field": "rows",
-            "type": "quantitative",
-            "title": "Training rows",
-            "axis": {"tickCount": 5},
-            "scale": {"domainMax": 1.15 * max(bar["rows"] for bar in bars)},  # Room for a label.
-            "stack": None,
-        },
+        "x": numbers(
+            "rows", "Training rows", axis={"tickCount": 5}, scale={"domainMax": longest}, stack=None
+        ),
         "tooltip": tooltip("task", "rows", "group"),
     }
     shades = {"domain": list(SIZE_GROUPS), "range": ["#c3cad2", "#828d99", "#3a444f"]}
@@ -151,7 +148,7 @@ def _boxes(
     box = {"type": "boxplot", "extent": "min-max", "size": 64, "color": "#d9dde2"}
 
     def panel(field: str, title: str) -> Spec:
-        y = {"field": field, "type": "quantitative", "title": titles[1]}
+        y = numbers(field, titles[1])
         jitter = {"field": "jitter", "type": "quantitative", "scale": {"domain": [-1.2, 2.2]}}
         return {
             "title": title,

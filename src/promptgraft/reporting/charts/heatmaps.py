@@ -10,7 +10,7 @@ from promptgraft.analysis.comparison import Comparison
 from promptgraft.analysis.findings import Findings
 from promptgraft.analysis.gains import Gain
 from promptgraft.prompts.similarity import MEASURES
-from promptgraft.reporting.charts.figure import (
+from promptgraft.reporting.charts import (
     TASK_LABELS,
     Figure,
     Spec,
@@ -20,8 +20,7 @@ from promptgraft.reporting.charts.figure import (
     task_names,
     tooltip,
 )
-from promptgraft.reporting.tables.table import TableCell, signed
-from promptgraft.reporting.tables.writing import MARK_MEANING
+from promptgraft.reporting.wording import MARK_MEANING, signed, span
 from promptgraft.studies.table import Results
 
 _SIGNS = {"helps": "\N{BLACK UP-POINTING TRIANGLE}", "hurts": "\N{BLACK DOWN-POINTING TRIANGLE}"}
@@ -46,7 +45,7 @@ def transferability(findings: Findings) -> Figure | None:
     return figure("fig1a-transferability", "Transferability", caption, *forms)
 
 
-def compared_gains(first: Findings, second: Findings, comparison: Comparison) -> list[Figure]:
+def compared_gains(comparison: Comparison) -> list[Figure]:
     reach = _reach([gain for pair in comparison.gains for gain in pair])
     return [
         figure(
@@ -55,7 +54,9 @@ def compared_gains(first: Findings, second: Findings, comparison: Comparison) ->
             "Transferability in the cells that both studies have, on one colour scale.",
             *_gain_map(findings, [pair[side] for pair in comparison.gains], reach),
         )
-        for side, (letter, findings) in enumerate((("A", first), ("B", second)))
+        for side, (letter, findings) in enumerate(
+            (("A", comparison.first), ("B", comparison.second))
+        )
         if comparison.gains
     ]
 
@@ -102,9 +103,7 @@ def _reach(gains: Sequence[Gain]) -> float:
 def _gain_map(findings: Findings, gains: Sequence[Gain], reach: float) -> tuple[Spec, Spec]:
     results, cells = findings.results, []
     for gain in gains:
-        vanilla = findings.entries["vanilla", None, gain.target].marks
-        marks = [*findings.entries["transfer", gain.source, gain.target].marks]
-        marks += [f"Vanilla: {mark}" for mark in vanilla]
+        marks = findings.transfer_marks(gain.source, gain.target)
         size = abs(gain.percent or 0)
         number = (
             "n/a"
@@ -121,7 +120,7 @@ def _gain_map(findings: Findings, gains: Sequence[Gain], reach: float) -> tuple[
                 "target": gain.target,
                 "transfer": f"{gain.transfer:.2f}",
                 "vanilla": f"{gain.vanilla:.2f}",
-                "corrected interval": TableCell(gain.corrected_interval, "+.1f").text,
+                "corrected interval": span(gain.corrected_interval),
                 "verdict": gain.verdict,
                 "caution": " ".join(marks) or "none",
             }

@@ -6,8 +6,40 @@ from promptgraft.analysis.comparison import Comparison
 from promptgraft.analysis.findings import Findings
 from promptgraft.analysis.selectors import RANDOM_PICK, Regret
 from promptgraft.prompts.similarity import MEASURES
+from promptgraft.reporting.tables import ReportTable, TableCell, Value, from_records, task
 from promptgraft.reporting.tables.scores import baseline, score
-from promptgraft.reporting.tables.table import ReportTable, TableCell, Value, from_records, task
+from promptgraft.reporting.wording import METHOD_NAMES
+
+
+def methods_table(findings: Findings) -> ReportTable | None:
+    metric = findings.results.metric.upper()
+    records: list[dict[str, Value]] = [
+        {
+            "Target": task(method.target),
+            "Rows": method.train_rows,
+            "Method": METHOD_NAMES[method.kind],
+            metric: TableCell(method.score, strong=True),
+            "95% interval": TableCell(method.interval, ".1f"),
+            "Over vanilla": TableCell(method.over_vanilla, "+.2f"),
+            "Over vanilla, 95% interval": TableCell(method.over_vanilla_interval, "+.1f"),
+            "Trained parameters": method.parameters,
+            "Training seconds": TableCell(method.seconds, ".1f"),
+            "Input tokens": TableCell(method.input_tokens, ".0f"),
+        }
+        for method in findings.methods
+    ]
+    caption = (
+        "Transfer is the mean over the sources, without their own training. Seconds are those of "
+        "the training steps, or for in-context learning of choosing how many examples to write. "
+        "LoRA runs on transformers, which can be slower than the prompts' engine. Tokens are for "
+        "each question, with the prompt or the examples. No interval here is corrected."
+    )
+    names = 3 if findings.results.train_rows else 2
+    if findings.results.written_only:
+        caption += " A start that is only written text does not count as a transfer here."
+    return from_records(
+        "methods", "Each method's score and cost", caption, records, names=names, grouped=True
+    )
 
 
 def selectors_table(findings: Findings) -> ReportTable | None:
@@ -131,9 +163,8 @@ def forgetting_table(findings: Findings) -> ReportTable | None:
     return from_records("forgetting", title, caption, records, names=2, answer=answer)
 
 
-def comparison_table(
-    first: Findings, second: Findings, comparison: Comparison
-) -> ReportTable | None:
+def comparison_table(comparison: Comparison) -> ReportTable | None:
+    first, second = comparison.first, comparison.second
     records: list[dict[str, Value]] = []
     for row in comparison.by_target:
         record: dict[str, Value] = {"Target": task(row.target)}

@@ -2,22 +2,15 @@
 
 from promptgraft.analysis.best_worst import Extremes
 from promptgraft.analysis.findings import Findings
-from promptgraft.analysis.matrices import RANDOM_PROMPT, Entry, best_baseline
+from promptgraft.analysis.matrices import Entry, best_baseline
 from promptgraft.analysis.size import SIZE_GROUPS, size_group
 from promptgraft.data.splits import SPLITS
-from promptgraft.evaluation.baselines import NO_PROMPT
 from promptgraft.evaluation.metrics import METRICS
-from promptgraft.reporting.tables.table import ReportTable, TableCell, Value, from_records, task
-from promptgraft.reporting.wording import RIVAL_NAMES
+from promptgraft.reporting.tables import ReportTable, TableCell, Value, from_records, task
+from promptgraft.reporting.wording import METHOD_NAMES
 from promptgraft.studies.manifest import Kind
 
-_REFERENCES: dict[Kind, str] = {
-    "vanilla": "vanilla",
-    "in_context": RIVAL_NAMES["in_context"],
-    "lora": RIVAL_NAMES["lora"],
-    "random": RANDOM_PROMPT,
-    "no_prompt": NO_PROMPT,
-}
+_REFERENCES: tuple[Kind, ...] = ("vanilla", "in_context", "lora", "random", "no_prompt")
 _TRIVIAL = "best trivial"
 
 
@@ -164,8 +157,8 @@ def matrix_table(findings: Findings, kind: Kind) -> ReportTable | None:
     metric = results.metric
     lines: list[tuple[TableCell, Kind, str | None]] = [(task(s), kind, s) for s in results.sources]
     lines += [
-        (TableCell(label), reference, None)
-        for reference, label in _REFERENCES.items()
+        (TableCell(METHOD_NAMES[reference]), reference, None)
+        for reference in _REFERENCES
         if any(place[0] == reference for place in findings.entries)
     ]
     rows = [

@@ -7,7 +7,6 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 from typing import Any
 
 from promptgraft.errors import InputError, TrainingError
@@ -17,13 +16,6 @@ from promptgraft.progress import logger
 # with no exception and no clean-up. So we ask the head's port first, and give up in half the time.
 _RAY_PATIENCE = "RAY_gcs_rpc_server_reconnect_timeout_s", "60"
 _KNOCK_SECONDS = 5
-
-
-def check_ray() -> None:
-    if find_spec("ray") is None:
-        raise InputError(
-            "--ray and --workers need Ray. Install it: pip install '/path/to/the/clone[ray]'"
-        )
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from promptgraft.studies.cluster.actor import Worker, WorkerSetup
 from promptgraft.studies.cluster.connection import check_head, head_answers
 from promptgraft.studies.job_list import JobList
 from promptgraft.studies.jobs import Failure, Job, Output
-from promptgraft.studies.placement import Placement
+from promptgraft.studies.workers import Placement
 
 _POLL_SECONDS = 2.0  # Between looks at the cluster's nodes.
 _MAX_DEATHS = 3  # With no checkpoint between them. Then the job itself is the likely cause.
