@@ -4,8 +4,7 @@ from functools import partial
 
 import torch
 
-from promptgraft.backbones.fast.builder import Builder
-from promptgraft.backbones.fast.linear import Linear
+from promptgraft.backbones.fast.linear import Builder, Linear
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.training.lora import Lora
 

@@ -7,7 +7,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from promptgraft import InputError, load_model
-from promptgraft.backbones import device_trial, hardware
+from promptgraft.backbones import hardware
 from promptgraft.backbones.hardware import choose_device
 from promptgraft.studies.placement import Placement
 
@@ -30,7 +30,7 @@ class IgnoresStrides(TorchDispatchMode):
 
 @pytest.fixture(autouse=True)
 def _no_verdict_is_remembered():
-    remembering = (device_trial.device_fault, hardware._passes)
+    remembering = (hardware.device_fault, hardware._passes)
     for function in remembering:
         function.cache_clear()
     yield
@@ -43,13 +43,13 @@ def present(monkeypatch):
     """Takes each kind of device with the mode in which it computes."""
 
     def add(**modes):
-        real = device_trial._losses_and_gradient
+        real = hardware._losses_and_gradient
 
         def compute(model, device):
             with modes.get(device.type, nullcontext()):
                 return real(model, CPU)
 
-        monkeypatch.setattr(device_trial, "_losses_and_gradient", compute)
+        monkeypatch.setattr(hardware, "_losses_and_gradient", compute)
         monkeypatch.setattr(torch.cuda, "device_count", lambda: int("cuda" in modes))
         monkeypatch.setattr(torch.backends.mps, "is_available", lambda: "mps" in modes)
 
@@ -84,7 +84,7 @@ def test_the_next_device_is_tried(present):
 
 def test_a_named_device_that_starts_is_taken_with_a_warning(present, monkeypatch, caplog):
     present(mps=IgnoresStrides(aten.silu_backward))
-    assert device_trial.device_fault(torch.device("mps"))
+    assert hardware.device_fault(torch.device("mps"))
     monkeypatch.setattr(torch, "zeros", lambda *_, **__: None)
     assert choose_device("mps").type == "mps"
     assert "Results on mps may be wrong" in caplog.text

@@ -12,7 +12,7 @@ from torch.nn.functional import cross_entropy
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from promptgraft import InputError, load_model, train
-from promptgraft.backbones.llama import attention, engine, model, stepper
+from promptgraft.backbones.llama import attention, engine, model
 from promptgraft.backbones.llama.weights import convert
 from promptgraft.backbones.protocol import Decoding, Query
 
@@ -85,7 +85,7 @@ def either_tiling(request, monkeypatch):
     """Also run the tiles that GPUs use. All sizes are cut down, so that every edge is met."""
     monkeypatch.setattr(model, "_CPU_CHUNK_TOKENS", 50)
     monkeypatch.setattr(attention, "_GPU_TILE", 32)
-    monkeypatch.setattr(stepper, "_ROOM_STEPS", 3)
+    monkeypatch.setattr(engine, "_ROOM_STEPS", 3)
     if request.param == "padded":
         monkeypatch.setattr(engine, "make_tiles", attention.PaddedTiles)
 

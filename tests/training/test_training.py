@@ -49,7 +49,7 @@ def test_the_engines_token_budget_splits_a_batch_and_keeps_its_gradient(tiny, mo
     monkeypatch.setattr(gradient, "token_losses", lambda *a: sizes.append(len(a[1])) or real(*a))
     tokens = sum(3 + len(row.input) for row in batch)
     for budget in (tokens, tokens // 4 + 1, 1):
-        monkeypatch.setattr(engine, "_CPU_TRAINING_TOKENS", budget)
+        monkeypatch.setattr(engine.T5Engine, "cpu_training_tokens", budget)
         prompt = tiny.token_embeddings()[5:8].clone().requires_grad_()
         accumulate_gradient(tiny, prompt, batch, None, None)
         gradients.append(prompt.grad)

@@ -1,7 +1,6 @@
-"""Refuse a model that lacks weights or cannot take a soft prompt: by trial, never by its name."""
+"""Refuse a model that cannot take a soft prompt: by trial, never by its name."""
 
-import copy
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,14 +10,8 @@ import transformers
 from promptgraft.backbones.plain import PlainModel
 from promptgraft.backbones.protocol import Backbone, Decoding, Query
 from promptgraft.errors import InputError, first_line, memory_advice
-from promptgraft.progress import announce
 
 _TOKENS = [[5, 6, 7, 8], [5, 6, 7, 9]]
-
-# `transformers` takes these for tied whatever their files say, and so never misses their head.
-_ALWAYS_TIED = ("t5", "mt5", "umt5")
-_HEAD = "lm_head.weight"
-_EMBEDDINGS = {"shared.weight", "encoder.embed_tokens.weight"}  # Either will do.
 
 
 def model_class(name: str, config: Any) -> Any:
@@ -124,43 +117,4 @@ def refusal(name: str, config: Any, reason: str) -> InputError:
     return InputError(
         f"{name} is a {config.model_type} model, which cannot take a soft prompt here: {reason}. "
         "Use a model such as google-t5/t5-base or HuggingFaceTB/SmolLM2-135M-Instruct."
-    )
-
-
-def check_whole(name: str, missing: Collection[str]) -> None:
-    """`transformers` would make up the missing weights without an error."""
-    if missing:
-        raise InputError(
-            f"{name} lacks weights such as {min(missing)}. "
-            "Give a whole model, with its output layer."
-        )
-
-
-def check_output_layer(
-    name: str, model: Any, stored: Mapping[str, Any], missing_under: Callable[[Any], set[str]]
-) -> None:
-    """`stored` is the config file. `missing_under` loads again, with another configuration."""
-    config = model.config
-    if config.model_type not in _ALWAYS_TIED or model.lm_head.weight is not model.shared.weight:
-        return
-    said_untied = stored.get("tie_word_embeddings") is False
-    if not said_untied and getattr(config, "scale_decoder_outputs", False):
-        return  # The original T5.
-    untied = copy.deepcopy(config)
-    untied.tie_word_embeddings = False
-    missing = missing_under(untied)
-    if _HEAD not in missing and not missing >= _EMBEDDINGS:
-        return  # Both are there, and are equal.
-    lost = _HEAD if _HEAD in missing else "shared.weight"
-    # Saved by `transformers` 5, every config says tied. Only the saving class is left to tell.
-    if said_untied or type(model).__name__ not in (config.architectures or [type(model).__name__]):
-        raise InputError(
-            f"{name} lacks {lost}: its output layer and its embeddings are not tied, so it needs "
-            f"both. Give a whole model, saved as a {type(model).__name__}."
-        )
-    announce(
-        [
-            f"{name} has no {lost}, so one matrix serves as its embeddings and its output layer. "
-            "That is right only if it was trained so, which T5 1.1, Flan-T5 and mT5 were not."
-        ]
     )

@@ -1,11 +1,10 @@
 """The model that a caller names, or else the one that their prompts were trained for."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from promptgraft.backbones.loading import DEFAULT_MODEL, load_backbone
-from promptgraft.backbones.names import recorded_revision
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.errors import InputError
 from promptgraft.prompts.prompt import Prompt
@@ -51,3 +50,14 @@ def loaded_model(model: Backbone) -> Backbone:
             "load_model returns."
         )
     return model
+
+
+def recorded_revision(model: str, records: Iterable[tuple[str | None, str | None]]) -> str | None:
+    """The first that any (name, revision) gives for this model."""
+    found = (revision for name, revision in records if name and _same_hub_id(name, model))
+    return next(filter(None, found), None)
+
+
+def _same_hub_id(one: str, other: str) -> bool:
+    """Old hub ids lack their owner, as in `t5-base`."""
+    return one in (other, other.partition("/")[2]) or other == one.partition("/")[2]

@@ -1,5 +1,6 @@
 """Fetch a model by hub id or folder, and identify it by its content."""
 
+import copy
 import hashlib
 import json
 import logging
@@ -15,20 +16,12 @@ from huggingface_hub.errors import GatedRepoError
 from transformers.utils import logging as transformers_logging
 from transformers.utils.hub import cached_file
 
-from promptgraft.backbones.causal import CausalBackbone
-from promptgraft.backbones.fitness import (
-    check_fit,
-    check_output_layer,
-    check_whole,
-    model_class,
-    refusal,
-)
+from promptgraft.backbones.fitness import check_fit, model_class, refusal
 from promptgraft.backbones.hardware import check_precision, choose_device
 from promptgraft.backbones.llama import weights as llama_weights
 from promptgraft.backbones.llama.engine import LlamaEngine
-from promptgraft.backbones.names import is_unpinned, split_revision
+from promptgraft.backbones.plain import CausalBackbone, ReferenceBackbone
 from promptgraft.backbones.protocol import Backbone
-from promptgraft.backbones.reference import ReferenceBackbone
 from promptgraft.backbones.t5 import weights as t5_weights
 from promptgraft.backbones.t5.engine import T5Engine
 from promptgraft.backbones.tokenizer import CausalText, EncoderText
@@ -45,9 +38,27 @@ ENGINES = ("auto", "fast", "transformers")
 
 _T5_FAMILY = ("t5", "mt5")
 
+# `transformers` takes these for tied whatever their files say, and so never misses their head.
+_ALWAYS_TIED = ("t5", "mt5", "umt5")
+_HEAD = "lm_head.weight"
+_EMBEDDINGS = {"shared.weight", "encoder.embed_tokens.weight"}  # Either will do.
+
 
 class FetchError(InputError):
     """The files could not be had, which says nothing against another revision."""
+
+
+def split_revision(model: str) -> tuple[str, str | None]:
+    """A hub id never holds an @, and a folder's name may."""
+    name, at, revision = model.partition("@")
+    if not at or Path(model).is_dir():
+        return model, None
+    if not name or not revision or Path(name).is_dir():
+        raise InputError(
+            f"There is no folder {model}, and only a model on the hub has revisions. Give a "
+            "folder, or NAME@REVISION with a commit, a branch or a tag."
+        )
+    return name, revision
 
 
 def load_tokenizer(name: str) -> EncoderText:
@@ -125,7 +136,7 @@ def load_backbone(
 ) -> Backbone:
     """`recorded` is the revision to prefer where `name` gives none. A hub can drop a commit and
     keep its weights, so the latest is tried next, and the caller checks what it gets."""
-    if recorded and is_unpinned(name):
+    if recorded and "@" not in name and not Path(name).is_dir():
         with suppress(FetchError):
             return load_backbone(f"{name}@{recorded}", device, precision, engine)
         announce([f"Cannot load revision {recorded} of {name}. Trying its latest instead."])
@@ -170,24 +181,53 @@ def load_backbone(
 
 def _load_whole(name: str, auto: Any) -> tuple[Any, Path]:
     """The model and its config file."""
-
-    def load(config: Any = None) -> tuple[Any, set[str]]:
-        with _fetching(name) as (place, revision):
-            model, loading = auto.from_pretrained(
-                place,
-                revision=revision,
-                config=config,
-                dtype=torch.float32,
-                output_loading_info=True,
-            )
-        return model, set(loading["missing_keys"])
-
-    model, missing = load()
-    check_whole(name, missing)
+    model, missing = _load_weights(name, auto)
+    if missing:  # `transformers` makes them up without an error.
+        raise InputError(
+            f"{name} lacks weights such as {min(missing)}. "
+            "Give a whole model, with its output layer."
+        )
     with _fetching(name) as (place, revision):
         config_file = Path(str(cached_file(place, "config.json", revision=revision)))
-    check_output_layer(name, model, json.loads(config_file.read_bytes()), lambda c: load(c)[1])
+    _check_output_layer(name, auto, model, json.loads(config_file.read_bytes()))
     return model, config_file
+
+
+def _load_weights(name: str, auto: Any, config: Any = None) -> tuple[Any, set[str]]:
+    """The model, and the weights that its files lack."""
+    with _fetching(name) as (place, revision):
+        model, loading = auto.from_pretrained(
+            place, revision=revision, config=config, dtype=torch.float32, output_loading_info=True
+        )
+    return model, set(loading["missing_keys"])
+
+
+def _check_output_layer(name: str, auto: Any, model: Any, stored: dict[str, Any]) -> None:
+    """`stored` is the config file."""
+    config = model.config
+    if config.model_type not in _ALWAYS_TIED or model.lm_head.weight is not model.shared.weight:
+        return
+    said_untied = stored.get("tie_word_embeddings") is False
+    if not said_untied and getattr(config, "scale_decoder_outputs", False):
+        return  # The original T5.
+    untied = copy.deepcopy(config)
+    untied.tie_word_embeddings = False
+    _, missing = _load_weights(name, auto, untied)
+    if _HEAD not in missing and not missing >= _EMBEDDINGS:
+        return  # Both are there, and are equal.
+    lost = _HEAD if _HEAD in missing else "shared.weight"
+    # Saved by `transformers` 5, every config says tied. Only the saving class is left to tell.
+    if said_untied or type(model).__name__ not in (config.architectures or [type(model).__name__]):
+        raise InputError(
+            f"{name} lacks {lost}: its output layer and its embeddings are not tied, so it needs "
+            f"both. Give a whole model, saved as a {type(model).__name__}."
+        )
+    announce(
+        [
+            f"{name} has no {lost}, so one matrix serves as its embeddings and its output layer. "
+            "That is right only if it was trained so, which T5 1.1, Flan-T5 and mT5 were not."
+        ]
+    )
 
 
 def load_original(identity: ModelIdentity) -> tuple[Any, Any, dict[str, Any]]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
-from typing import NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import torch
 
@@ -101,3 +101,21 @@ class Backbone(Protocol):
     def decoder_activations(self, queries: Sequence[Query]) -> torch.Tensor:
         """The decoder's feed-forward pre-activations, or a gated block's gates, where it writes
         the answer's first token: [queries, layers, neurons]."""
+
+
+@dataclass(eq=False, repr=False)
+class LoadedModel:
+    """What the plain backbones and the engines all hold."""
+
+    model: Any
+    tokenizer: Tokenizer
+    identity: ModelIdentity
+    configuration: str
+    device: torch.device
+    precision: str
+
+    cpu_training_tokens: ClassVar[int | None] = None
+
+    @property
+    def training_tokens(self) -> int | None:
+        return self.cpu_training_tokens if self.device.type == "cpu" else None

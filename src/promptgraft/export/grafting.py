@@ -13,7 +13,7 @@ from sentencepiece import SentencePieceProcessor
 
 from promptgraft.backbones.fitness import model_class
 from promptgraft.backbones.loading import load_original, quietly
-from promptgraft.backbones.prompted import prompted, stand_in_token
+from promptgraft.backbones.plain import prompted, stand_in_token
 from promptgraft.backbones.protocol import Query
 from promptgraft.errors import InputError
 from promptgraft.export.model_folder import ADDED_TOKENS, CONFIG, GENERATION, SENTENCEPIECE

@@ -9,10 +9,9 @@ from typing import Any
 from huggingface_hub import try_to_load_from_cache
 from huggingface_hub.errors import HFValidationError
 
-from promptgraft.backbones.for_prompts import Hardware, Model, as_backbone
+from promptgraft.backbones.for_prompts import Hardware, Model, as_backbone, recorded_revision
 from promptgraft.backbones.hardware import choose_device, memory_bytes
-from promptgraft.backbones.loading import FetchError
-from promptgraft.backbones.names import recorded_revision, split_revision
+from promptgraft.backbones.loading import FetchError, split_revision
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.example import Task
 from promptgraft.errors import InputError

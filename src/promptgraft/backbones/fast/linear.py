@@ -1,8 +1,10 @@
 """Products with weights that never change, so the backward pass needs nothing saved."""
 
 import os
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch.nn import functional
@@ -21,10 +23,8 @@ os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
 _TINY = 1e-30
 _ZERO_POINT = 128
 
-
-class Linear(Protocol):
-    def __call__(self, x: torch.Tensor) -> torch.Tensor:
-        """[tokens, inputs] to [tokens, outputs], differentiable in `x`."""
+# From [tokens, inputs] to [tokens, outputs], differentiable in its input.
+Linear = Callable[[torch.Tensor], torch.Tensor]
 
 
 def fold(weight: torch.Tensor, norm: torch.Tensor | None) -> torch.Tensor:
@@ -91,13 +91,7 @@ def _times_transposed(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
     return y
 
 
-class _BothWays(Protocol):
-    def forward(self, x: torch.Tensor) -> torch.Tensor: ...
-
-    def backward(self, grad: torch.Tensor) -> torch.Tensor: ...
-
-
-def frozen_product(x: torch.Tensor, linear: _BothWays) -> torch.Tensor:
+def frozen_product(x: torch.Tensor, linear: "OneDnnLinear | Int8Linear") -> torch.Tensor:
     """For kernels that autograd does not know."""
     if not x.requires_grad:
         return linear.forward(x)
@@ -107,7 +101,7 @@ def frozen_product(x: torch.Tensor, linear: _BothWays) -> torch.Tensor:
 
 class _Product(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: torch.Tensor, linear: _BothWays) -> torch.Tensor:
+    def forward(ctx: Any, x: torch.Tensor, linear: "OneDnnLinear | Int8Linear") -> torch.Tensor:
         ctx.linear = linear
         return linear.forward(x)
 
@@ -181,3 +175,30 @@ class _Int8Kernel:
             "",
         )
         return y.mul_(step)
+
+
+@dataclass(frozen=True)
+class Builder:
+    """Turns a checkpoint's tensors into an engine's. An engine copies every tensor: a view would
+    keep the whole checkpoint file in memory."""
+
+    config: Any
+    device: torch.device
+    precision: str
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return torch.bfloat16 if self.precision == "bf16" else torch.float32
+
+    @property
+    def decoding_dtype(self) -> torch.dtype:
+        """For attention while decoding. Under int8, float32 would take most of the time."""
+        rough = self.precision == "int8" and torch.cpu.get_capabilities().get("avx512_bf16")
+        return torch.bfloat16 if rough else self.dtype
+
+    def linear(self, weight: torch.Tensor, norm: torch.Tensor | None = None) -> Linear:
+        """Without a norm to fold in, it may hold `weight` itself."""
+        if self.precision == "int8":
+            return Int8Linear(weight, norm)
+        kind = OneDnnLinear if OneDnnLinear.usable(self.device, self.dtype) else FloatLinear
+        return kind(weight, norm, self.device, self.dtype)

@@ -2,26 +2,15 @@
 
 from collections.abc import Sequence
 from itertools import groupby
-from typing import Protocol
 
 import numpy as np
 import torch
 
 
-class Packing(Protocol):
-    key_mask: torch.Tensor | None  # [sequences, 1, length]: -inf on padding, if there is any.
-
-    def split(self, packed: torch.Tensor) -> list[torch.Tensor]:
-        """[tokens, ...] to blocks of [sequences, length, ...]."""
-
-    def join(self, blocks: Sequence[torch.Tensor]) -> torch.Tensor:
-        """The reverse of `split`."""
-
-
 class Unpadded:
     """A block for each run of sequences with one length: no padding, but a loop. Best on a CPU."""
 
-    key_mask: torch.Tensor | None = None
+    key_mask = None
 
     def __init__(self, lengths: Sequence[int], partner_lengths: Sequence[int]) -> None:
         # A run also ends where the partner's length changes, so the two sides' blocks pair up.
@@ -29,6 +18,7 @@ class Unpadded:
         self._shapes = [(len(list(run)), length) for (length, _), run in pairs]
 
     def split(self, packed: torch.Tensor) -> list[torch.Tensor]:
+        """[tokens, ...] to blocks of [sequences, length, ...]. `join` is the reverse."""
         # One split, not a slice for each block: a slice's gradient is as large as the whole.
         parts = packed.split([count * length for count, length in self._shapes])
         return [part.unflatten(0, shape) for part, shape in zip(parts, self._shapes, strict=True)]
@@ -46,7 +36,7 @@ class Padded:
         self._shape = real.shape
         self._places = upload(np.flatnonzero(real), device)
         mask = np.where(real, 0, -np.inf).astype(np.float32)[:, None]
-        self.key_mask: torch.Tensor | None = upload(mask, device)
+        self.key_mask = upload(mask, device)  # [sequences, 1, length]: -inf on padding.
 
     def split(self, packed: torch.Tensor) -> list[torch.Tensor]:
         block = packed.new_zeros(self._shape[0] * self._shape[1], *packed.shape[1:])
@@ -54,6 +44,9 @@ class Padded:
 
     def join(self, blocks: Sequence[torch.Tensor]) -> torch.Tensor:
         return blocks[0].flatten(0, 1).index_select(0, self._places)
+
+
+Packing = Unpadded | Padded
 
 
 def make_packing(

@@ -6,7 +6,7 @@ are treated as G rows, so keys are never repeated.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ import torch
 from torch.nn import functional
 
 from promptgraft.backbones.fast.packing import upload
-from promptgraft.backbones.llama.tree import Tree
+from promptgraft.text.tokens import Tokens, common_length
 
 _CPU_TILE = 24  # Up to twice as many nodes. More would be masked work, and fewer, slow products.
 _GPU_TILE = 128
@@ -23,6 +23,41 @@ _KEY_ALIGNMENT = 16  # A GPU's fused kernel would otherwise pad the mask anew in
 
 # From the queries of the nodes from `first` on, and all nodes' keys and values, to [N, H, G, K].
 Tiles = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+
+
+class Tree:
+    """A batch of tokens, in which sequences that begin alike share the nodes of that beginning.
+
+    Nodes are numbered depth first, so a node's descendants follow it in one unbroken run.
+    Node i attends to node j exactly when j <= i < ends[j].
+    """
+
+    def __init__(self, sequences: Sequence[Tokens]) -> None:
+        tokens, depths, paths = [], [], {}
+        last: Tokens = ()
+        path = np.arange(0)
+        size = 0
+        for sequence in sorted(set(sequences)):  # Each now shares the most with the one before.
+            current = np.array(sequence)
+            kept = common_length(last, sequence)
+            tokens.append(current[kept:])
+            depths.append(np.arange(kept, len(current)))
+            path = paths[sequence] = np.concatenate([path[:kept], size - kept + depths[-1]])
+            last, size = sequence, size + len(current) - kept
+        self.tokens, self.depths = np.concatenate(tokens), np.concatenate(depths)
+        self.paths = [paths[sequence] for sequence in sequences]  # Each sequence's nodes.
+        self.ends = np.empty(size, dtype=np.int64)
+        for path in paths.values():
+            self.ends[path] = path[-1] + 1
+        # How many nodes every sequence begins with.
+        self.trunk = common_length(next(iter(paths)), last)
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def seen_by(self, start: int, stop: int) -> np.ndarray:
+        """All that a run of nodes attends to: the first one's ancestors, and the run itself."""
+        return np.concatenate([np.flatnonzero(self.ends[:start] > start), np.arange(start, stop)])
 
 
 def make_tiles(

@@ -6,8 +6,7 @@ from typing import Any
 
 import torch
 
-from promptgraft.backbones.fast.builder import Builder
-from promptgraft.backbones.fast.linear import Linear
+from promptgraft.backbones.fast.linear import Builder, Linear
 from promptgraft.backbones.llama.model import Llama, LlamaLayer
 
 _FAMILY = ("llama", "mistral", "qwen2", "qwen3")

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -10,34 +9,23 @@ import torch
 from promptgraft.backbones.fast.ops import NO_DROPOUT, Dropout
 from promptgraft.backbones.fast.packing import Padded, Unpadded, upload
 from promptgraft.backbones.fast.search import search
-from promptgraft.backbones.protocol import Decoding, Query, Written
+from promptgraft.backbones.protocol import Decoding, LoadedModel, Query, Written
 from promptgraft.backbones.t5.model import T5, Block, Memory
-from promptgraft.prompts.provenance import ModelIdentity
-from promptgraft.text.tokens import Tokenizer, Tokens
+from promptgraft.text.tokens import Tokens
 
 _CPU_ENCODER_TOKENS = 2048  # Encoded at once. More leave the cache and gain nothing.
-_CPU_TRAINING_TOKENS = 1280  # Held for a backward pass. More take memory and are no faster.
 _BATCH_NUMBERS = 2**26  # Encoder states and logits in one scoring batch: 256 MB in float32.
 
 
-@dataclass
-class T5Engine:
+class T5Engine(LoadedModel):
     model: T5
-    tokenizer: Tokenizer
-    identity: ModelIdentity
-    configuration: str
-    device: torch.device
-    precision: str
-    engine: str = "fast"
-    shares_prefix: bool = False
+    engine = "fast"
+    shares_prefix = False
+    cpu_training_tokens = 1280  # More take memory and are no faster.
 
     @property
     def answer_start(self) -> Tokens:
         return (self.model.start_token,)
-
-    @property
-    def training_tokens(self) -> int | None:
-        return _CPU_TRAINING_TOKENS if self.device.type == "cpu" else None
 
     def token_embeddings(self) -> torch.Tensor:
         return self.model.embeddings
@@ -105,11 +93,8 @@ class T5Stepper:
         self._model = model
         self._past: list[torch.Tensor] = []
         packing = Padded(lengths, states.device)
-        assert packing.key_mask is not None
-        (self._states,), self._mask = (
-            packing.split(states.to(model.decoding_dtype)),
-            packing.key_mask,
-        )
+        (self._states,) = packing.split(states.to(model.decoding_dtype))
+        self._mask = packing.key_mask
         self._inputs = list(range(len(lengths)))  # Those that the states hold.
 
     def logits(

@@ -8,8 +8,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from promptgraft.backbones.fast.builder import Builder
-from promptgraft.backbones.fast.linear import FloatLinear, fold
+from promptgraft.backbones.fast.linear import Builder, FloatLinear, fold
 from promptgraft.backbones.t5.feed_forward import FeedForward, SparseFeedForward
 from promptgraft.backbones.t5.model import T5, CrossAttention, PositionBias, SelfAttention, T5Layer
 

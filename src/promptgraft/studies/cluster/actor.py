@@ -13,7 +13,7 @@ from typing import Any
 import ray
 import torch
 
-from promptgraft.backbones.device_trial import device_fault
+from promptgraft.backbones.hardware import device_fault
 from promptgraft.backbones.loading import load_backbone
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.errors import InputError
