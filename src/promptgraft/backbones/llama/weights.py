@@ -1,7 +1,6 @@
 """Say whether the engine knows a model, and build its model from a loaded `transformers` one."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -53,7 +52,6 @@ def convert(source: Any, device: torch.device, precision: str) -> Llama:
     )
 
 
-@dataclass(frozen=True)
 class _LlamaBuilder(Builder):
     def layer(self, source: Any) -> LlamaLayer:
         attention, mlp = source.self_attn, source.mlp

@@ -1,7 +1,6 @@
 """Build the engine's model from a loaded `transformers` T5."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -40,7 +39,6 @@ def convert(source: Any, device: torch.device, precision: str) -> T5:
     )
 
 
-@dataclass(frozen=True)
 class _T5Builder(Builder):
     def position_bias(self, stack: Any, causal: bool) -> PositionBias:
         table = stack.block[0].layer[0].SelfAttention.relative_attention_bias.weight
