@@ -6,8 +6,8 @@ import openpyxl
 import pytest
 
 from promptgraft import InputError, check, load_task
+from promptgraft.data.loading import read_questions
 from promptgraft.data.options import ReadOptions
-from promptgraft.data.questions import read_questions
 
 QUESTION = "What colour is the ferry?"
 OPTIONS = ("purple", "green", "black")

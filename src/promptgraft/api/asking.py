@@ -11,7 +11,7 @@ from promptgraft.api.models import as_prompt
 from promptgraft.api.tasks import ColumnNames, Data, PathLike
 from promptgraft.backbones.for_prompts import Hardware, Model, as_backbone
 from promptgraft.data.example import Question
-from promptgraft.data.questions import read_questions
+from promptgraft.data.loading import read_questions
 from promptgraft.data.records import as_text
 from promptgraft.errors import InputError
 from promptgraft.inference.predict import predict

@@ -7,7 +7,7 @@ from typer import Argument, Option
 import promptgraft
 from promptgraft.cli import flags
 from promptgraft.cli.output import print_json, say
-from promptgraft.data.questions import read_document
+from promptgraft.data.loading import read_document
 from promptgraft.errors import InputError
 from promptgraft.evaluation.scored_answers import NO_ANSWER
 

@@ -1,4 +1,4 @@
-"""A file, a folder, a data set on the hub or rows in memory, to a `Task`."""
+"""A file, a folder, a data set on the hub or rows in memory, to a `Task` or to questions."""
 
 import os
 from collections.abc import Mapping
@@ -14,15 +14,15 @@ from promptgraft.data.example import Example, Task
 from promptgraft.data.fields.parsing import ParsedFile, parse_records
 from promptgraft.data.fields.raw_rows import RawRow
 from promptgraft.data.options import ReadOptions
-from promptgraft.data.readers import read_records, warn_of_unused_options
-from promptgraft.data.readers.frames import read_rows
-from promptgraft.data.readers.nesting import flatten
+from promptgraft.data.readers import read_in_place, read_records, read_table, warn_of_unused_options
+from promptgraft.data.readers.opening import decode_text
 from promptgraft.data.seen_rows import input_fingerprint, row_mark
 from promptgraft.data.split_files import SplitFiles, folder_files
 from promptgraft.data.splits import apply_split_rule, split_lone_file, splits_named_in
 from promptgraft.errors import InputError
-from promptgraft.inputs import check_readable
+from promptgraft.inputs import check_file, check_readable
 from promptgraft.progress import announce
+from promptgraft.validation import validate
 
 HUB_PREFIX = "hf://"
 
@@ -193,9 +193,7 @@ def _parse_files(
                     "'train', 'valid' and 'test' to such lists."
                 )
             name = f"the {key} data" if tables is data else "the data"
-            records = list(flatten(read_rows(table, name, options), options))
-            if not records:
-                raise InputError(f"There are no rows in {name}. Pass some.")
+            records = read_table(table, name, options)
             files.setdefault(splits.pop(), []).append(parse_records(records, name, options))
         if not files:
             raise InputError("There are no rows in the data. Pass some.")
@@ -231,3 +229,58 @@ def _find_files(data: str | os.PathLike[str] | CatalogTask) -> tuple[SplitFiles,
     if data in CATALOG:
         warnings.append(f"Read the local folder {data}, and not the catalog's task of that name.")
     return files, warnings
+
+
+def read_questions(data: object, options: ReadOptions) -> tuple[list[Example], list[str]]:
+    """An example for each row that is to be answered, and so needs no answer. Also returns any
+    warning. A row with no question keeps its place."""
+    options = options.model_copy(update={"columns": {**options.columns, "answer": ""}})
+    if isinstance(data, str | os.PathLike):
+        path = Path(data).expanduser()
+        check_file(path)
+        name, records = str(path), read_in_place(path, options)
+        warn_of_unused_options(name, [path], options)
+    else:
+        name = "the questions"
+        records = read_table(data, name, options)
+        warn_of_unused_options(name, [], options)
+    parsed = parse_records(records, name, options)
+    if not parsed.rows:
+        raise InputError(f"{name}: every question is blank. Fill them in.")
+    by_place = {row.where: row for row in parsed.rows}
+    examples = []
+    for number, record in enumerate(records, start=1):
+        if (row := by_place.get(record.where)) is None:
+            identifier = parsed.blank_question_ids.get(record.where) or str(number)
+            examples.append(Example(identifier, "", ()))
+            continue
+        choices = tuple(filter(None, row.choices))
+        if len(choices) == 1:
+            raise InputError(f"{row.where}: there is one choice. Give two or more, or none.")
+        example = Example(
+            id=row.id or str(number),
+            question=row.question,
+            answers=(),
+            context="" if options.no_context else row.context,
+            choices=choices,
+            candidate=row.candidate,
+            written_context="" if options.no_context else row.written_context,
+        )
+        examples.append(example)
+    blank = len(records) - len(by_place)
+    notice = [f"{blank:,} row(s) have no question, so their answers are blank."] if blank else []
+    return examples, [*parsed.warnings, *notice]
+
+
+def read_document(path: Path, encoding: str) -> str:
+    """With its line endings as they are, so that a span counts the file's own characters."""
+    check_file(path)
+    content = path.read_bytes()
+    if content.startswith((b"%PDF", b"PK\x03\x04")):
+        raise InputError(f"{path} is not plain text. Save its text as a .txt file.")
+    text = decode_text(content, path, validate(ReadOptions, {"encoding": encoding}, "Data options"))
+    if "\0" in text or not text.strip():
+        raise InputError(
+            f"{path} is empty, or not {encoding} text. Check it, or name its --encoding."
+        )
+    return text

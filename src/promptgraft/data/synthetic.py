@@ -1,8 +1,14 @@
-"""Synthetic tasks for the demos. They measure nothing real."""
+"""Made-up tasks, for the demos and for timing. They measure nothing real."""
 
-import itertools
 import random
+from itertools import cycle, islice, product
 from typing import Any
+
+from promptgraft.data.catalog import CatalogTask
+from promptgraft.data.example import Task
+from promptgraft.data.loading import read_task
+from promptgraft.data.options import ReadOptions
+from promptgraft.data.splits import SPLITS
 
 Row = dict[str, Any]
 
@@ -37,20 +43,23 @@ _QUESTIONS = {
     "mended": "When was the repair done?",
 }
 
+_STAND_IN_ROWS = 64
+# Each word is one token.
+_PROSE = "the old house by the river was built when the town was small and few people lived there"
+_LABEL_TOKENS = 5  # "question:", the row's number and the end token.
+
 
 def synthetic_tasks() -> dict[str, dict[str, list[Row]]]:
     """Task name to split name to rows, in three answer formats. No fact appears twice in a task."""
     makers = {"synthetic-span": _span, "synthetic-yes-no": _yes_no, "synthetic-choice": _choice}
-    facts = list(
-        itertools.product(_NAMES.split(), _COLOURS.split(), _THINGS.split(), _PLACES.split())
-    )
+    facts = list(product(_NAMES.split(), _COLOURS.split(), _THINGS.split(), _PLACES.split()))
     tasks = {}
     for name, make in makers.items():
         generator = random.Random(name)
         rows = (
             make(*fact, generator) for fact in generator.sample(facts, sum(_SPLIT_ROWS.values()))
         )
-        tasks[name] = {split: list(itertools.islice(rows, n)) for split, n in _SPLIT_ROWS.items()}
+        tasks[name] = {split: list(islice(rows, n)) for split, n in _SPLIT_ROWS.items()}
     return tasks
 
 
@@ -103,3 +112,25 @@ def _note_row(asked: str, generator: random.Random) -> dict[str, str]:
     facts["reported"], facts["mended"] = sorted(generator.sample(_DAYS, 2), key=_DAYS.index)
     context = generator.choice(_NOTES).format(**facts)
     return {"question": _QUESTIONS[asked], "context": context, "answer": facts[asked]}
+
+
+def stand_in(name: str, entry: CatalogTask, options: ReadOptions) -> Task:
+    """A few rows with the shape of a catalog task, to time it without its download."""
+
+    def words(count: int, first: int) -> str:
+        return " ".join(islice(cycle(_PROSE.split()), first, first + max(count, 0)))
+
+    def row(split: str, number: int) -> Row:
+        choices = [words(entry.answer_tokens - 1, number + i) for i in range(entry.choices)]
+        question = entry.question_tokens - _LABEL_TOKENS - entry.choices * (entry.answer_tokens + 1)
+        answer = words(entry.answer_tokens - 1, number)
+        return {
+            "question": f"{split} {number} {words(question, number)}",
+            "context": words(entry.context_tokens, number),
+            "choices": choices,
+            "answer": number % 2 == 0 if entry.answer_format == "categorical" else answer,
+        }
+
+    rows = {split: [row(split, number) for number in range(_STAND_IN_ROWS)] for split in SPLITS}
+    plain = entry.read_options(options).model_copy(update={"columns": {}, "labels": "text"})
+    return read_task(rows, plain, 0, name)

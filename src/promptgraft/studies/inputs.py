@@ -17,7 +17,7 @@ from promptgraft.data.groups import group_rows
 from promptgraft.data.loading import default_name, in_catalog, read_task
 from promptgraft.data.seen_rows import row_marks, was_seen
 from promptgraft.data.splits import split_rows
-from promptgraft.data.stand_ins import stand_in
+from promptgraft.data.synthetic import stand_in
 from promptgraft.errors import InputError
 from promptgraft.evaluation.audit import audit_task
 from promptgraft.evaluation.scorecard import Scorecard

@@ -1,11 +1,11 @@
-"""What a cell means for each role: a list, an object, or a text that spells several answers.
+"""What a cell means for each role: a list, an object, a chat or a text that spells several answers.
 
 Any other shape is refused.
 """
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from promptgraft.data.fields.gold import (
     ANSWER_KEYS,
@@ -15,7 +15,6 @@ from promptgraft.data.fields.gold import (
     grades_of,
     standing,
 )
-from promptgraft.data.fields.messages import read_messages
 from promptgraft.data.paths import column_key
 from promptgraft.data.printed import parse_printed
 from promptgraft.data.records import (
@@ -23,6 +22,7 @@ from promptgraft.data.records import (
     MAX_FIELD_CHARACTERS,
     MAX_NESTING,
     ColumnError,
+    Unreadable,
     as_text,
     is_blank,
     plain,
@@ -39,6 +39,12 @@ _OFFSET_KEYS = (("start", "end"), ("start_offset", "end_offset"))
 _VERDICT = re.compile(r"(?i)(?:\A|[,;|\n])[ \t]*(right|correct|wrong|incorrect):")
 _CHECK = re.compile(r"([a-z][a-z\d-]*)(?:\([\d.]+\))?:(?!//)\s*(.*)", re.S)
 _MATCHING = re.compile("i?(equals|contains)(-any)?")
+
+_SPEAKERS = {
+    **dict.fromkeys(("user", "human", "prompter"), "user"),
+    **dict.fromkeys(("assistant", "gpt", "chatgpt", "model", "bot", "ai"), "assistant"),
+    **dict.fromkeys(("system", "developer"), "system"),
+}
 
 
 def cell_text(value: Any, where: str, role: str, depth: int = 0) -> str:
@@ -97,8 +103,9 @@ def answer_texts(value: Any, where: str, passage: object, depth: int = 0) -> lis
             return answer_texts(parts, where, passage, depth + 1)
         if value.keys() == {"choices"}:  # Label Studio
             return answer_texts(value["choices"], where, passage, depth + 1)
-        if offsets := _bare_offsets(value):
-            return [_span(*offsets, passage, where)]
+        for start, end in _OFFSET_KEYS:  # A span that comes without its text.
+            if _is_offset(value.get(start)) and _is_offset(value.get(end)):
+                return [_span(value[start], value[end], passage, where)]
     return [as_text(value, where, "answer")]
 
 
@@ -128,13 +135,6 @@ def holds_thrown_out(value: Any, depth: int = 0) -> bool:
     if messages := read_messages(value):
         return not (messages[-1].speaker == "assistant" and messages[-1].gold)
     return best_of(value) is not value or any(holds_thrown_out(v, depth + 1) for v in value)
-
-
-def _bare_offsets(value: Mapping[Any, Any]) -> tuple[Any, Any] | None:
-    """The start and the end of a span that comes without its text."""
-    pairs = ((value.get(start), value.get(end)) for start, end in _OFFSET_KEYS)
-    found = next((pair for pair in pairs if all(map(_is_offset, pair))), None)
-    return None if _text_key(value, "answer") else found
 
 
 def _is_offset(value: object) -> bool:
@@ -227,3 +227,41 @@ def _checked(check: re.Match[str]) -> Any:
 
 def _is_short_text(cell: Any) -> bool:
     return isinstance(cell, str) and len(cell) <= MAX_FIELD_CHARACTERS
+
+
+class Message(NamedTuple):
+    speaker: str  # user, assistant, system, or the data's own word, such as tool.
+    content: Any
+    gold: bool  # False for a reply that is not to be learnt.
+
+
+def read_messages(cell: Any) -> list[Message] | None:
+    """A chat as OpenAI, ShareGPT, Gemini and the trainers that copy them write it, or None."""
+    items = parse_printed(plain(cell))
+    if isinstance(items, Mapping):
+        items = plain(items.get("messages"))
+    if not isinstance(items, list) or not all(isinstance(item, Mapping) for item in items):
+        return None
+    speakers = [str(item.get("role") or item.get("from")).lower() for item in items]
+    if _SPEAKERS.keys().isdisjoint(speakers):
+        return None
+    return [
+        Message(_SPEAKERS.get(speaker, speaker), _content(item), _is_gold(item))
+        for speaker, item in zip(speakers, items, strict=True)
+    ]
+
+
+def _is_gold(item: Mapping[str, Any]) -> bool:
+    unweighted = str(item.get("weight")) in ("0", "0.0")
+    return not unweighted and is_blank(item.get("tool_calls")) and standing(item) is not None
+
+
+def _content(item: Mapping[str, Any]) -> Any:
+    cells = (plain(item.get(key)) for key in ("content", "value", "text", "parts"))
+    content = next((cell for cell in cells if cell is not None), None)
+    if not isinstance(content, list):
+        return content
+    parts = [part.get("text") if isinstance(part, Mapping) else part for part in content]
+    if not all(isinstance(part, str) for part in parts):
+        return Unreadable("a message has a part that is not text, such as an image. Delete the row")
+    return " ".join(map(str, parts))

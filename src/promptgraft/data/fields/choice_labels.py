@@ -5,47 +5,12 @@ One style must explain every label of a task, so a file is never read half one w
 
 import re
 import string
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from promptgraft.data.fields.raw_rows import RawRow
 from promptgraft.data.options import LabelStyle
 from promptgraft.errors import InputError
 
-
-def _by_text(label: str, row: RawRow) -> int | None:
-    if label in row.choices:
-        return row.choices.index(label)
-    return _find(label, row.choices)
-
-
-def _by_key(label: str, row: RawRow) -> int | None:
-    return _find(label, row.choice_keys)
-
-
-def _by_letter(label: str, row: RawRow) -> int | None:
-    return _find(re.sub(r"(?i)^(answer|option|choice)|[\s_().]", "", label), string.ascii_lowercase)
-
-
-def _by_number(first: int) -> Callable[[str, RawRow], int | None]:
-    def position(label: str, row: RawRow) -> int | None:
-        number = re.fullmatch(r"([0-9]{1,4})(\.0+)?", label)
-        return int(number[1]) - first if number else None
-
-    return position
-
-
-def _find(label: str, names: Sequence[str]) -> int | None:
-    folded = [name.casefold() for name in names]
-    return folded.index(label.casefold()) if label.casefold() in folded else None
-
-
-_STYLES = {
-    "text": _by_text,
-    "keys": _by_key,
-    "letters": _by_letter,
-    "from-0": _by_number(0),
-    "from-1": _by_number(1),
-}
 _MEANINGS = {
     "text": "be the text of a choice",
     "keys": "be the choices' own keys",
@@ -65,7 +30,7 @@ def resolve_choice_labels(rows: Sequence[RawRow], style: LabelStyle | None) -> N
                 f"{row.where}: a multi-choice row needs two choices or more. Add them, "
                 "or name their columns with --column choices=NAME,NAME."
             )
-    readings = {name: _read(rows, name) for name in ([style] if style else _STYLES)}
+    readings = {name: _read(rows, name) for name in ([style] if style else _MEANINGS)}
     whole = {name: reading for name, reading in readings.items() if None not in reading}
     if not whole:
         raise _unknown_label(rows, readings)
@@ -74,7 +39,7 @@ def resolve_choice_labels(rows: Sequence[RawRow], style: LabelStyle | None) -> N
     chosen, *rivals = whole.values()
     if any(rival != chosen for rival in rivals):
         index = next(i for i in range(len(rows)) if any(r[i] != chosen[i] for r in rivals))
-        flags = [name for name in _STYLES if name != "keys" and readings[name] in whole.values()]
+        flags = [name for name in _MEANINGS if name != "keys" and readings[name] in whole.values()]
         raise InputError(
             f"{rows[index].where}: the label {rows[index].answers[0]!r} is ambiguous. The labels "
             f"could {' or '.join(_MEANINGS[name] for name in whole)}. "
@@ -89,13 +54,30 @@ def _read(rows: Sequence[RawRow], style: str) -> StyleAnswers:
     def answers_of(row: RawRow) -> tuple[str, ...] | None:
         answers = []
         for label in row.answers:
-            position = _STYLES["text" if row.answers_are_options else style](label, row)
+            position = _position(label, row, "text" if row.answers_are_options else style)
             if position is None or position not in range(len(row.choices)):
                 return None
             answers.append(row.choices[position])
         return tuple(answers) if all(answers) else None
 
     return [answers_of(row) for row in rows]
+
+
+def _position(label: str, row: RawRow, style: str) -> int | None:
+    if style == "text":
+        return row.choices.index(label) if label in row.choices else _find(label, row.choices)
+    if style == "keys":
+        return _find(label, row.choice_keys)
+    if style == "letters":
+        letter = re.sub(r"(?i)^(answer|option|choice)|[\s_().]", "", label)
+        return _find(letter, string.ascii_lowercase)
+    number = re.fullmatch(r"([0-9]{1,4})(\.0+)?", label)
+    return int(number[1]) - {"from-0": 0, "from-1": 1}[style] if number else None
+
+
+def _find(label: str, names: Sequence[str]) -> int | None:
+    folded = [name.casefold() for name in names]
+    return folded.index(label.casefold()) if label.casefold() in folded else None
 
 
 def _unknown_label(rows: Sequence[RawRow], readings: dict[str, StyleAnswers]) -> InputError:

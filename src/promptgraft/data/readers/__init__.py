@@ -5,14 +5,14 @@ from pathlib import Path
 
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.readers.delimited import read_delimited
-from promptgraft.data.readers.frames import read_parquet
+from promptgraft.data.readers.frames import read_parquet, read_rows
 from promptgraft.data.readers.json_rows import read_json, read_json_lines
-from promptgraft.data.readers.nesting import attach_label_file, flatten
+from promptgraft.data.readers.nesting import flatten
 from promptgraft.data.readers.opening import decode_text, opened
 from promptgraft.data.readers.workbook import read_workbook
 from promptgraft.data.records import BLANK_ROW, Record
 from promptgraft.errors import InputError
-from promptgraft.progress import announce_unused
+from promptgraft.progress import announce
 
 _TEXT_READERS = {
     ".csv": read_delimited,
@@ -31,31 +31,34 @@ def data_suffix(path: Path) -> str:
 
 def warn_of_unused_options(name: str, files: Sequence[Path], options: ReadOptions) -> None:
     """Rows in memory have no `files`."""
-    given = []
-    if options.sheet is not None:
-        given.append("--sheet")
-    if options.encoding != ReadOptions().encoding:
-        given.append("--encoding")
     suffixes = {data_suffix(file) for file in files}
     text = suffixes & _TEXT_READERS.keys() or any(_label_file(file).is_file() for file in files)
-    rules = [
-        (".xlsx" not in suffixes, ["--sheet"], f"no workbook is read for {name}"),
-        (not text, ["--encoding"], f"no text file is read for {name}"),
-    ]
-    announce_unused(given, rules)
+    if options.sheet is not None and ".xlsx" not in suffixes:
+        announce([f"--sheet has no effect: no workbook is read for {name}."])
+    if options.encoding != ReadOptions().encoding and not text:
+        announce([f"--encoding has no effect: no text file is read for {name}."])
 
 
 def _label_file(path: Path) -> Path:
+    """SIQA keeps its labels in a file beside the questions, one a line."""
     return path.with_name(f"{Path(path.name.removesuffix('.gz')).stem}-labels.lst")
 
 
 def read_records(path: Path, options: ReadOptions) -> list[Record]:
     records = [row for row in read_in_place(path, options) if row.fields is not BLANK_ROW]
-    if (label_file := _label_file(path)).is_file():
-        with opened(label_file) as file:
-            labels = decode_text(file.read(), label_file, options)
-        return attach_label_file(records, labels, str(label_file))
-    return records
+    if not (name := _label_file(path)).is_file():
+        return records
+    with opened(name) as file:
+        text = decode_text(file.read(), name, options)
+    labels = [(number, line) for number, line in enumerate(text.splitlines(), 1) if line.strip()]
+    if len(labels) != len(records):
+        raise InputError(
+            f"{name} has {len(labels):,} labels for {len(records):,} rows. Give each row one line."
+        )
+    return [
+        Record(f"{record.where} (label: {name}, line {number})", {**record.fields, "label": label})
+        for record, (number, label) in zip(records, labels, strict=True)
+    ]
 
 
 def read_in_place(path: Path, options: ReadOptions) -> list[Record]:
@@ -78,4 +81,10 @@ def read_in_place(path: Path, options: ReadOptions) -> list[Record]:
         raise InputError(
             f"{path} is empty: it has no rows of data. Add some, or name another file."
         )
+    return records
+
+
+def read_table(table: object, name: str, options: ReadOptions) -> list[Record]:
+    if not (records := list(flatten(read_rows(table, name, options), options))):
+        raise InputError(f"There are no rows in {name}. Pass some.")
     return records

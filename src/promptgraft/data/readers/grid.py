@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 
-from promptgraft.data.fields.advice import SAMPLE_ROWS, column_samples, working_flags
 from promptgraft.data.fields.columns import header_strength, match_columns, missing_column
+from promptgraft.data.fields.parsing import SAMPLE_ROWS, column_samples, working_flags
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.printed import parse_printed
 from promptgraft.data.records import BLANK_ROW, Record, Unreadable, is_blank

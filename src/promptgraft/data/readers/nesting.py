@@ -1,21 +1,20 @@
-"""The nested rows of public data sets and chats, recognised by content and flattened."""
+"""The nested rows of public data sets and chats, recognised by content and flattened.
+
+A dialogue becomes a row for each question, with the turns before it in the column `history`.
+"""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
+from typing import Any
 
+from promptgraft.data.fields.cells import Message, read_messages
 from promptgraft.data.fields.columns import Columns, listed, match_columns
+from promptgraft.data.fields.gold import NO_RESPONSE
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.paths import column_key
 from promptgraft.data.printed import parse_printed
-from promptgraft.data.readers.dialogues import (
-    CHAT_COLUMNS,
-    Row,
-    chat_rows,
-    parallel_rows,
-    with_history,
-)
-from promptgraft.data.records import Record, plain
+from promptgraft.data.records import Record, is_blank, plain
 from promptgraft.errors import InputError
 
 TRIVIA_COLUMNS = {"question", "question_id", "answer", "search_results"}
@@ -25,13 +24,22 @@ _TRIVIA_CHARACTERS = 4096
 # WebQuestions does not escape the quotes inside an answer, so one ends where the next begins.
 _DESCRIPTION = re.compile(r'\(description (?:"(.*?)"|(\S+?))\)(?=\s*\(description |\)\s*$)', re.S)
 
-
+_CHAT_COLUMNS = (
+    "messages",
+    "conversations",
+    "conversation",
+    "contents",
+    "input",
+    "prompt",
+    "chosen",
+)
 # A row that has none of these is of no public data set, and no chat.
 _TELLING_COLUMNS = {
     *("header", "paragraphs", "qas", "qa", "passage", "idx", "search_results", "targetValue"),
-    *("questions", *CHAT_COLUMNS),
+    *("questions", *_CHAT_COLUMNS),
 }
 
+Row = Mapping[str, Any]
 Roles = Callable[[tuple[str, ...]], Columns]
 
 
@@ -82,8 +90,8 @@ def _questions_in(row: Row, options: ReadOptions, named: set[str]) -> list[Row] 
     if row.keys() >= {"utterance", "targetValue"}:
         return [_web_question(row)]
     if row.keys() >= {"questions", "answers"} and named.isdisjoint(("questions", "answers")):
-        return parallel_rows(row)
-    return chat_rows(row, options, named)
+        return _parallel_rows(row)
+    return _chat_rows(row, options, named)
 
 
 def _listed_questions(row: Row, roles: Roles, usual: Roles, named: set[str]) -> list[Row] | None:
@@ -141,7 +149,7 @@ def _squad_paragraph(paragraph: Row, article: Row, named: Collection[str]) -> li
         pairs = zip(paragraph["qas"], rows, strict=True)
         rows = [{**named_in(article, paragraph, question), **row} for question, row in pairs]
     is_quac = any("followup" in question for question in paragraph["qas"])
-    return with_history(rows) if is_quac else rows
+    return _with_history(rows) if is_quac else rows
 
 
 def _multirc_passage(passage: Row) -> list[Row]:
@@ -173,14 +181,81 @@ def _trivia_question(row: Row) -> Row:
     }
 
 
-def attach_label_file(records: list[Record], text: str, name: str) -> list[Record]:
-    """SIQA keeps its labels in a file beside the questions, one a line."""
-    labels = [(number, line) for number, line in enumerate(text.splitlines(), 1) if line.strip()]
-    if len(labels) != len(records):
-        raise InputError(
-            f"{name} has {len(labels):,} labels for {len(records):,} rows. Give each row one line."
-        )
-    return [
-        Record(f"{record.where} (label: {name}, line {number})", {**record.fields, "label": label})
-        for record, (number, label) in zip(records, labels, strict=True)
+def _chat_rows(row: Row, options: ReadOptions, named: set[str]) -> list[Row] | None:
+    """None for a row that holds no chat, or has a question and an answer without it."""
+    chats = ((name, read_messages(row[name])) for name in _CHAT_COLUMNS if name in row)
+    name, messages = next((chat for chat in chats if chat[1]), ("", None))
+    if not messages or column_key(str(options.columns.get("question", "question"))) != "question":
+        return None
+    rest = {key: cell for key, cell in row.items() if key != name}
+    roles = match_columns(list(rest), options, lambda key: not is_blank(rest[key]))
+    answered = any(not is_blank(rest.get(key)) for key in roles.get("answer", ()))
+    if "question" in roles and answered:
+        return None
+    if column_key(name) in named:  # A path enters it.
+        rest[name] = row[name]
+    if system := [message.content for message in messages if message.speaker == "system"]:
+        rest["system"] = system
+    turns = _turns(messages)
+    if (answered or options.columns.get("answer")) and "answer" not in named - rest.keys():
+        last = turns[-1]  # The row's own answer is to its last question.
+        reply = last.pop("answer")
+        return [{**({} if reply is NO_RESPONSE else {"response": reply}), **rest, **last}]
+    if len(turns) > 1:
+        rest = {key: cell for key, cell in rest.items() if key not in roles.get("id", ())}
+    return [{**rest, **turn} for turn in turns]
+
+
+def _turns(messages: Sequence[Message]) -> list[dict[str, Any]]:
+    turns: list[dict[str, Any]] = []
+    said: list[str] = []
+    previous = ""
+    for speaker, content, gold in messages:
+        if speaker == previous == "user" and isinstance(content, str) and said:
+            turns[-1]["question"] = f"{turns[-1]['question']} {content}"
+        elif speaker == "user":
+            turns.append({"question": content, "answer": NO_RESPONSE})
+            if len(turns) > 1:
+                turns[-1]["history"] = list(said)
+        elif speaker == "assistant" and turns and gold:
+            turns[-1]["answer"] = content
+        if speaker in ("user", "assistant") and isinstance(content, str):
+            said.append(content)
+        previous = speaker if isinstance(content, str) else ""
+    # A chat with no user's turn is refused as a row with a blank question.
+    return turns or [{"question": None, "answer": messages[-1].content}]
+
+
+def _parallel_rows(row: Row) -> list[Row] | None:
+    """CoQA, and QuAC on the hub: a passage with a list of questions and one of their answers."""
+    questions, answers = plain(row["questions"]), plain(row["answers"])
+    if isinstance(answers, Mapping):
+        answers = plain(answers.get("input_text", answers.get("texts")))
+    if not (isinstance(questions, list) and isinstance(answers, list)):
+        return None
+    if len(questions) != len(answers):
+        return None
+    more = (row.get("additional_answers") or {}).values()
+    rest = {k: v for k, v in row.items() if k not in ("id", "questions", "answers")}
+    rows = [
+        {**rest, "question": _said(question), "answers": [*map(_said, accepted)]}
+        for question, *accepted in zip(questions, answers, *more, strict=False)
     ]
+    is_dialogue = "turn_ids" in row or "input_text" in str(row["answers"])
+    return _with_history(rows) if is_dialogue else list(rows)
+
+
+def _said(turn: Any) -> Any:
+    return turn.get("input_text", turn) if isinstance(turn, Mapping) else turn
+
+
+def _with_history(rows: Sequence[Row]) -> list[Row]:
+    turns: list[Row] = []
+    said: list[Any] = []
+    for row in rows:
+        turns.append({**row, "history": list(said)})
+        answer = row["answers"]
+        while isinstance(answer := plain(answer), list) and answer:
+            answer = answer[0]
+        said += [row["question"], answer["text"] if isinstance(answer, Mapping) else answer]
+    return turns
