@@ -1,13 +1,11 @@
 """Say whether the engine knows a model, and build its model from a loaded `transformers` one."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from promptgraft.backbones.fast.builder import Builder
-from promptgraft.backbones.fast.linear import Linear
+from promptgraft.backbones.fast.linear import Builder, Linear
 from promptgraft.backbones.llama.model import Llama, LlamaLayer
 
 _FAMILY = ("llama", "mistral", "qwen2", "qwen3")
@@ -54,7 +52,6 @@ def convert(source: Any, device: torch.device, precision: str) -> Llama:
     )
 
 
-@dataclass(frozen=True)
 class _LlamaBuilder(Builder):
     def layer(self, source: Any) -> LlamaLayer:
         attention, mlp = source.self_attn, source.mlp

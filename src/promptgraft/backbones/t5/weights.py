@@ -1,15 +1,13 @@
 """Build the engine's model from a loaded `transformers` T5."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import torch
 from torch.nn import functional
 
-from promptgraft.backbones.fast.builder import Builder
-from promptgraft.backbones.fast.linear import FloatLinear, fold
+from promptgraft.backbones.fast.linear import Builder, FloatLinear, fold
 from promptgraft.backbones.t5.feed_forward import FeedForward, SparseFeedForward
 from promptgraft.backbones.t5.model import T5, CrossAttention, PositionBias, SelfAttention, T5Layer
 
@@ -41,7 +39,6 @@ def convert(source: Any, device: torch.device, precision: str) -> T5:
     )
 
 
-@dataclass(frozen=True)
 class _T5Builder(Builder):
     def position_bias(self, stack: Any, causal: bool) -> PositionBias:
         table = stack.block[0].layer[0].SelfAttention.relative_attention_bias.weight
