@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from datetime import timedelta
 from importlib import import_module
 from typing import Any
 
@@ -25,6 +26,25 @@ logger = logging.getLogger("promptgraft")
 stderr = Console(stderr=True, markup=False, emoji=False, highlight=False)
 
 _NOTEBOOK_SECONDS = 0.25  # Between two redrawings.
+_LOG_SECONDS = 30.0  # Between two lines.
+_SPEED_SECONDS = 3600  # One job of a study can outlast the 30 seconds that Rich looks back.
+
+
+class _LoggedProgress(Progress):
+    """For a pipe or a file: now and then, a line on the outermost bar."""
+
+    def __init__(self) -> None:
+        super().__init__(disable=True, speed_estimate_period=_SPEED_SECONDS)
+        self._written_at = time.monotonic()
+
+    def advance(self, task_id: TaskID, advance: float = 1) -> None:
+        super().advance(task_id, advance)
+        bar = self.tasks[0]
+        if time.monotonic() - self._written_at >= _LOG_SECONDS and bar.time_remaining:
+            done = f"{bar.completed:,.0f} of {bar.total:,.0f}"
+            left = timedelta(seconds=bar.time_remaining)
+            stderr.print(f"{bar.description}: {done}, about {left} left", soft_wrap=True)
+            self._written_at = time.monotonic()
 
 
 class _NotebookProgress(Progress):
@@ -99,8 +119,10 @@ def show_progress(enabled: bool) -> Iterator[None]:
             console=stderr,
             transient=True,
             redirect_stdout=False,
-            speed_estimate_period=3600,  # One job of a study can outlast the default 30 seconds.
+            speed_estimate_period=_SPEED_SECONDS,
         )
+    elif enabled:
+        display = _LoggedProgress()
     token = _display.set(display)
     try:
         with display:

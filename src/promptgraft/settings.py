@@ -116,6 +116,8 @@ class InputSettings(_Described):
     """Without `--template`, use the source's or model's layout."""
     prompt_place: Literal["inside", "first"] = "inside"
     """`inside` (after the start token, or in the system turn) or `first`."""
+    readable_labels: bool = True
+    """Show the model a label such as `card_is_late` as words."""
     max_input_tokens: TokenLimit = 412
     """The input's limit, without the prompt."""
     long_contexts: Literal["windows", "cut"] = "windows"
@@ -244,6 +246,7 @@ _PAPER = AllSettings(
     few_rows=None,
     choose_layout=False,
     prompt_place="first",
+    readable_labels=False,
     long_contexts="cut",
     max_answer_tokens=20,
     validation_rows="last",

@@ -12,6 +12,8 @@ import promptgraft
 
 RELEASED = json.loads((VERSION_1.with_name("version-2") / "surface.json").read_text())
 
+IN_THE_CHANGELOG = {"scoring": "values"}
+
 # None is the default recipe's value.
 OTHER_SETTINGS = {
     **{"prompt_length": 4, "start": "normal", "random_baseline": "uniform", "learning_rate": 0.01},
@@ -21,6 +23,10 @@ OTHER_SETTINGS = {
     **{"keep_by": "f1", "patience": 2, "min_steps": 1, "known_weight": 0.5, "beams": 2},
     **{"max_input_tokens": 99, "max_answer_tokens": 5, "rank_closed_sets": False},
     **{"length_penalty": 0.5, "no_repeat_ngram": 2, "tidy_spaces": True},
+    **{"batch_by_context": True, "shuffle_options": False, "compare_options": True, "folds": 2},
+    **{"few_rows": 7, "written_rate": 0.5, "max_task_rows": 9, "lora_rate": 0.1, "lora_rank": 2},
+    **{"choose_layout": False, "prompt_place": "first", "long_contexts": "cut", "max_windows": 2},
+    **{"rank_by": "per_token", "scoring": "squad"},
 }
 
 EVERY_STUDY_KEY = f"""
@@ -34,6 +40,9 @@ limit = {{ train = 4, valid = 3, test = 2 }}
 race = true
 race_budget = 4
 sources = ["earlier"]
+baselines = ["in_context"]
+train_rows = []
+starts = {{}}
 targets = ["quiz"]
 settings = {{ steps = 1, prompt_length = 2 }}
 prompts = {{ earlier = '{surface.PAPER}' }}
@@ -47,6 +56,9 @@ answer_format = "multi-choice"
 labels = "from-1"
 evidence = "none"
 no_context = true
+no_header = false
+abstain = false
+no_answer_markers = []
 template = "{{question}} choice: {{choices}}"
 limit = 2
 settings = {{ beams = 2 }}
@@ -114,11 +126,13 @@ def test_parameters():
 
 
 def test_commands_and_flags():
-    assert breaks(RELEASED["commands"], surface.commands()) == []
+    hidden = ["check: --seed is gone", "eval: --seed is gone"]  # No page showed them.
+    assert sorted(breaks(RELEASED["commands"], surface.commands())) == hidden
 
 
 def test_members_of_results(tmp_path):
-    assert lost(RELEASED["results"], surface.results(tmp_path / "results")) == {}
+    gone = lost(RELEASED["results"], surface.results(tmp_path / "results"))
+    assert set().union(*gone.values()) == {"span_as_written()", "began_in_version"}  # Undocumented.
 
 
 def test_json_keys_and_columns(tmp_path):
@@ -131,7 +145,8 @@ def test_json_keys_and_columns(tmp_path):
 @pytest.mark.parametrize("recipe", ["default", "paper"])
 def test_a_recipe_keeps_its_values(recipe):
     released, current = RELEASED["settings"][recipe], surface.settings(recipe)
-    assert {name: current[name] for name in released} == released
+    changed = {name: current[name] for name in released if current[name] != released[name]}
+    assert changed == (IN_THE_CHANGELOG if recipe == "default" else {})
 
 
 def test_every_setting_can_be_given():

@@ -20,7 +20,7 @@ def test_runs_in_threads_on_one_model_equal_their_solo_runs(other_model, kind, e
     model = other_model(kind, engine)
 
     def run(seed, dropout=True):
-        settings = FAST | {"dropout": dropout, "validate_every": 2}
+        settings = FAST | {"dropout": dropout, "validate_every": 2, "keep_start": False}
         return train(colour_rows(20), model=model, seed=seed, settings=settings).prompt.tensor
 
     state = torch.get_rng_state()

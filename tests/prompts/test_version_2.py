@@ -79,7 +79,7 @@ def test_a_study_opens_whole_under_its_own_rule(name, folder):
     assert results.at("vanilla", None, "colours")[0].history
 
 
-def test_a_rerun_scores_again_and_trains_nothing(name, folder, caplog):
+def test_a_rerun_redoes_only_what_would_differ(name, folder, caplog):
     jobs = set((folder / "jobs").iterdir())
     file = VERSION_2 / "studies" / name / "study.toml"
     study = promptgraft.run_study(file, folder, model=stored_model("t5"), progress=False)

@@ -63,8 +63,8 @@ def scaled(prompt, factor):
 
 def pairs_for(*models, rows=ROWS, settings=None):
     recipe = RECIPES["default"].override(settings)
-    task = training_task(rows, None, True, recipe)
-    request = search_field.SearchRequest(task, [], Start(), True, recipe, settings, 0)
+    task = training_task(load_task(rows), None, True, recipe)
+    request = search_field.SearchRequest(task, [], Start(), recipe, settings, 0)
     return search_field.pairs_of(models, request, [])
 
 
@@ -232,7 +232,7 @@ def test_more_time_buys_models_then_layouts_and_at_last_the_whole_recipe(tiny, l
 
 def test_only_a_written_start_that_was_asked_for_gets_steps(llama):
     (pair,) = pairs_for(llama, settings={"choose_layout": False})
-    asked, speed = replace(pair, own=Start(examples=2)), speed_of(pair, (1e-3, 0, 0))
+    asked, speed = replace(pair, given=Start(examples=2)), speed_of(pair, (1e-3, 0, 0))
     for minutes in np.geomspace(0.15, 5, 30):
         (own,), (theirs,) = (make_plan([a], [speed], minutes, 0).models for a in (pair, asked))
         assert own.finalists == own.written_steps == 0 < theirs.written_steps

@@ -216,7 +216,7 @@ def test_a_job_that_diverged_once_starts_over(run, monkeypatch):
 def test_a_race_in_which_all_diverge_has_no_winner(tiny, colours, tmp_path):
     source, out = Prompt("source", tiny.token_embeddings()[:3]), tmp_path / "new/p.safetensors"
     settings = FAST | {"weight_decay": 1e38, "learning_rate": 1e3}
-    with pytest.raises(TrainingError, match="not finite from any start"):
+    with pytest.raises(TrainingError, match="not finite"):
         select(colours, source, out, model=tiny, settings=settings, checkpoint_seconds=0)
     assert not out.parent.exists()
 

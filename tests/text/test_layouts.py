@@ -276,7 +276,7 @@ def test_older_and_foreign_prompts_keep_their_text_and_place(t5_small):
         assert (found.layout, found.predictions) == ("completion", expected.predictions)
     record = train(rows, source=released, model=model, settings={"steps": 1}).prompt.provenance
     kept = [record.settings[name] for name in ("prompt_place", "long_contexts", "rank_by")]
-    assert (record.task.template, kept) == (None, ["first", "cut", "total"])
+    assert (record.task.template, kept) == (None, ["first", "cut", "per_character"])
     found = evaluate(choice_rows(3), Prompt("foreign", torch.ones(1, 512)), model=t5_small)
     assert (found.layout, [*found.baselines][:2]) == (
         "paper",

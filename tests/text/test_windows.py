@@ -2,7 +2,6 @@
 
 import itertools
 import json
-from dataclasses import replace
 
 import pytest
 from tiny import FAST, colour_rows
@@ -64,10 +63,9 @@ def test_training_sees_the_answers_window_and_answering_cannot_know_it(t5_small)
     (taught,) = own.encode([example])
     assert FACT in t5_small.tokenizer.decode(taught.input)
     assert (taught.example, len(taught.input) <= 412) == (example, True)
-    read, blind = own.readings([example, replace(example, answers=())])
-    assert [row.input for row, _ in read] == [row.input for row, _ in blind]
+    (read,) = own.readings([example.asked])
     assert len(read) == 2
-    assert taught.input not in [row.input for row, _ in read]
+    assert taught.input not in [row.inputs[0] for row, _ in read]
 
 
 def test_a_document_is_tokenized_once_for_all_its_questions(t5_small, monkeypatch):

@@ -175,7 +175,7 @@ def test_a_mix_lines_its_sources_up_at_their_ends():
     short, long = torch.full((1, 2), 4.0), torch.tensor([[1.0, 2], [8, 8]])
     mix, logits = MixedPrompt((Prompt("a", short), Prompt("b", long))), torch.tensor([3.0, 1]).log()
     torch.testing.assert_close(
-        mix.prompt([torch.ones(2, 2), logits]), torch.tensor([[2.0, 3], [6, 6]])
+        mix.apply([torch.ones(2, 2), logits], None).prompt, torch.tensor([[2.0, 3], [6, 6]])
     )
     assert mix.weights([None, logits]) == pytest.approx([0.75, 0.25])
 

@@ -1,19 +1,20 @@
 """Answer questions that have no labels."""
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from promptgraft.api.boundary import public
 from promptgraft.api.models import as_prompt
-from promptgraft.api.tasks import ColumnNames, Data, PathLike
+from promptgraft.api.tasks import ColumnNames, Data, PathLike, read_as_trained
 from promptgraft.backbones.for_prompts import Hardware, Model, as_backbone
-from promptgraft.data.example import Question
+from promptgraft.data.example import Example, Question
 from promptgraft.data.loading import read_questions
 from promptgraft.data.records import as_text
 from promptgraft.errors import InputError
+from promptgraft.evaluation.answer_files import cells_of, input_columns, write_csv, write_json_lines
 from promptgraft.inference.predict import predict
 from promptgraft.inference.saved_prompts import (
     answering_recipe,
@@ -21,7 +22,7 @@ from promptgraft.inference.saved_prompts import (
     predictor_of,
     question_warnings,
 )
-from promptgraft.outputs import check_writable, csv_text, looks_like_formula, write_atomically
+from promptgraft.outputs import check_writable
 from promptgraft.progress import announce, show_progress
 from promptgraft.prompts.prompt import Prompt, check_backbone
 from promptgraft.text.template import TaskOptions
@@ -56,6 +57,7 @@ def ask(
 ) -> str | None:
     """Answer with a prompt, laid out and decoded as in its training, or with the bare model.
 
+    For a prompt that was trained on texts with no questions, `question` is the text.
     Only a prompt that was trained to abstain gives None. `ask_all` also gives the confidence.
     """
     return ask_one(
@@ -99,7 +101,8 @@ def ask_one(
         candidate=as_text(candidate, "ask", "candidate"),
         written_context=context if isinstance(context, str) else "",
     )
-    if not asked.question:
+    prompt = None if prompt is None else as_prompt(prompt)
+    if not (asked.question or (asked.context and _sheet_question(prompt))):
         raise InputError("The question is blank. Give one.")
     if isinstance(choices, str) or len(asked.choices) == 1 or not all(asked.choices):
         raise InputError("Give two choices or more, each with some text, or give none.")
@@ -129,7 +132,8 @@ def ask_all(
     overwrite: bool = False,
     progress: bool = True,
 ) -> list[Answer]:
-    """Answer every row of a file or table, in order. `out` is a `.csv` or `.jsonl` file."""
+    """Answer every row of a file or table, in order. `out` is a `.csv` or `.jsonl` file,
+    which also gets the rows' own columns."""
     path = None if out is None else Path(out).expanduser()
     if path is not None:
         check_writable(path, overwrite)
@@ -137,47 +141,63 @@ def ask_all(
             raise InputError(f"{path}: answers are written as .csv or .jsonl. Use one of those.")
     options = {"template": template, "no_context": no_context, "encoding": encoding, "sheet": sheet}
     options["no_header"] = no_header
-    examples, warnings = read_questions(
-        questions, validate(TaskOptions, {**options, "columns": columns or {}}, "Data options")
+    loaded = None if prompt is None else as_prompt(prompt)
+    examples, warnings = read_as_trained(
+        partial(read_questions, question=_sheet_question(loaded)),
+        questions,
+        {**options, "columns": columns or {}},
+        loaded.provenance if loaded else None,
     )
     announce(warnings)
     asked, hardware = [e.asked for e in examples if e.question], Hardware(device, precision, engine)
     with show_progress(progress):
-        found = iter(_answer(asked, prompt, template, model, recipe, settings, hardware))
+        found = iter(_answer(asked, loaded, template, model, recipe, settings, hardware))
     answers = [next(found) if e.question else Answer(e.id, "", "") for e in examples]
-    if path is not None and path.suffix.lower() == ".csv":
-        _write_csv(answers, path)
-    elif path is not None:
-        write_atomically(path, "".join(json.dumps(asdict(a)) + "\n" for a in answers).encode())
+    if path is not None:
+        _write(answers, examples, path)
     return answers
 
 
-def _write_csv(answers: Sequence[Answer], path: Path) -> None:
-    rows: list[list[object]] = [
-        ["id", "question", "answer", "confidence", "span_start", "span_end"]
-    ]
-    rows += [[a.id, a.question, a.answer, a.confidence, *(a.span or (None, None))] for a in answers]
-    # With the mark, a spreadsheet reads it as UTF-8.
-    write_atomically(path, csv_text(rows, digits=4).encode("utf-8-sig"))
-    if marked := sum(looks_like_formula(str(cell)) for row in rows for cell in row[:3]):
-        announce(
-            [
-                f"{marked:,} cell(s) of {path} got a leading apostrophe, so that a spreadsheet "
-                "does not run them. Write .jsonl for the exact text."
-            ]
-        )
+def _write(answers: Sequence[Answer], examples: Sequence[Example], path: Path) -> None:
+    """The user's columns follow ours, but for any that ours only repeat."""
+    rows, as_csv = [*map(asdict, answers)], path.suffix.lower() == ".csv"
+    for row in rows if as_csv else ():
+        row["span_start"], row["span_end"] = row.pop("span") or (None, None)
+    columns = input_columns(examples, [*rows[0]])
+    theirs = [cells_of(example, columns) for example in examples]
+    for name in columns.keys() & {"id", "question"}:
+        pairs = [*zip(rows, theirs, strict=True)]
+        if all(str(cells[columns[name]] or "").strip() in ("", row[name]) for row, cells in pairs):
+            theirs = [{k: v for k, v in cells.items() if k != columns[name]} for cells in theirs]
+    rows = [row | cells for row, cells in zip(rows, theirs, strict=True)]
+    if as_csv:
+        write_csv([[*rows[0]], *([*row.values()] for row in rows)], path)
+    else:
+        write_json_lines(rows, path)
+
+
+def _sheet_question(prompt: Prompt | None) -> str | None:
+    return prompt.provenance.task.question if prompt and prompt.provenance else None
+
+
+def _of_sheet(asked: Question, question: str) -> Question:
+    """A prompt that was trained on texts alone takes a lone question for such a text."""
+    if asked.context:
+        return replace(asked, question=asked.question or question)
+    return replace(asked, question=question, context=asked.question)
 
 
 def _answer(
     questions: Sequence[Question],
-    given: Prompt | PathLike | None,
+    prompt: Prompt | None,
     template: str | None,
     model: Model | None,
     recipe_name: str | None,
     settings: Mapping[str, Any] | None,
     hardware: Hardware,
 ) -> list[Answer]:
-    prompt = None if given is None else as_prompt(given)
+    if question := _sheet_question(prompt):
+        questions = [_of_sheet(one, question) for one in questions]
     recipe = answering_recipe(prompt, recipe_name, settings)
     if prompt:
         template, recipe = laid_out_for(prompt, questions, template, recipe, settings)
@@ -196,4 +216,4 @@ def _answer(
     predictor.encoder.wording.require_distinct_options(questions)
     announce(question_warnings(prompt, predictor.encoder, questions))
     found = predict([(predictor, question) for question in questions], backbone)
-    return [Answer(q.id, q.question, *one) for q, one in zip(questions, found, strict=True)]
+    return [Answer(q.id, q.question, *one[:3]) for q, one in zip(questions, found, strict=True)]

@@ -74,7 +74,7 @@ def _warn_of_unused_arguments(given: Mapping[str, Any], output: str | None) -> N
         differs = value not in (None, False, "auto", loaded, loaded.partition(":")[0])
         reason = f"the model is already loaded, with {loaded}. Pass {name} to load_model"
         announce_unused([name], [(differs, [name], reason)])
-    if output and given.get(output) is None:
+    if output and given.get(output) is None and given.get("mistakes") is None:
         writing = ["overwrite"] * bool(given.get("overwrite"))
         writing += ["checkpoint_seconds"] * ("checkpoint_seconds" in given)
         announce_unused(writing, [(True, writing, f"with no {output} file, nothing is written")])

@@ -100,7 +100,7 @@ def _for_export(prompt: Prompt | PathLike, allow_rows: bool) -> Prompt:
 
 
 def _scored_task(task: Task | Data | None, prompt: Prompt) -> Task | None:
-    return None if task is None else with_trained_labels(as_task(task), [prompt])
+    return None if task is None else with_trained_labels(as_task(task, [prompt]), [prompt])
 
 
 def _shared_backbone(prompts: Sequence[Prompt], model: Model | None, device: str) -> Backbone:

@@ -1,8 +1,6 @@
 """Score prompts, or the bare model, beside the baselines."""
 
-import json
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +9,10 @@ from promptgraft.api.models import as_prompt, several
 from promptgraft.api.tasks import Data, PathLike, as_task
 from promptgraft.backbones.for_prompts import Hardware, Model, as_backbone
 from promptgraft.data.example import Task
-from promptgraft.evaluation.evaluate import Evaluation, Evaluator, Result
-from promptgraft.evaluation.scored_answers import ScoredAnswer
-from promptgraft.outputs import check_writable, write_atomically
+from promptgraft.errors import InputError
+from promptgraft.evaluation.answer_files import write_mistakes, write_predictions
+from promptgraft.evaluation.evaluate import Evaluation, Evaluator
+from promptgraft.outputs import check_writable
 from promptgraft.progress import show_progress
 from promptgraft.prompts.prompt import Prompt
 from promptgraft.training.unused_settings import warn_when_evaluating
@@ -30,6 +29,7 @@ def evaluate(
     split: str | None = None,
     limit: int | None = None,
     predictions: PathLike | None = None,
+    mistakes: PathLike | None = None,
     baselines: bool = True,
     device: str = "auto",
     precision: str = "fp32",
@@ -40,15 +40,22 @@ def evaluate(
     """Score each prompt on the test split, or on all of a lone file. With none, the bare model.
 
     Rows that any of the prompts trained or validated on are left out, unless `split` asks for
-    train or valid. `predictions` names a JSON Lines file for the per-example results.
+    train or valid. `predictions` names a JSON Lines file for the per-example results, and
+    `mistakes` a CSV file for the wrong rows.
     `baselines=False` skips the baseline of training rows written into the input.
     """
-    path = None if predictions is None else Path(predictions).expanduser()
-    if path is not None:
-        check_writable(path, overwrite)
     loaded = [as_prompt(prompt) for prompt in several(prompts)]
+    scored_file, wrong_file = (
+        None if f is None else Path(f).expanduser() for f in (predictions, mistakes)
+    )
+    if wrong_file and wrong_file.suffix.lower() != ".csv":
+        raise InputError(f"{wrong_file}: mistakes are written as .csv. Use that ending.")
+    if wrong_file and scored_file and wrong_file.resolve() == scored_file.resolve():
+        raise InputError(f"{wrong_file} cannot hold both predictions and mistakes. Name two files.")
+    for path in filter(None, (scored_file, wrong_file)):
+        check_writable(path, overwrite)
     evaluator = Evaluator(
-        as_task(task),
+        as_task(task, loaded),
         loaded,
         recipe=recipe,
         settings=settings,
@@ -60,20 +67,8 @@ def evaluate(
     backbone = as_backbone(model, loaded, Hardware(device, precision, engine))
     with show_progress(progress):
         evaluation = evaluator.run(backbone)
-    if path is not None:
-        _write_predictions(evaluation.results, path)
+    if scored_file:
+        write_predictions(evaluation.results, scored_file)
+    if wrong_file:
+        write_mistakes(evaluation.results, evaluator.rows, wrong_file)
     return evaluation
-
-
-def _write_predictions(results: Sequence[Result], path: Path) -> None:
-    shown = [one.name for one in fields(ScoredAnswer) if one.repr]
-    lines = [
-        json.dumps(
-            {"id": prediction.id, "prompt": result.prompt}
-            | {name: getattr(prediction, name) for name in shown}
-        )
-        + "\n"
-        for result in results
-        for prediction in result.predictions
-    ]
-    write_atomically(path, "".join(lines).encode())

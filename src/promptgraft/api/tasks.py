@@ -1,17 +1,25 @@
 """Load a task from whatever the caller has."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from promptgraft.api.boundary import public
 from promptgraft.data.catalog import CATALOG
 from promptgraft.data.example import AnswerFormat, Evidence, Task
 from promptgraft.data.loading import read_task
 from promptgraft.data.options import LabelStyle
+from promptgraft.errors import InputError
+from promptgraft.prompts.provenance import Provenance
 from promptgraft.text.template import TaskOptions
 from promptgraft.validation import validate
+
+if TYPE_CHECKING:
+    from promptgraft.prompts.prompt import Prompt
+
+_Read = TypeVar("_Read")
 
 PathLike = str | os.PathLike[str]
 Data = PathLike | Iterable[Any]
@@ -54,6 +62,7 @@ def load_task(
     no_header: bool = False,
     abstain: bool = False,
     no_answer_markers: Sequence[str] = (),
+    like: "Prompt | None" = None,
 ) -> Task:
     """Read and split a QA data set.
 
@@ -65,6 +74,7 @@ def load_task(
     `labels` says how multi-choice labels name a choice, where the data leaves that open.
     `abstain` keeps unanswerable rows, as examples with no answers. `no_answer_markers` are the
     answers that mean "none", and imply it.
+    `like` is a trained prompt, whose columns and abstaining then need not be given again.
     """
     options = {
         "columns": columns or {},
@@ -79,8 +89,38 @@ def load_task(
         "abstain": abstain,
         "no_answer_markers": no_answer_markers,
     }
-    return read_task(data, validate(TaskOptions, options, "Data options"), data_seed, name)
+    if like is not None and not hasattr(like, "provenance"):
+        raise InputError(f"like is {like!r:.80}. Give a prompt, as load_prompt returns it.")
+    record = like.provenance if like else None
+    abstains = record is not None and record.abstain_below is not None
+
+    def read(rows: Data, checked: TaskOptions) -> Task:
+        return read_task(rows, checked, data_seed, name, may_abstain=abstains, keep_cells=True)
+
+    return read_as_trained(read, data, options, record)
 
 
-def as_task(task: Task | Data) -> Task:
-    return task if isinstance(task, Task) else load_task(task)
+def as_task(task: Task | Data, prompts: "Sequence[Prompt]" = ()) -> Task:
+    """Rows are read like those of the first prompt that has a record."""
+    like = next((prompt for prompt in prompts if prompt.provenance), None)
+    return task if isinstance(task, Task) else load_task(task, like=like)
+
+
+def read_as_trained(
+    read: Callable[[Data, TaskOptions], _Read],
+    data: Data,
+    given: Mapping[str, Any],
+    record: Provenance | None,
+) -> _Read:
+    """By the columns on record, if the data has them. What the caller names comes first."""
+    options = validate(TaskOptions, given, "Data options")
+    if record is None:
+        return read(data, options)
+    markers = options.no_answer_markers or record.task.no_answer_markers
+    options = options.model_copy(update={"no_answer_markers": markers})
+    if record.task.columns and not (record.task.question and options.columns.get("question")):
+        data = [*data] if isinstance(data, Iterator) else data
+        with suppress(InputError):
+            columns = record.task.columns | options.columns
+            return read(data, options.model_copy(update={"columns": columns}))
+    return read(data, options)

@@ -20,7 +20,8 @@ _READING = (flags.COLUMN, flags.NO_HEADER, flags.NO_CONTEXT, flags.ENCODING, fla
 def command(
     *,
     question: Annotated[
-        str | None, Argument(metavar="QUESTION", help="The question to answer.")
+        str | None,
+        Argument(metavar="QUESTION", help="The question, or for a sheet's prompt the text."),
     ] = None,
     prompt: Annotated[
         str | None,
@@ -48,7 +49,8 @@ def command(
     as_json: flags.Json = False,
 ) -> None:
     """Answer one question, or a file of them."""
-    if question is not None and not (file or out):
+    if (question is not None or context or context_file) and not (file or out):
+        question = question or ""
         if os.path.isfile(question):  # Unlike Path.is_file, it takes a long question calmly.
             raise InputError(
                 f"{question} is a file. To answer its questions, put --file before it."
@@ -63,7 +65,7 @@ def command(
         found = ask_one(question, prompt, shown, choices or (), candidate, **options)
         if as_json:
             details = {"answer": found.answer, "confidence": found.confidence, "span": found.span}
-            print_json({"question": question, "prompt": prompt, **details})
+            print_json({"question": found.question, "prompt": prompt, **details})
         else:
             say("There is no answer." if found.answer is None else found.answer)
         return

@@ -45,7 +45,7 @@ def command(
     as_json: flags.Json = False,
 ) -> None:
     """Import any readable prompt, or export one as a PEFT adapter or inside a model folder."""
-    scored = task and promptgraft.load_task(task, **reading)
+    scored = task and flags.task_for(task, reading, [promptgraft.load_prompt(prompt)])
     path = promptgraft.convert(
         prompt, out, to=to, also=also or (), task=scored, allow_rows=allow_rows, **options
     )

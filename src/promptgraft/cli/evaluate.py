@@ -10,6 +10,7 @@ from promptgraft.cli.output import (
     print_json,
     print_scores,
     print_table,
+    print_tables,
     print_warnings,
 )
 from promptgraft.evaluation.baselines import NO_PROMPT
@@ -29,12 +30,20 @@ def command(
     predictions: Annotated[
         Path | None, Option(metavar="FILE", help="Write each row's result as JSON Lines.")
     ] = None,
+    mistakes: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the wrong rows as .csv, the surest first.")
+    ] = None,
     options: flags.Options,
     as_json: flags.Json = False,
 ) -> None:
     """Score prompts, or the bare model, beside the baselines."""
+    loaded = [*map(promptgraft.load_prompt, prompts or ())]
     evaluation = promptgraft.evaluate(
-        promptgraft.load_task(task, **reading), prompts or (), predictions=predictions, **options
+        flags.task_for(task, reading, loaded),
+        loaded,
+        predictions=predictions,
+        mistakes=mistakes,
+        **options,
     )
     if as_json:
         print_json(evaluation)
@@ -60,6 +69,7 @@ def print_evaluation(evaluation: "promptgraft.Evaluation") -> None:
     ]
     if kinds:
         print_scores("By kind of row", kinds, {})
+    print_tables(evaluation.breakdown_tables)
     rows = [
         [
             name,

@@ -28,7 +28,11 @@ def command(
 ) -> None:
     """Measure what a prompt forgot of its source."""
     result = promptgraft.forgetting(
-        promptgraft.load_task(task, **reading), before, after, vanilla=vanilla, **options
+        flags.task_for(task, reading, [promptgraft.load_prompt(after)]),
+        before,
+        after,
+        vanilla=vanilla,
+        **options,
     )
     if as_json:
         print_json(result)

@@ -42,6 +42,11 @@ def print_table(title: str, header: Iterable[str], rows: Iterable[Iterable[objec
     Console().print(table)
 
 
+def print_tables(tables: Mapping[str, Sequence[Sequence[str]]]) -> None:
+    for title, (header, *rows) in tables.items():
+        print_table(title, header, rows)
+
+
 def print_scores(
     title: str, scores: Iterable[tuple[str, Score]], baselines: Mapping[str, Score]
 ) -> None:

@@ -21,6 +21,8 @@ _ONE_ZERO = {"1": "True", "1.0": "True", "0": "False", "0.0": "False"}
 _MAX_INFERRED_LABELS = 100
 _MIN_SPAN_SHARE = 0.9
 _CLASS_COLUMNS = {"label", "class", "category"}  # Their numbers name classes.
+_LABEL_COLUMNS = {*_CLASS_COLUMNS, "intent", "queue", "topic", "tag", "sentiment", "department"}
+_CODE = re.compile(r"[^\W\d_]+(_[^\W_]+)+")  # Such as card_is_late.
 _NUMBER_WORDS = (
     "zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|[a-z]+teen|twenty|thirty"
     "|forty|fifty|sixty|seventy|eighty|ninety|hundred|thousand|million"
@@ -150,7 +152,10 @@ def _is_closed_set(raw_rows: Sequence[RawRow], columns: Sequence[str]) -> bool:
         return False
     # The share of answers seen just once estimates how often the next one will be new.
     seen_once = sum(count == 1 for count in Counter(label for _, label in rows).values())
-    return seen_once <= 0.05 * len(rows)
+    # A few rows show many a label just once. Nobody could write such a name unseen, though.
+    are_codes = 2 * sum(bool(_CODE.fullmatch(label)) for label in labels) >= len(labels)
+    are_named = are_codes or not _LABEL_COLUMNS.isdisjoint(map(column_key, columns))
+    return seen_once <= (0.5 if are_named else 0.05) * len(rows)
 
 
 def _are_copied(rows: Sequence[tuple[str, str]], labels: set[str]) -> bool:

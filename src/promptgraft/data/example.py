@@ -4,7 +4,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 AnswerFormat = Literal["extractive", "categorical", "multi-choice", "freeform"]
 Evidence = Literal["single", "partial", "none"]
@@ -45,6 +45,8 @@ class Example:
     written_context: str = field(default="", repr=False, compare=False)
     place: int = field(default=0, repr=False, compare=False)  # Among the rows of its file.
     mark_with_context: int = field(default=0, repr=False, compare=False)  # If that is hidden.
+    # The row as the user's file has it, for writing it out again.
+    cells: Mapping[str, Any] | None = field(default=None, repr=False, compare=False)
 
     @property
     def asked(self) -> Question:
@@ -77,6 +79,10 @@ class Task:
     abstain: bool = False  # Unanswerable rows are kept, as examples with no answers.
     named_by_folder: bool = False  # Then its name is part of a local path, which no file records.
     valid_is_drawn: bool = False  # From its train file, since it has only one held-out split.
+    question: str | None = None  # Asked of every text, where the file has no question column.
+    # How to read another file like this one. Columns with their usual names are not listed.
+    named_columns: Mapping[str, str | list[str]] = field(default_factory=dict, repr=False)
+    no_answer_markers: tuple[str, ...] = ()
 
     @property
     def closed(self) -> bool:

@@ -13,6 +13,7 @@ from promptgraft.data.catalog import CATALOG, CatalogTask, catalog_task
 from promptgraft.data.example import Example, Task
 from promptgraft.data.fields.parsing import ParsedFile, parse_records
 from promptgraft.data.fields.raw_rows import RawRow
+from promptgraft.data.fields.sheets import unlabelled_tail
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.readers import read_in_place, read_records, read_table, warn_of_unused_options
 from promptgraft.data.readers.opening import decode_text
@@ -48,17 +49,29 @@ def in_catalog(data: object, no_context: bool) -> CatalogTask | None:
     return None
 
 
-def read_task(data: object, options: ReadOptions, data_seed: int, name: str | None = None) -> Task:
+def read_task(
+    data: object,
+    options: ReadOptions,
+    data_seed: int,
+    name: str | None = None,
+    *,
+    may_abstain: bool = False,
+    keep_cells: bool = False,
+) -> Task:
+    """`may_abstain` is like the option, but leaves out the unlabelled end of a sheet."""
     named_by_folder = name is None and is_folder(data)
     name = name or default_name(data, options.no_context)
     if entry := in_catalog(data, options.no_context):
-        data, options = entry, entry.read_options(options)
+        data, options, keep_cells = entry, entry.read_options(options), False
     files, warnings = _parse_files(data, options)
     labelled = _labelled(files, options, warnings)
     kept = [file for split in labelled.values() for file in split]
     warnings += [warning for file in kept for warning in file.warnings]
+    read_rows = sum(len(file.rows) for file in kept)
+    abstain, question = options.keeps_unanswerable or may_abstain, kept[0].question
+    for file in kept if question and not options.keeps_unanswerable else ():
+        warnings += _drop_unlabelled_tail(file)
     by_split = {split: [row for file in labelled[split] for row in file.rows] for split in labelled}
-    abstain = options.keeps_unanswerable
 
     def is_used(row: RawRow) -> bool:
         return bool(row.answers) or (abstain and not row.unlabelled)
@@ -69,12 +82,23 @@ def read_task(data: object, options: ReadOptions, data_seed: int, name: str | No
     answer_format, labels = settle_answers(used, options, answer_columns)
     if options.labels and not any(any(row.choices) for row in every):
         announce([f"--labels has no effect: {name} has no choices."])
+    # A text may well lack a field. It seldom lacks a label, unless nobody has given it one.
+    blanks = [row for row in every if not (is_used(row) or row.unlabelled)]
+    if question and blanks and answer_format in ("extractive", "freeform"):
+        abstain = True
+        warnings.append(
+            f"{len(blanks):,} row(s) have a blank {answer_columns[0]!r} (the first: "
+            f"{blanks[0].where}), which is taken to mean that the text has none. If they are only "
+            "unlabelled, delete them."
+        )
     left_out = [row for row in every if not is_used(row)]
     warnings += _left_out_warnings(left_out)
 
     given = {
         split: tuple(
-            _example(row, number) for number, row in enumerate(rows, start=1) if is_used(row)
+            _example(row, number, keep_cells)
+            for number, row in enumerate(rows, start=1)
+            if is_used(row)
         )
         for split, rows in by_split.items()
     }
@@ -100,12 +124,32 @@ def read_task(data: object, options: ReadOptions, data_seed: int, name: str | No
         no_context=options.no_context,
         data_seed=data_seed,
         columns=kept[0].columns,
-        left_out=len(left_out),
+        left_out=read_rows - len(every) + len(left_out),
         warnings=tuple(warnings),
         abstain=abstain,
         named_by_folder=named_by_folder,
         valid_is_drawn="train" in given and len(given) == 2,
+        question=question,
+        named_columns={} if entry else _named_columns(kept[0], options),
+        no_answer_markers=options.no_answer_markers,
     )
+
+
+def _named_columns(file: ParsedFile, options: ReadOptions) -> dict[str, str | list[str]]:
+    if not file.question:
+        return options.columns
+    return {"question": "", **{role: [*file.columns[role]] for role in ("context", "answer")}}
+
+
+def _drop_unlabelled_tail(file: ParsedFile) -> list[str]:
+    if not (count := unlabelled_tail([not row.answers for row in file.rows])):
+        return []
+    first = file.rows[-count].where
+    del file.rows[-count:]
+    return [
+        f"Left out the last {count:,} row(s), from {first}, as not labelled yet. If a blank means "
+        "that the text has no answer, pass --abstain."
+    ]
 
 
 def _left_out_warnings(rows: list[RawRow]) -> list[str]:
@@ -123,7 +167,7 @@ def _left_out_warnings(rows: list[RawRow]) -> list[str]:
     return warnings
 
 
-def _example(row: RawRow, number: int) -> Example:
+def _example(row: RawRow, number: int, keep_cells: bool) -> Example:
     make = partial(  # Twice through this is quicker than once through `replace`.
         Example,
         row.id or str(number),
@@ -133,7 +177,8 @@ def _example(row: RawRow, number: int) -> Example:
         tuple(filter(None, row.choices)),
         row.candidate,
     )
-    return make(input_fingerprint(make()), row.written_context, number)
+    cells = row.cells if keep_cells else None
+    return make(input_fingerprint(make()), row.written_context, number, cells=cells)
 
 
 def _without_context(examples: tuple[Example, ...]) -> tuple[Example, ...]:
@@ -157,7 +202,7 @@ def _labelled(
             labelled[split] = parts
         else:
             raise unlabelled[0].missing_answers(options)
-    for role in ("context", "choices", "candidate"):
+    for role in ("question", "context", "choices", "candidate"):
         parts = [part for split in labelled.values() for part in split]
         lacking = [part for part in parts if role not in part.columns]
         if 0 < len(lacking) < len(parts) and not (role == "context" and options.no_context):
@@ -231,9 +276,11 @@ def _find_files(data: str | os.PathLike[str] | CatalogTask) -> tuple[SplitFiles,
     return files, warnings
 
 
-def read_questions(data: object, options: ReadOptions) -> tuple[list[Example], list[str]]:
+def read_questions(
+    data: object, options: ReadOptions, question: str | None = None
+) -> tuple[list[Example], list[str]]:
     """An example for each row that is to be answered, and so needs no answer. Also returns any
-    warning. A row with no question keeps its place."""
+    warning. A row with no question keeps its place. `question` is asked of a sheet's texts."""
     options = options.model_copy(update={"columns": {**options.columns, "answer": ""}})
     if isinstance(data, str | os.PathLike):
         path = Path(data).expanduser()
@@ -244,7 +291,7 @@ def read_questions(data: object, options: ReadOptions) -> tuple[list[Example], l
         name = "the questions"
         records = read_table(data, name, options)
         warn_of_unused_options(name, [], options)
-    parsed = parse_records(records, name, options)
+    parsed = parse_records(records, name, options, question)
     if not parsed.rows:
         raise InputError(f"{name}: every question is blank. Fill them in.")
     by_place = {row.where: row for row in parsed.rows}
@@ -252,7 +299,7 @@ def read_questions(data: object, options: ReadOptions) -> tuple[list[Example], l
     for number, record in enumerate(records, start=1):
         if (row := by_place.get(record.where)) is None:
             identifier = parsed.blank_question_ids.get(record.where) or str(number)
-            examples.append(Example(identifier, "", ()))
+            examples.append(Example(identifier, "", (), cells=record.fields))
             continue
         choices = tuple(filter(None, row.choices))
         if len(choices) == 1:
@@ -265,6 +312,7 @@ def read_questions(data: object, options: ReadOptions) -> tuple[list[Example], l
             choices=choices,
             candidate=row.candidate,
             written_context="" if options.no_context else row.written_context,
+            cells=record.fields,
         )
         examples.append(example)
     blank = len(records) - len(by_place)

@@ -1,6 +1,6 @@
 """What a text says, whichever way it was typed: its letters, numbers and symbols.
 
-Stored scores and the marks in prompt files rest on this, so another rule needs another name.
+Stored scores and prompt files rest on this, so another rule needs another name.
 """
 
 import re
@@ -13,6 +13,7 @@ UNSPACED = re.compile(
     "\uf900-\ufaff\U00020000-\U000323af]"
 )
 
+_INNER_CAPITAL = re.compile(r"(?<=[a-z]{2})(?=[A-Z][a-z]|I[Dd]$)")
 _MINUS = "\N{MINUS SIGN}"
 _EDGE = "\0"  # Between the parts of one word, as in 5|mg.
 _PLAIN = str.maketrans("\u2010\u2011\u2012\u2013\N{FRACTION SLASH}", "----/") | str.maketrans(
@@ -91,3 +92,11 @@ def _value(number: str) -> str:
     if decimal := _DECIMAL.fullmatch(number):
         return f"{decimal[1] or 0}{decimal[2]}".rstrip("0").rstrip(".,")
     return number.replace(_MINUS, "-").replace(",", " ")  # Any other comma parts a list.
+
+
+def readable(name: str) -> str:
+    """`card_is_late`, `CardIsLate` and `CARD_IS_LATE` as `card is late`. Short capitals such as
+    `HR`, and whatever has a space in it, are words already."""
+    words = _INNER_CAPITAL.sub(" ", name).replace("_", " ").split()
+    is_code = len(words) > 1 or (name.isupper() and name.isalpha() and len(name) > 4)
+    return " ".join(words).lower() if is_code and " " not in name else name

@@ -12,8 +12,9 @@ from promptgraft.data.splits import deal_folds
 from promptgraft.errors import InputError
 from promptgraft.evaluation.audit import audit_task
 from promptgraft.evaluation.baselines import NO_PROMPT
+from promptgraft.evaluation.breakdown import Breakdown, break_down, breakdown_warnings, listed
 from promptgraft.evaluation.confidence import Confidence, judge_confidence, scores_by_kind
-from promptgraft.evaluation.display import html_page, score_rows
+from promptgraft.evaluation.display import Rows, html_page, score_rows
 from promptgraft.evaluation.held_out import Answers, HeldOut
 from promptgraft.evaluation.layout_choice import default_layout
 from promptgraft.evaluation.rows import (
@@ -49,6 +50,7 @@ class Result(Score):
     confidence: Confidence | None  # None if it answered no row.
     abstain_below: float | None  # The confidence under which it gave no answer.
     by_kind: dict[str, Score]  # On "answerable" and "unanswerable" rows, where there are such.
+    breakdown: Breakdown
     predictions: list[ScoredAnswer] = field(repr=False)
 
 
@@ -81,7 +83,16 @@ class Evaluation:
     def _repr_html_(self) -> str:
         title = f"{self.task}: {self.n:,} rows of split '{self.split}' on {self.model}"
         scores = [(result.prompt, result) for result in self.results if result.prompt]
-        return html_page({title: score_rows(scores, self.baselines)}, [], self.all_warnings)
+        tables = {title: score_rows(scores, self.baselines)} | self.breakdown_tables
+        return html_page(tables, [], self.all_warnings)
+
+    @property
+    def breakdown_tables(self) -> dict[str, Rows]:
+        return {
+            f"{title}: {result.prompt or NO_PROMPT}": rows
+            for result in self.results
+            for title, rows in result.breakdown.tables().items()
+        }
 
 
 class Evaluator:
@@ -103,15 +114,15 @@ class Evaluator:
         self._first = next((prompt for prompt in prompts if prompt.provenance), None)
         self.recipe = answering_recipe(self._first, recipe, settings)
         self.task = task = with_trained_labels(split_for(task, self.recipe), prompts)
-        self._split, self._rows, self._left_out, self._notes = choose_rows(
+        self._split, self.rows, self._left_out, self._notes = choose_rows(
             task, prompts, split, limit
         )
-        self._apart = threshold_rows(task, self._split, self._rows, limit, self.recipe)
+        self._apart = threshold_rows(task, self._split, self.rows, limit, self.recipe)
         self.teaching = (
-            teaching_rows(task, self._rows, limit, self.recipe) if with_examples else None
+            teaching_rows(task, self.rows, limit, self.recipe) if with_examples else None
         )
         self.layouts = {
-            prompt: laid_out_for(prompt, self._rows, task.template, self.recipe, settings)
+            prompt: laid_out_for(prompt, self.rows, task.template, self.recipe, settings)
             for prompt in prompts
         }
 
@@ -134,7 +145,7 @@ class Evaluator:
         return Evaluation(
             task=task.name,
             split=self._split,
-            n=len(self._rows),
+            n=len(self.rows),
             seen_rows_left_out=self._left_out,
             model=backbone.identity.name,
             engine=backbone.engine,
@@ -151,7 +162,7 @@ class Evaluator:
     def _held_out(self, backbone: Backbone, template: str | None, recipe: Recipe) -> HeldOut:
         """Only test rows with labelled rows beside them never help to choose a threshold."""
         # The baselines that need no model still learn from the task's training rows.
-        view = replace(self.task, splits={"scored": self._rows}, template=template)
+        view = replace(self.task, splits={"scored": self.rows}, template=template)
         data = replace(
             encode_task(view, backbone.tokenizer, recipe),
             task=replace(self.task, template=template),
@@ -159,7 +170,7 @@ class Evaluator:
         held_out = HeldOut.whole(data, self.recipe.decoding, data.rows["scored"], self._apart)
         if not self.task.abstain or (self._split == "test" and self._apart):
             return held_out
-        return replace(held_out, folds=deal_folds(self._rows, _THRESHOLD_FOLDS, view.data_seed))
+        return replace(held_out, folds=deal_folds(self.rows, _THRESHOLD_FOLDS, view.data_seed))
 
     def _rows_for(
         self, prompt: Prompt, laid_out: Callable[[str | None, Recipe], HeldOut]
@@ -205,12 +216,19 @@ class Evaluator:
         backbone: Backbone,
         warnings: list[str],
     ) -> Result:
-        warnings += training_warnings(prompt, self._rows) + same_task_warnings([prompt], self.task)
+        warnings += training_warnings(prompt, self.rows) + same_task_warnings([prompt], self.task)
         validated = prompt if prompt.provenance else self._first
         if answering_recipe(validated, self._recipe_name, self._settings) != self.recipe:
             warnings.append("Validated with other answer settings than this comparison uses.")
         warnings += layout_warnings(prompt, rows.data.encoder) + _unlike(rows, card.held_out)
-        threshold = prompt.provenance.abstain_below if prompt.provenance else None
+        record = prompt.provenance
+        known, threshold = (record.task.labels, record.abstain_below) if record else ((), None)
+        new = [label for label in self.task.labels if label not in known]
+        if known and 0 < len(new) < len(self.task.labels):
+            warnings.append(
+                f"It was trained without {listed(new)}. Here it may choose among this file's "
+                "labels, but `ask` gives only its own. To add them, use select --update."
+            )
         if threshold is not None and not self.task.abstain:
             warnings.append("It can abstain, but here it must answer every row. See --abstain.")
         answers = rows.answers([prompted_by(prompt.tensor)], backbone, threshold)
@@ -225,6 +243,8 @@ def _unlike(prompts: HeldOut, baselines: HeldOut) -> list[str]:
         differing.append("long_contexts")
     if len({row.ranking.rule for row in rows if row.ranking} - {"verdicts"}) > 1:
         differing.append("rank_by")
+    if len({one.wording.shown_options(rows[0].example) for one in (ours, theirs)}) > 1:
+        differing.append("readable_labels")
     warnings = [
         f"Its {name} differs from the baseline's. To compare like with like, --set it."
         for name in differing
@@ -241,10 +261,15 @@ def _result(
     return Result(
         **asdict(score_of(scored)),
         prompt=name,
-        warnings=[*warnings, *card.warnings(scored, is_bare=name is None)],
+        warnings=[
+            *warnings,
+            *card.warnings(scored, is_bare=name is None),
+            *breakdown_warnings(scored, rows.data.task),
+        ],
         layout=rows.data.encoder.template,
         confidence=judge_confidence(scored),
         abstain_below=answers.threshold,
         by_kind={} if all(one.answers for one in scored) else scores_by_kind(scored),
+        breakdown=break_down(scored, rows.data.task),
         predictions=scored,
     )

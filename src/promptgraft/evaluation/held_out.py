@@ -46,15 +46,12 @@ def score_answers(
     """The right answers meet the predictions only here."""
     found = predict([(predictor, row.asked) for predictor, row in requests], backbone)
     scored = []
-    for (predictor, row), (text, confidence, span) in zip(requests, found, strict=True):
+    for (predictor, row), (text, confidence, span, withheld) in zip(requests, found, strict=True):
         wording = predictor.encoder.wording
         scorer = Scorer(predictor.decoding.scoring, wording.ranks and bool(wording.options(row)))
         em, f1 = scorer(text, row.answers)
-        scored.append(
-            ScoredAnswer(
-                row.id, row.question, text, row.answers, em, f1, confidence, span, origin_of(row)
-            )
-        )
+        details = confidence, span, origin_of(row), withheld
+        scored.append(ScoredAnswer(row.id, row.question, text, row.answers, em, f1, *details))
     return scored
 
 

@@ -25,7 +25,7 @@ from promptgraft.text.layouts import usual_layout
 from promptgraft.text.task_data import TaskData, encode_task
 
 
-class Lead(NamedTuple):
+class Margin(NamedTuple):
     """In F1, over the best baseline that uses the model."""
 
     baseline: str
@@ -55,11 +55,11 @@ class Scorecard:
             *baseline_warnings(score_of(answers), self._trivial if is_bare else self.baselines),
         ]
 
-    def lead(self, answers: Sequence[ScoredAnswer], over: str | None = None) -> Lead:
+    def lead(self, answers: Sequence[ScoredAnswer], over: str | None = None) -> Margin:
         rivals = self.model_baselines
         over = over or max(rivals, key=lambda name: sum(one.f1 for one in rivals[name].scored))
         (gain,) = paired_differences([f1_gaps(answers, rivals[over].scored)[None]])
-        return Lead(over, gain.mean, gain.interval())
+        return Margin(over, gain.mean, gain.interval())
 
     @cached_property
     def _trivial(self) -> dict[str, Score]:

@@ -24,6 +24,7 @@ class ScoredAnswer:
     confidence: float | None = None  # In its best answer, from 0 to 1. None if not on record.
     span: tuple[int, int] | None = None  # The answer's characters in the context, if it is there.
     origin: Origin | None = field(default=None, repr=False, compare=False)  # Files do not hold it.
+    withheld: str | None = field(default=None, repr=False, compare=False)  # Nor this guess.
 
 
 def groups_of(predictions: Sequence[ScoredAnswer]) -> Groups:

@@ -16,7 +16,8 @@ def abstained(answers: Sequence[ScoredAnswer], threshold: float) -> list[ScoredA
 
     def silent(one: ScoredAnswer) -> ScoredAnswer:
         right = float(not one.answers)
-        return replace(one, prediction=None, span=None, em=right, f1=right)
+        guess = one.withheld or one.prediction
+        return replace(one, prediction=None, span=None, em=right, f1=right, withheld=guess)
 
     return [silent(one) if is_withheld(one.confidence or 0, threshold) else one for one in answers]
 

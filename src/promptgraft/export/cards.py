@@ -109,10 +109,11 @@ def row_fields(task: Task | TaskRecord | None) -> tuple[str, ...]:
 
 def _sample(prompt: Prompt, scored: Task | None) -> Example:
     """With the fields of the rows that the card's scores come from."""
-    fields = row_fields(scored or (prompt.provenance.task if prompt.provenance else None))
+    task = scored or (prompt.provenance.task if prompt.provenance else None)
+    fields = row_fields(task)
     return Example(
         id="",
-        question="QUESTION",
+        question=(task and task.question) or "QUESTION",
         answers=(),
         context="CONTEXT" if "context" in fields else "",
         choices=("FIRST OPTION", "SECOND OPTION") if "choices" in fields else (),
@@ -141,7 +142,7 @@ def adapter_card(
 ) -> Card:
     (encoder, recipe), sample = card_encoder(prompt, backbone, scored), _sample(prompt, scored)
     wording, (row,) = encoder.wording, encoder.encode([sample])
-    options, form = wording.options(sample), wording.form(sample)
+    options = wording.options(sample)
     check_rule(row.ranking)
     if prompt.provenance and prompt.provenance.abstain_below is not None:
         announce([_NO_THRESHOLD])
@@ -164,7 +165,7 @@ def adapter_card(
         ranking=row.ranking,
         answer_lead=backbone.tokenizer.answer_lead,
         end_token=encoder.end_token,
-        meanings={w: o for w, o in zip(form.words(options), options, strict=True) if w != o},
+        meanings={w: o for w, o in zip(wording.words(sample), options, strict=True) if w != o},
         answer_start=backbone.answer_start,
         max_input_tokens=recipe.limits.max_input_tokens,
         generation=generation_options(

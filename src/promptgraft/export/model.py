@@ -130,7 +130,8 @@ def _inputs(one: Served, backbone: Backbone) -> tuple[list[RowKind], Recipe]:
         labels, fields = task.labels if task else (), row_fields(task)
         closed = bool(labels) or "choices" in fields
         of_task = make_encoder(backbone.tokenizer, encoder.template, recipe, labels, closed)
-        kinds += row_kinds(task.name if task else None, of_task, fields)
+        name, question = (task.name, task.question) if task else (None, None)
+        kinds += row_kinds(name, of_task, fields, question)
     for kind in kinds:
         if kind.encoder.wording.needs_ranking(kind.sample):
             check_rule(kind.row.ranking)

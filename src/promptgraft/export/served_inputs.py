@@ -23,10 +23,12 @@ class RowKind:
     task: str | None
     encoder: Encoder
     fields: tuple[str, ...]  # Beside the question.
+    question: str | None = None  # A sheet's, which is then part of the template.
 
     @property
     def sample(self) -> Example:
         values: dict[str, Any] = {**_STAND_INS, "choices": _CHOICES}
+        values["question"] = self.question or values["question"]
         return Example(id="", answers=(), **{f: values[f] for f in ("question", *self.fields)})
 
     @property
@@ -52,16 +54,18 @@ class Frame(NamedTuple):
     add_special_tokens: bool
 
 
-def row_kinds(task: str | None, encoder: Encoder, fields: Sequence[str]) -> list[RowKind]:
+def row_kinds(
+    task: str | None, encoder: Encoder, fields: Sequence[str], question: str | None
+) -> list[RowKind]:
     """With all of `fields` first. A row may lack any of them."""
     subsets = (
         tuple(filter(None, subset)) for subset in product(*((field, "") for field in fields))
     )
     needs_choices = judges_options(encoder.template)
     return [
-        RowKind(task, encoder, subset)
+        RowKind(task, encoder, subset, question)
         for subset in subsets
-        if "choices" in subset or not needs_choices
+        if ("choices" in subset or not needs_choices) and ("context" in subset or not question)
     ]
 
 
@@ -125,10 +129,10 @@ def described(kind: RowKind, frame: Frame) -> dict[str, Any]:
     labels = () if sample.choices else options
     return {
         "task": kind.task,
-        "fields": ["question", *kind.fields],
+        "fields": [*["question"] * (not kind.question), *kind.fields],
         "template": template,
         "choices": choices,
-        "labels": dict(zip(form.words(labels), labels, strict=True)),
+        "labels": dict(zip(wording.words(sample), labels, strict=False)),
         "ranking": ranking
         and {
             "rule": ranking.rule,

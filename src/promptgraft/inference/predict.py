@@ -38,6 +38,7 @@ class Prediction(NamedTuple):
     answer: str | None  # None says that there is no answer.
     confidence: float  # In its best answer, from 0 to 1.
     span: Span | None  # The answer's characters in the context, if it is there.
+    withheld: str | None = None  # Its best answer, if the threshold held that back.
 
 
 class Reading(NamedTuple):
@@ -129,7 +130,7 @@ def _is_verified(predictor: Predictor, question: Question) -> bool:
 def _prediction(predictor: Predictor, question: Question, best: Reading) -> Prediction:
     confidence = min(1.0, math.exp(best.log_confidence))
     if predictor.withholds(confidence):
-        return Prediction(None, confidence, None)
+        return Prediction(None, confidence, None, best.text if confidence else None)
     # A label such as True is a verdict on the context, and no place in it.
     is_label = best.text in predictor.encoder.wording.labels
     span = None if is_label else find_span(best.text, question.context, *best.window[:2])
@@ -167,7 +168,7 @@ def _generate(
         text = wording.answer_text(
             tokens, asked, tidy=settings.tidy_spaces, copies=settings.copy_spelling
         )
-        text = wording.form(asked).option_in(text, wording.options(asked))
+        text = wording.option_in(text, asked)
         declined = decoding.must_write and declines(text, asked.context)
         found.append((text, -math.inf if declined else log_probability))
     return found

@@ -17,7 +17,8 @@ from promptgraft.text.template import judges_options, shows_field
 from promptgraft.text.tokens import Tokenizer
 
 _UNFITTED_ANSWER_TOKENS = 64
-_WITH_LAYOUT = {"prompt_place", "rank_by", "long_contexts"}
+_WITH_LAYOUT = {"prompt_place", "rank_by", "long_contexts", "readable_labels"}
+_WITH_TASK = {"rank_by", "readable_labels"}  # They suited its first task, and may not the next.
 
 
 def predictor_of(
@@ -90,8 +91,7 @@ def commonest_layout(
     """The template, and the settings that go with it. Runs that are compared must share them."""
 
     def of(prompt: Prompt) -> tuple[str | None, tuple[tuple[str, str], ...]]:
-        # A recorded rule for ranking suited the prompt's first task, and may not suit the next.
-        names = sorted(_WITH_LAYOUT - {"rank_by"} if prompt.provenance else _WITH_LAYOUT)
+        names = sorted(_WITH_LAYOUT - _WITH_TASK if prompt.provenance else _WITH_LAYOUT)
         return _fitting_template(prompt, rows), tuple(
             (n, _trained_setting(prompt, n)) for n in names
         )

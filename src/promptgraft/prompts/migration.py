@@ -28,6 +28,7 @@ def _from_version_1(record: dict[str, Any]) -> None:
 
 def _from_version_2(record: dict[str, Any]) -> None:
     record["scoring"] = record["settings"].get("scoring", "squad")
+    record["settings"]["readable_labels"] = False
     if record.get("seconds") is None:  # A file of version 1 may have been copied into version 2.
         _from_version_1(record)
     if record["scoring"] == "unicode":  # Then the default. New scores get today's.

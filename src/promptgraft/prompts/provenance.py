@@ -46,6 +46,9 @@ class TaskRecord(BaseModel, frozen=True):
     answer_tokens: int  # The answer length that fitted the data.
     has_long_contexts: bool = False  # Some validation rows were read in windows.
     has_copied_spelling: bool = False  # Some answers need characters that the model cannot write.
+    question: str | None = None  # Asked of every text, where the file had no question column.
+    columns: dict[str, str | list[str]] = {}  # Those without their usual names, by role.
+    no_answer_markers: tuple[str, ...] = ()
 
 
 class Ancestor(BaseModel, frozen=True):

@@ -26,7 +26,7 @@ _STANDING_LIST = TypeAdapter(list[Standing])
 
 
 def of_scoring(predictions: Sequence[ScoredAnswer]) -> dict[str, bytes]:
-    lines = (_PREDICTION.dump_json(one, exclude={"origin"}) + b"\n" for one in predictions)
+    lines = (_PREDICTION.dump_json(p, exclude={"origin", "withheld"}) + b"\n" for p in predictions)
     return {_PREDICTIONS: b"".join(lines)}
 
 

@@ -219,7 +219,7 @@ class Encoder:
             return self.wording.form(example).no_answer
         if answer not in options:
             return answer
-        return self.wording.form(example).words(options)[options.index(answer)]
+        return self.wording.words(example)[options.index(answer)]
 
     def _targets(
         self, example: Example, ranking: Ranking | None, answer: Tokens
@@ -248,7 +248,8 @@ class Encoder:
             return None
         rule = "total" if form.has_signs else self.rank_by  # Signs are all of one length.
         blank = [self._blank_input(row)] if rule == "calibrated" else []
-        return Ranking(options, (*inputs, *blank), spell(form.words(options), form.has_signs), rule)
+        answers = spell(self.wording.words(row), form.has_signs)
+        return Ranking(options, (*inputs, *blank), answers, rule)
 
     def _spell(self, words: tuple[str, ...], whole: bool) -> tuple[Tokens, ...]:
         return tuple(one if whole else self.cut_answer(one) for one in self.answer_tokens(words))

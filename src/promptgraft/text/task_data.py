@@ -106,7 +106,9 @@ def make_encoder(
             "Set rank_closed_sets=true."
         )
     ranks, given = recipe.decoding.mode(closed) == "rank", recipe.limits
-    wording = Wording(tokenizer, template or tokenizer.fixed_layout, labels, ranks)
+    wording = Wording(
+        tokenizer, template or tokenizer.fixed_layout, labels, ranks, given.readable_labels
+    )
     rank_by = recipe.decoding.rank_by or usual_rule(labels)
     windows = given.max_windows if given.long_contexts == "windows" else None
     limits = given.max_input_tokens, given.max_answer_tokens

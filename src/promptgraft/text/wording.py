@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 from promptgraft.data.example import Asked
+from promptgraft.data.words import readable
 from promptgraft.errors import InputError
 from promptgraft.text.layouts import Form, Layout, layout_of
 from promptgraft.text.spelling import MOST_UNSPELLABLE, Spelling
@@ -19,6 +20,7 @@ class Wording:
     template: str  # A layout's name, or a custom text.
     labels: tuple[str, ...]  # The options of a row that has none of its own.
     ranks: bool
+    readable_labels: bool = False
 
     @cached_property
     def layout(self) -> Layout:
@@ -70,10 +72,29 @@ class Wording:
     def alike_options(self, rows: Sequence[Asked]) -> list[tuple[str, str]]:
         """A pair for each row that has one."""
         alike = cache(self.spelling.alike)
-        return [pair for row in rows if (pair := alike(self.options(row)))]
+        return [pair for row in rows if (pair := alike(self.shown_options(row)))]
 
     def options(self, row: Asked) -> tuple[str, ...]:
         return row.choices or self.labels
+
+    def shown_options(self, row: Asked) -> tuple[str, ...]:
+        return row.choices or self._shown_labels
+
+    def words(self, row: Asked) -> tuple[str, ...]:
+        """The target for each option."""
+        return self.form(row).words(self.shown_options(row))
+
+    def option_in(self, written: str, row: Asked) -> str:
+        """The option that a generated answer stands for, or else that answer itself."""
+        shown = self.shown_options(row)
+        found = self.form(row).option_in(written, shown)
+        return self.options(row)[shown.index(found)] if found in shown else found
+
+    @cached_property
+    def _shown_labels(self) -> tuple[str, ...]:
+        words = tuple(map(readable, self.labels))
+        are_distinct = len({word.casefold() for word in words}) == len(words)
+        return words if self.readable_labels and are_distinct else self.labels
 
     def form(self, row: Asked) -> Form:
         return self.layout.form(row, self.labels, self.ranks)
@@ -95,7 +116,7 @@ class Wording:
                 f"{row_name(row)} has no choices, which a template with {{option}} needs. "
                 "Give it some, or answer it apart from the rows that have them."
             )
-        listed = self.options(row) if form is self.layout.labelled else row.choices
+        listed = self.shown_options(row) if form is self.layout.labelled else row.choices
         values = {
             "question": self.as_text(row.question),
             "context": self.as_text(row.context),

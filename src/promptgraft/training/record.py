@@ -109,7 +109,7 @@ def _summed_up(records: Sequence[TaskRecord]) -> TaskRecord:
     def every(name: str) -> list[Any]:
         return [getattr(record, name) for record in records]
 
-    unlike = {"answer_format": "freeform", "evidence": None, "labels": ()}
+    unlike = {"answer_format": "freeform", "evidence": None, "labels": (), "question": None}
     shown = [
         *(name for name in TaskRecord.model_fields if name.startswith("has_")),
         "answer_tokens",
@@ -144,4 +144,7 @@ def _task_record(name: str, data: TaskData, decoding: DecodeSettings) -> TaskRec
         has_long_contexts=any(row.in_windows for row in valid or train),
         has_copied_spelling=copies and any(LOST in wording.spelling.as_read(a) for a in answers),
         answer_tokens=data.encoder.answer_length([*train, *valid]),
+        question=task.question,
+        columns=dict(task.named_columns),
+        no_answer_markers=task.no_answer_markers,
     )

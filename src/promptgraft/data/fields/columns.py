@@ -58,23 +58,21 @@ Columns = dict[str, tuple[str, ...]]  # Each role's columns, or paths into them.
 
 
 def header_strength(names: Sequence[str], options: ReadOptions) -> int:
-    """How many roles these names would fill: 0 unless one of them is the question."""
+    """How many roles these names would fill: 0 unless they have a question, or a text with its
+    answer."""
     found = match_columns(names, options)
-    return len(found) if "question" in found else 0
+    return len(found) if "question" in found or found.keys() >= {"context", "answer"} else 0
 
 
 def assign_columns(
     names: Sequence[str], options: ReadOptions, where: str, is_filled: Callable[[str], bool]
 ) -> Columns:
-    """Map each role to its columns. Only the question and the roles the user named must exist."""
+    """Map each role to its columns. Only the roles that the user named must exist."""
     keys = set(map(column_key, names))
     for role in options.columns:
         if any(split_path(name, keys) is None for name in listed(role, options, keys)):
             raise missing_column(where, role, names, options)
-    found = match_columns(names, options, is_filled)
-    if "question" not in found:
-        raise missing_column(where, "question", names, options)
-    return found
+    return match_columns(names, options, is_filled)
 
 
 def are_numbered_answers(names: Sequence[str]) -> bool:
@@ -122,6 +120,7 @@ def doubtful_choices(columns: Columns, ignored: Sequence[str], options: ReadOpti
         )
     if (
         "context" not in options.columns
+        and "question" in columns
         and not options.no_context
         and column_key(context) == "text"
     ):
@@ -139,12 +138,11 @@ def missing_column(
     wanted = f" named {options.columns[role]!r}" if role in options.columns else ""
     present = ", ".join(repr(name[:40]) for name in names[:30] if name)
     how = "by its number with" if options.no_header else "in the header, or with"
-    return ColumnError(
-        where,
-        role,
-        f"no {role} column{wanted} among {present or 'no columns'}",
-        f"Name the right one {how} --column {role}=NAME.",
-    )
+    fix = f"Name the right one {how} --column {role}=NAME."
+    if role == "question" and not wanted:
+        fix += " For texts with no questions, pass --column context=NAME --column answer=NAME."
+    cause = f"no {role} column{wanted} among {present or 'no columns'}"
+    return ColumnError(where, role, cause, fix)
 
 
 def listed(role: str, options: ReadOptions, keys: Collection[str] = ()) -> list[str]:

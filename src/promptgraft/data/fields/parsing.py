@@ -45,6 +45,7 @@ class ParsedFile:
     warnings: list[str]
     records: Sequence[Record]  # Kept only if no row has an answer, to look for one in them.
     blank_question_ids: dict[str, str]  # By the row's place.
+    question: str | None  # What is asked of every text, if it is a sheet.
 
     def missing_answers(self, options: ReadOptions) -> InputError:
         if "answer" in self.columns and set(self.columns["answer"]) <= set(self.names):
@@ -56,9 +57,11 @@ class ParsedFile:
         return _with_advice(error, self.records, options)
 
 
-def parse_records(records: Sequence[Record], name: str, options: ReadOptions) -> ParsedFile:
+def parse_records(
+    records: Sequence[Record], name: str, options: ReadOptions, question: str | None = None
+) -> ParsedFile:
     try:
-        reader = RowReader(RecordTable(records), name, options)
+        reader = RowReader(RecordTable(records), name, options, question)
         rows = reader.read()
     except ColumnError as error:
         raise _with_advice(error, records, options) from None
@@ -73,8 +76,9 @@ def parse_records(records: Sequence[Record], name: str, options: ReadOptions) ->
     columns = {**reader.columns, "ignored": tuple(reader.ignored)}
     warnings = [f"{name}: {note}" for note in notes]
     kept = () if any(row.answers for row in rows) else records
+    blank = reader.blank_question_ids
     return ParsedFile(
-        name, rows, reader.table.names, columns, warnings, kept, reader.blank_question_ids
+        name, rows, reader.table.names, columns, warnings, kept, blank, reader.question
     )
 
 

@@ -13,7 +13,12 @@ from promptgraft.data.fields.cells import (
     sift_answers,
     spelled_answers,
 )
-from promptgraft.data.fields.columns import Columns, are_numbered_answers, assign_columns
+from promptgraft.data.fields.columns import (
+    Columns,
+    are_numbered_answers,
+    assign_columns,
+    missing_column,
+)
 from promptgraft.data.fields.gold import (
     FALSE,
     TRUE,
@@ -27,6 +32,7 @@ from promptgraft.data.fields.quizzes import (
     quiz_columns,
     shuffled,
 )
+from promptgraft.data.fields.sheets import question_for, sheet_columns
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.paths import RecordTable, column_key, follow
 from promptgraft.data.printed import parse_printed, read_printed
@@ -53,17 +59,27 @@ class RawRow:
     written_context: str = ""
     unlabelled: bool = False  # It has no answers because nobody's stands, not because none exists.
     answers_are_options: bool = False  # They came with the options, so a 2 is no second option.
+    cells: Mapping[str, Any] | None = None
 
 
 class RowReader:
     """Reads one table. What it decided on the way stays in `columns`, `ignored` and `notes`."""
 
-    def __init__(self, table: RecordTable, name: str, options: ReadOptions) -> None:
+    def __init__(
+        self, table: RecordTable, name: str, options: ReadOptions, question: str | None = None
+    ) -> None:
+        """`question` is asked of a sheet's texts, in place of one about its answer column."""
         self.table, self.name, self.options = table, name, options
         verdicts = [] if options.columns.get("answer") else verdict_columns(table)
         names = [column for column in table.names if column not in verdicts]
         self.columns = assign_columns(names, options, name, table.is_filled)
-        if "choices" not in self.columns | options.columns:
+        self.question: str | None = None  # A sheet's.
+        if "question" not in self.columns:
+            sheet = sheet_columns(table, self.columns, options)
+            if sheet is None or not (question or "answer" in sheet):
+                raise missing_column(name, "question", names, options)
+            self.columns, self.question = sheet, question or question_for(sheet["answer"][0])
+        elif "choices" not in self.columns | options.columns:
             self.columns |= self._choices_inside_question()
         quiz, self.notes = quiz_columns(table, self.columns, options)
         self.columns |= quiz
@@ -92,24 +108,28 @@ class RowReader:
         thrown_out = self._marked(self.ignored, throwing_marks(named)) if named else {}
         pending = self._marked(self.ignored, UNLABELLED_MARKS)
         rows = []
-        for index, (where, _) in enumerate(self.table.records):
-            question = self._text(index, where, "question")
+        for index, (where, cells) in enumerate(self.table.records):
+            context = self._text(index, where, "context")
+            if self.question:
+                question = self.question if context else ""
+            else:
+                question = self._text(index, where, "question")
             answers = () if index in thrown_out else self._answers(index, where)
             identifier = self._text(index, where, "id")
             if not question and not answers:
                 self.blank_question_ids[where] = identifier
                 continue
             if not question:
-                raise InputError(f"{where}: the question is blank. Fill it in or delete the row.")
+                part = "text" if self.question else "question"
+                raise InputError(f"{where}: the {part} is blank. Fill it in or delete the row.")
             choices, keys = self._choices(index, where)
             if index in unanswerable:
                 answers = ()
             elif len(answers) > 1:
                 answers = tuple(dict.fromkeys(_ticked(answers, choices) or answers))
-            context = self._text(index, where, "context")
             candidate = self._text(index, where, "candidate")
             row = RawRow(where, identifier, question, context, candidate, choices, keys, answers)
-            row.answers_are_options = self._answers_are_options
+            row.answers_are_options, row.cells = self._answers_are_options, cells
             if (passage := self._passage(index)) and passage != context:
                 moved = passage[0].isspace() or "\r\n" in passage
                 row.written_context = passage if moved else ""

@@ -46,10 +46,12 @@ def grid_records(rows: Iterable[GridRow], options: ReadOptions) -> list[Record]:
     if options.no_header:
         return _numbered_records(every[places[0] :])
     strength, start = find_header(top, options)
+    if strength == 1 and start and _is_data(_names(top[start][1]), _below(top, 0), options):
+        strength = 0  # A sheet's label may be the word "question".
     if not strength:
         start = max(range(len(top[:5])), key=lambda row: sum(map(bool, _names(top[row][1]))))
     where, header = top[start][0], _names(top[start][1])
-    if _is_data(header, [_names(cells) for _, cells in top[start + 1 :]], options):
+    if _is_data(header, _below(top, start), options):
         raise _no_header([every[place] for place in places], options)
     if strength:
         return _records(every[places[start] + 1 :], header)
@@ -60,6 +62,10 @@ def grid_records(rows: Iterable[GridRow], options: ReadOptions) -> list[Record]:
         return _records(every[places[start] + 1 :], header)
     except InputError:
         raise missing from None
+
+
+def _below(rows: Sequence[GridRow], index: int) -> list[list[str]]:
+    return [_names(cells) for _, cells in rows[index + 1 :]]
 
 
 def _is_data(row: list[str], below: list[list[str]], options: ReadOptions) -> bool:
