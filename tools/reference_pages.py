@@ -102,7 +102,7 @@ def _settings_page() -> list[str]:
         for name, field in fields.items():
             usual = default.flat()[name]
             by_rows = {size: recipe.get(name, usual) for size, recipe in few.items()}
-            differs = name in settings._FEW_ROWS or set(by_rows.values()) != {usual}
+            differs = name in settings.FEW_ROWS or set(by_rows.values()) != {usual}
             values = [_value(usual), _value(paper.flat()[name]), _by_rows(by_rows) * differs]
             rows.append([f"`{name}`", *values, " ".join(field.description.split())])
         if not any(row[3] for row in rows[2:]):

@@ -1,83 +1,93 @@
 """Print the tables of docs/results.md from the cells that `one_command` has saved."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from statistics import fmean
 
 import numpy as np
 
 from benchmarks.quality.one_command import (
     BARE,
-    EXAMPLES,
     FOLDER,
-    METHODS,
-    MODELS,
+    LORA,
+    NEAREST_MEAN,
     SELECT,
     Cell,
     read_cells,
 )
-from benchmarks.quality.tasks import TARGETS, TITLES
-from promptgraft.evaluation.intervals import over_targets, paired_differences
+from benchmarks.quality.tasks import JOBS, OLDER_TASKS, TITLES
+from benchmarks.runs import Result
+from benchmarks.tables import markdown
+from promptgraft.evaluation.intervals import over_targets
 
-Scores = Mapping[str, np.ndarray]  # For each task, [draws, rows].
-_BETTER = "The better of bare and examples"
+Cells = Mapping[Cell, Result]
 
-
-def whole_draws(
-    cells: Mapping[Cell, list[float]], model: str, method: str, tasks: Sequence[str]
-) -> Scores | None:
-    """The first draws, as far as every task has them."""
-    draws = 0
-    while all(Cell(model, task, method, draws) in cells for task in tasks):
-        draws += 1
-    scores = {t: np.array([cells[model, t, method, draw] for draw in range(draws)]) for t in tasks}
-    return scores if draws else None
+_METHODS = {BARE: "The bare model", SELECT: "`select`", LORA: "LoRA"}
+_METHODS[NEAREST_MEAN] = "The embedding classifier"
 
 
-def gaps(ours: Scores, theirs: Scores) -> dict[str, np.ndarray]:
-    """A rival with one draw is set against each of ours. Otherwise draws are paired."""
-
-    def gap(draws: np.ndarray, other: np.ndarray) -> np.ndarray:
-        return draws - other if len(other) == 1 else draws[: len(other)] - other[: len(draws)]
-
-    return {task: gap(ours[task], theirs[task]) for task in ours}
+def _draws(cells: Cells, task: str, method: str) -> list[Result]:
+    return [
+        one for cell, one in sorted(cells.items()) if (cell.task, cell.method) == (task, method)
+    ]
 
 
-def better_of(bare: Scores, examples: Scores) -> Scores:
-    """For each task. The test rows themselves choose, which favours this rival."""
-    return {
-        task: draws if draws.mean() > bare[task].mean() else np.repeat(bare[task], len(draws), 0)
-        for task, draws in examples.items()
-    }
+def _percent(draws: Sequence[Result], metric: str = "em") -> str:
+    return f"{100 * np.mean([fmean(one[metric]) for one in draws]):.1f}" if draws else ""
 
 
-def lines(cells: Mapping[Cell, list[float]], tasks: Sequence[str]) -> Iterator[str]:
-    for model in MODELS:
-        found = {m: scores for m in METHODS if (scores := whole_draws(cells, model, m, tasks))}
-        if BARE in found and EXAMPLES in found:
-            found[_BETTER] = better_of(found[BARE], found[EXAMPLES])
-        if not found:
-            continue
-        titles = " | ".join(TITLES.get(task, task) for task in tasks)
-        yield f"\n| {MODELS[model].split('/')[1]} | Draws | {titles} | Mean | Lead of `select` |"
-        yield "|---" * (len(tasks) + 4) + "|"
-        for method, scores in found.items():
-            means, lead = [100 * scores[task].mean() for task in tasks], ""
-            if SELECT in found and method != SELECT:
-                mean = over_targets([*gaps(found[SELECT], scores).values()])
-                lead = "{:+.1f} ({:+.1f} to {:+.1f})".format(mean.mean, *mean.interval())
-            figures = " | ".join(f"{one:.1f}" for one in (*means, np.mean(means)))
-            draws = len(scores[tasks[0]])
-            yield f"| {METHODS.get(method, method)} | {draws} | {figures} | {lead} |"
-        if SELECT in found and BARE in found:
-            below = [
-                task
-                for task, gap in gaps(found[SELECT], found[BARE]).items()
-                if paired_differences([gap])[0].interval()[1] < 0
-            ]
-            yield f"\n`select` is clearly below the bare model on: {', '.join(below) or 'no task'}."
+def jobs_table(cells: Cells) -> str:
+    lines = []
+    for method, title in _METHODS.items():
+        by_job = [_draws(cells, job, method) for job in JOBS]
+        every = [one for draws in by_job for one in draws] if all(by_job) else []
+        seconds = [one["seconds"] for one in every if "seconds" in one]
+        minutes = f"{fmean(seconds) / 60:.1f}" if seconds else ""
+        lines.append([title, *map(_percent, by_job), _percent(every), minutes])
+    return markdown(["", *(TITLES[job] for job in JOBS), "Mean", "Minutes"], lines)
+
+
+def jobs_findings(cells: Cells) -> Iterator[str]:
+    ours, theirs = ([_draws(cells, job, method) for job in JOBS] for method in (SELECT, LORA))
+    gaps = [
+        np.array([a["em"] for a in one]) - np.array([b["em"] for b in other])
+        for one, other in zip(ours, theirs, strict=True)
+    ]
+    if lead := over_targets(gaps):
+        yield "{:+.1f} ({:+.1f} to {:+.1f})".format(lead.mean, *lead.interval())
+    runs = [
+        (one["printed"][one["kept"][0]], 100 * fmean(one["em"])) for draws in ours for one in draws
+    ]
+    errors = [printed["em"] - test for printed, test in runs]
+    inside = sum(p["em_interval"][0] <= test <= p["em_interval"][1] for p, test in runs)
+    yield f"{fmean(errors):+.1f} on average, from {min(errors):+.1f} to {max(errors):+.1f}"
+    yield f"in {inside} of the {len(runs)} runs"
+
+
+def older_table(cells: Cells) -> str:
+    by_task = [_draws(cells, task, SELECT) for task in OLDER_TASKS]
+    scores = [_percent(draws, "f1") for draws in (*by_task, [one for d in by_task for one in d])]
+    return markdown([*(TITLES[task] for task in OLDER_TASKS), "Mean"], [scores])
+
+
+def trials_table(cells: Cells) -> str:
+    lines = [
+        [
+            *(cell.task, cell.model, f"{cell.rows:,}"),
+            *(f"{one['printed'][name]['em']:.1f}" for name in ("bare model", one["kept"][0])),
+            *(_percent([one]), f"{one['seconds'] / 60:.1f}"),
+        ]
+        for cell, one in sorted(cells.items(), key=lambda pair: (pair[0].task, pair[0]))
+        if cell.task not in (*JOBS, *OLDER_TASKS)
+    ]
+    header = ["Task", "Model", "Rows", "Printed, bare", "Printed, saved", "Test", "Minutes"]
+    return markdown(header, lines)
 
 
 def main() -> None:
-    print(*lines(read_cells(FOLDER), TARGETS), sep="\n")
+    cells = read_cells(FOLDER)
+    names = ("The lead over LoRA:", "Printed less test score:", "Inside the printed interval:")
+    findings = (f"{name} {text}" for name, text in zip(names, jobs_findings(cells), strict=True))
+    print(jobs_table(cells), *findings, older_table(cells), trials_table(cells), sep="\n\n")
 
 
 if __name__ == "__main__":

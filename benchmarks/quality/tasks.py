@@ -13,11 +13,11 @@ SOURCES = (
     *("siqa", "cosmosqa", "commonsenseqa", "arc_easy", "boolq", "strategyqa"),
     *("wq", "nq_open", "squad", "squad2", "ropes"),
 )
-TRIAL_TASKS = ("ropes", "strategyqa", "arc_easy")
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
-TARGETS = ("bioasq", "tweetqa", "policyqa", "covidqa", "pubmedqa", "openbookqa")
+JOBS = ("contracts", "bookings", "banking")
+OLDER_TASKS = ("bioasq", "tweetqa", "policyqa", "covidqa", "pubmedqa", "openbookqa")
 TITLES = {
-    **{"ropes": "ROPES", "strategyqa": "StrategyQA", "arc_easy": "ARC-Easy"},
+    **{"contracts": "Contracts", "bookings": "Bookings", "banking": "Banking"},
     **{"bioasq": "BioASQ", "tweetqa": "TweetQA", "policyqa": "PolicyQA"},
     **{"covidqa": "COVID-QA", "pubmedqa": "PubMedQA", "openbookqa": "OpenBookQA"},
 }

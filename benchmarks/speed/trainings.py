@@ -11,7 +11,7 @@ import promptgraft
 from benchmarks.runs import Result, cache_path, cpu_model, remembered
 from benchmarks.scoring import scored_answers
 from promptgraft.data.splits import limit_task
-from promptgraft.evaluation.answer_loss import mean_loss
+from promptgraft.evaluation.answer_loss import row_losses
 from promptgraft.evaluation.baselines import trivial_baselines
 from promptgraft.evaluation.intervals import paired_differences
 from promptgraft.evaluation.scoring import Scorer
@@ -120,7 +120,8 @@ class Setting:
         backbone, prepared = cpu_model(self.model), self.prepared(_JUDGING)
         rows = prepared.rows["valid"]
         found = scored_answers(prepared, _JUDGING.decoding, rows, adaptation, backbone)
-        hits, loss = [one.em for one in found], mean_loss(adaptation(backbone), rows)
+        hits, tokens = [one.em for one in found], sum(row.target_tokens for row in rows)
+        loss = sum(row_losses(adaptation(backbone), rows)) / tokens
         return {"loss": loss, "em": 100 * sum(hits) / len(hits), "hits": hits}
 
     def remembered(self, what: object, run: Callable[[], Result]) -> Result:

@@ -67,7 +67,8 @@ class TrainSettings(_Described):
     epochs: PositiveInt | None = None
     """The most passes over the data."""
     steps: NonNegativeInt | None = None
-    """The most updates, replacing `epochs`. With neither: 5 epochs, within 200 to 5,000 steps."""
+    """The most updates, replacing `epochs`. With neither: 5 epochs, within 200 to 5,000 steps.
+    Few rows get 64 steps for 32 rows, and twice the steps for four times the rows."""
     validate_every: PositiveInt | None = 500
     """The most steps between validations. On a split, each epoch ends with one too."""
     max_valid_rows: PositiveInt | None = 1000
@@ -118,6 +119,8 @@ class InputSettings(_Described):
     """`inside` (after the start token, or in the system turn) or `first`."""
     readable_labels: bool = True
     """Show the model a label such as `card_is_late` as words."""
+    max_listed_labels: NonNegativeInt = 100
+    """List a task's labels in the input if there are no more. Over 26 lengthen its limit."""
     max_input_tokens: TokenLimit = 412
     """The input's limit, without the prompt."""
     long_contexts: Literal["windows", "cut"] = "windows"
@@ -193,17 +196,13 @@ class Recipe:
 
     def for_few_rows(self, rows: int) -> TrainSettings:
         """The few-row recipe's values, for each setting that the user did not give."""
-        wanted = _FEW_ROWS | {"batch_size": 4 if rows <= 64 else 8}
         has_length = "epochs" in self.given or self.training.steps is not None
         kept = self.given | ({"min_steps"} if has_length else set())  # It is not cut short, then.
-        training = self.training.model_copy(
-            update={key: value for key, value in wanted.items() if key not in kept}
-        )
-        if has_length:
-            return training
-        return training.model_copy(
-            update={"steps": max(_FEW_STEPS, training.min_steps, training.total_steps(rows))}
-        )
+        wanted = {key: value for key, value in FEW_ROWS.items() if key not in kept}
+        if not has_length:
+            steps = round(_STEPS_FOR_32_ROWS * math.sqrt(rows / 32))
+            wanted["steps"] = max(steps, wanted.get("min_steps", self.training.min_steps))
+        return self.training.model_copy(update=wanted)
 
 
 def _recipe(name: str, settings: AllSettings, given: frozenset[str] = frozenset()) -> Recipe:
@@ -213,15 +212,14 @@ def _recipe(name: str, settings: AllSettings, given: frozenset[str] = frozenset(
     return Recipe(name, training, limits, decoding, execution, given)
 
 
-# Chosen on the trial tasks, by `benchmarks/quality/few_rows_pilot.py`.
-_FEW_ROWS: dict[str, Any] = {
-    "learning_rate": 0.05,
-    "epochs": 3,
+FEW_ROWS: dict[str, Any] = {
+    "learning_rate": 0.2,
+    "batch_size": 4,
     "validate_every": None,
-    "patience": 1,
+    "patience": 2,
     "min_steps": 0,
 }
-_FEW_STEPS = 24  # The longest run has at least as many.
+_STEPS_FOR_32_ROWS = 64
 
 
 _PAPER = AllSettings(
@@ -247,6 +245,7 @@ _PAPER = AllSettings(
     choose_layout=False,
     prompt_place="first",
     readable_labels=False,
+    max_listed_labels=26,
     long_contexts="cut",
     max_answer_tokens=20,
     validation_rows="last",

@@ -64,7 +64,7 @@ def test_a_gpu_repeats_a_search_of_the_cpu(models, sources, rows, tmp_path):
     plain = select(rows(24), sources, first, model=models[0], settings=FEW_ROWS, minutes=15)
     remote = select(rows(24), sources, again, model=models[1], settings=FEW_ROWS, repeat=first)
     losses = {one.start: one.loss for one in plain.search.untrained}
-    assert len(losses) == 5  # Each source, their mix, the examples, and the best with the examples.
+    assert len(losses) == len(sources)
     assert {one.start: one.loss for one in remote.search.untrained} == pytest.approx(losses, 1e-3)
     assert (remote.winner, remote.training.kept_step) == (plain.winner, plain.training.kept_step)
     saved = [load_prompt(path).tensor for path in (again, first)]

@@ -5,7 +5,7 @@ import csv
 import pytest
 
 from promptgraft import InputError, load_task
-from promptgraft.data.words import readable
+from promptgraft.data.words import readable_labels
 
 QUEUES = ("BILLING", "question", "card_is_late")
 
@@ -87,12 +87,12 @@ def test_a_blank_field_means_none_until_the_labelled_rows_end():
     assert not load_task(invoices([0, 0, 0, 0, 1])).abstain
 
 
-def test_a_blank_label_is_left_out_with_a_warning():
+def test_a_blank_label_means_none_too():
     rows = emails()
     rows[4]["queue"] = ""
     task = load_task(rows)
-    assert (task.abstain, task.left_out) == (False, 1)
-    assert "--abstain" in task.warnings[0]
+    assert (task.abstain, task.left_out) == (True, 0)
+    assert (task.unsplit[4].answers, len(task.labels)) == ((), 3)
 
 
 def test_a_text_that_is_blank_is_named():
@@ -113,8 +113,15 @@ def test_labels_that_few_rows_show_once_are_still_labels(column, labels, closed)
     assert load_task(rows, columns={"answer": column}).closed == closed
 
 
-def test_names_as_words():
-    words = {"card_is_late": "card is late", "GetWeather": "get weather", "BILLING": "billing"}
-    unchanged = ("HR", "iPhone", "McDonald", "New York", "True", "5", "A_B C")
-    assert {name: readable(name) for name in words} == words
-    assert tuple(map(readable, unchanged)) == unchanged
+@pytest.mark.parametrize(
+    ("labels", "shown"),
+    [
+        (("card_is_late", "GetWeather", "Other"), ("card is late", "get weather", "other")),
+        (("BILLING", "BUGS"), ("billing", "bugs")),
+        (("HR", "IT"), None),
+        (("iPhone", "McDonald", "New York", "5"), None),
+        (("dark_red", "dark red"), None),
+    ],
+)
+def test_labels_as_words(labels, shown):
+    assert readable_labels(labels) == (shown or labels)

@@ -97,6 +97,15 @@ def test_labels_are_shown_as_words_and_given_as_they_are(tiny):
     assert check(alike, model="google/flan-t5-small").preview[0].target == "dark_red</s>"
 
 
+def test_dozens_of_labels_are_listed_and_leave_the_text_its_room():
+    rows = [{"text": f"A text {n} " * 20, "label": f"kind_{n % 60}"} for n in range(120)]
+    options = {"model": "google/flan-t5-small", "settings": {"max_input_tokens": 150}}
+    found = check(rows, **options)
+    assert ("- kind 59" in found.preview[0].input, found.audit["train"].long_contexts) == (True, 0)
+    options["settings"]["max_listed_labels"] = 26
+    assert "- kind 59" not in check(rows, **options).preview[0].input
+
+
 def scored(question, right, given, confidence=0.5):
     hit = float(right == given)
     return ScoredAnswer("", question, given, (right,), hit, hit, confidence)

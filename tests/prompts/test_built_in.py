@@ -11,7 +11,7 @@ import promptgraft
 from promptgraft import InputError, evaluate, list_sources, load_prompt, load_task, train
 from promptgraft.prompts.builtin import FOLDER, BuiltInSource, task_marks
 from promptgraft.prompts.prompt import tensor_digest
-from promptgraft.search.field import MODELS, suitable_sources
+from promptgraft.search.request import suitable_sources
 from promptgraft.settings import RECIPES
 from promptgraft.text.task_data import encode_task
 from promptgraft.training.batches import Batches
@@ -36,7 +36,7 @@ def test_what_ships_is_small_helps_and_is_credited():
         record = prompt.provenance
         assert (one.model, one.layout) == (record.backbone.name, record.task.template)
         assert (one.digest, record.warnings) == (tensor_digest(prompt.tensor), ())
-        assert one.model in MODELS
+        assert one.model in {family.model for family in FAMILIES.values()}
         assert one.f1 > one.trivial_f1
         assert 0 < one.gain_interval[0] < one.f1 - one.bare_f1 < one.gain_interval[1]
         trained_on = {own.name for own in (*record.task_records, *record.lineage)}
@@ -60,11 +60,10 @@ def test_the_manual_gives_every_recipes_saved_score():
 
 
 def test_no_recipe_uses_a_task_that_stands_for_a_users():
-    from benchmarks.quality.tasks import SOURCES, TRIAL_TASKS
+    from benchmarks.quality.tasks import SOURCES
 
     used = {task for kind in KINDS.values() for task in kind.rows}
-    assert used == set(CREDITS) == set(SOURCES) - set(TRIAL_TASKS)
-    assert {family.model for family in FAMILIES.values()} == set(MODELS)
+    assert used == set(CREDITS) == set(SOURCES) - {"ropes", "strategyqa", "arc_easy"}
 
 
 def test_sources_lists_them(cli):

@@ -2,29 +2,23 @@
 
 import json
 import logging
-from contextlib import nullcontext
+import re
 from dataclasses import replace
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 import torch
-from middle import answers, guard
-from tiny import COLOURS, FAST, choice_rows, colour_rows, save_tiny_model, write_rows
+from tiny import COLOURS, FAST, colour_rows, write_rows
 
 from promptgraft import InputError, Prompt, ask, evaluate, load_prompt, load_task, select, train
 from promptgraft.backbones import hardware
-from promptgraft.evaluation.scored_answers import ScoredAnswer
-from promptgraft.inference.cache import Cache, caching
-from promptgraft.search import field as search_field
-from promptgraft.search import models, running, searching
-from promptgraft.search.planning import make_plan
-from promptgraft.search.running import BARE, FRESH, WINNER, to_keep
-from promptgraft.search.speed import Speed, speed_of
-from promptgraft.settings import RECIPES
-from promptgraft.training.folds import CrossValidation
-from promptgraft.training.setup import training_task
-from promptgraft.training.starts import Start
+from promptgraft.data.seen_rows import was_seen
+from promptgraft.evaluation import held_out
+from promptgraft.search import model_choice, running, verdict
+from promptgraft.search.planning import Speed
+from promptgraft.search.verdict import BARE, EARLIER, NEAREST_MEAN, WINNER
+from promptgraft.text.encoding import Encoder
+from promptgraft.training import optimizer
 
 
 def mostly_green(rows):
@@ -32,8 +26,16 @@ def mostly_green(rows):
     return [{**row, "answer": "green" if n % 4 else row["answer"]} for n, row in enumerate(rows)]
 
 
+def many_rows(count, labels=4):
+    return [
+        {"question": "What colour?", "context": f"Anna has {n}.", "answer": f"red_{n % labels}"}
+        for n in range(count)
+    ]
+
+
 ROWS = mostly_green(colour_rows(24))
 SHORT = {"steps": 4, "prompt_length": 3, "max_answer_tokens": 4, "choose_layout": False}
+SPEED = Speed(training=0.1, loss=0.04, answering=0.06)
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +46,7 @@ def llama(other_model):
 @pytest.fixture(scope="module")
 def expert(tiny):
     """Trained on rows like the target's, and none of its own."""
-    rows = [{**row, "question": f"{row['question']}?"} for row in colour_rows(48)]
+    rows = [{**row, "question": f"So, {row['question']}"} for row in colour_rows(48)]
     settings = FAST | {"steps": 80, "prompt_length": 8, "choose_layout": False}
     task = load_task(mostly_green(rows), answer_format="categorical")
     return train(task, model=tiny, settings=settings, baselines=False).prompt
@@ -52,311 +54,250 @@ def expert(tiny):
 
 @pytest.fixture(autouse=True)
 def steady_machine(monkeypatch):
-    """A token takes a millisecond, and no time has gone."""
-    monkeypatch.setattr(searching, "time_model", lambda _: (1e-3, 1e-2, 1e-3))
-    monkeypatch.setattr(searching, "time", SimpleNamespace(monotonic=lambda: 0.0))
+    """Of a known speed, on which no time has gone. It has no embedding model."""
+    monkeypatch.setattr(running, "time_rows", lambda *_: SPEED)
+    monkeypatch.setattr(running, "time", SimpleNamespace(monotonic=lambda: 0.0))
+    monkeypatch.setattr(running, "_embedder", lambda: None)
 
 
 def scaled(prompt, factor):
     return replace(prompt, tensor=prompt.tensor * factor)
 
 
-def pairs_for(*models, rows=ROWS, settings=None):
-    recipe = RECIPES["default"].override(settings)
-    task = training_task(load_task(rows), None, True, recipe)
-    request = search_field.SearchRequest(task, [], Start(), recipe, settings, 0)
-    return search_field.pairs_of(models, request, [])
+def labelled(rows):
+    return load_task(rows, answer_format="categorical")
 
 
-def test_one_command_finds_the_model_and_source_and_ask_answers(
+def test_one_command_finds_the_source_and_ask_answers(
     cli, ship, expert, tiny_folder, monkeypatch, tmp_path
 ):
-    folders = {str(save_tiny_model(tmp_path / "other", seed=2)): (0, 0), str(tiny_folder): (0, 0)}
-    monkeypatch.setattr(search_field, "MODELS", folders)
+    monkeypatch.setattr(model_choice, "USUAL_MODEL", str(tiny_folder))
     name, out = ship("colours", expert, formats=["categorical"]), tmp_path / "p.safetensors"
     ship("choice", scaled(expert, 2), formats=["multi-choice"])
     settings = [f"--set={key}={value}" for key, value in SHORT.items()] + ["--format=categorical"]
     result = cli("select", write_rows(tmp_path / "qa.jsonl", ROWS), "--out", out, *settings)
-    assert result.err.index("The plan for 15 minutes") < result.err.index("F1")
+    assert result.err.index("The plan is up to 4 step(s) on 24 rows") < result.err.index("loss")
     assert "builtin:choice" not in result.err
-    for text in (
-        BARE,
-        "example(s) in the input",
-        FRESH,
-        f"winner, from {name}",
-        "Use the prompt",
-    ):
+    for text in (BARE, "example(s) in the input", f"trained from {name}", "By label"):
         assert text in result.out
     record = load_prompt(out).provenance
     assert (record.backbone.name, record.parents[0].name) == (str(tiny_folder), name)
-    assert [own.model for own in record.search.models] == [*folders]
     assert ask(ROWS[0]["question"], out, context=ROWS[0]["context"]) in COLOURS
+
+
+def test_with_no_source_it_is_the_training_of_train_on_every_row(tiny):
+    settings = {"steps": 8, "max_answer_tokens": 4, "choose_layout": False}
+    found = select(labelled(ROWS), model=tiny, settings=settings)
+    alone = train(
+        labelled(ROWS), model=tiny, settings=settings | {"prompt_length": 10}, all_rows=True
+    )
+    assert found.training.prompt.tensor.equal(alone.prompt.tensor)
+    assert found.search.scores[WINNER] == found.training.validation == alone.validation
+    assert found.search.scores[BARE] == alone.baselines["no prompt"]
+    assert (found.race_steps, found.finishing_steps) == (3 * 5, 3)
 
 
 @pytest.mark.parametrize("minutes", [None, 15])
 def test_unsaved_prompts_of_one_task_are_told_apart(expert, tiny, minutes):
-    task = load_task(ROWS, answer_format="categorical")
     given = {"model": tiny, "settings": SHORT, "minutes": minutes, "all_rows": True}
-    found = select(task, [scaled(expert, -1), expert], from_sources=scaled(expert, -2), **given)
+    sources = [scaled(expert, -1), expert]
+    found = select(labelled(ROWS), sources, from_sources=scaled(expert, -2), **given)
     starts = [one.start for one in found.search.untrained] if minutes else []
     assert {f"rows ({n})" for n in (1, 2, 3)} <= {*starts, *(one.source for one in found.ranking)}
     assert "rows (2)" in found.winner
 
 
-def test_every_kind_of_start_is_screened_and_only_the_best_are_trained(ship, llama, monkeypatch):
+def test_every_kind_of_start_is_screened_and_only_the_best_is_trained(ship, llama):
     source = train(ROWS[:12], model=llama, settings=FAST, baselines=False).prompt
     one, two = ship("one", source), ship("two", scaled(source, 1.5))
     found = select(colour_rows(24, 5), model=llama, settings=SHORT, from_text="Say a colour.")
     losses = {own.start: own.loss for own in found.search.untrained}
-    best, second = sorted((one, two), key=losses.get)
-    assert set(losses) == {one, two, f"a mix of {best}, {second}", "the written instruction"}
-    assert {own.source for own in found.ranking} == {None, *sorted(losses, key=losses.get)[:3]}
+    assert set(losses) == {one, two, "the written instruction"}
+    assert {own.source for own in found.ranking} == {None, min(losses, key=losses.get)}
     without = select(colour_rows(24, 5), model=llama, settings=SHORT, built_in=False)
-    assert without.search.untrained == []
+    assert (without.search.untrained, len(without.ranking)) == ([], 1)
+
+
+def test_beside_a_split_the_scored_rows_neither_train_nor_choose(tiny, monkeypatch):
+    scored, real = [], running.scorecard
+    monkeypatch.setattr(
+        running, "scorecard", lambda *a, **k: scored.extend(a[0].examples) or real(*a, **k)
+    )
+    monkeypatch.setattr(verdict.Contest, "saved", WINNER)
+    found = select(many_rows(400), model=tiny, settings=SHORT, baselines=False)
+    prompt = found.training.prompt
+    assert (found.training.n, found.training.folds) == (len(scored), None) == (72, None)
+    assert not any(was_seen(row, prompt.seen_rows) for row in scored)
+    rows = [{"question": e.question, "context": e.context, "answer": e.answers[0]} for e in scored]
+    (again,) = evaluate(rows, prompt, model=tiny, baselines=False).results
+    assert again.em == found.training.validation.em
 
 
 @pytest.mark.parametrize("few_rows", [300, None])
-def test_the_rivals_scores_are_those_of_eval_and_train(tiny, expert, few_rows, monkeypatch):
-    """The fresh prompt is trained to its end, although the race drops it early."""
-    settings = SHORT | {"few_rows": few_rows, "steps": 24, "validate_every": 8, "patience": None}
-    splits = {"train": ROWS[:16], "valid": ROWS[16:], "test": ROWS[:1]}
-    task = load_task(splits, answer_format="categorical")
-    monkeypatch.setattr(models, "sample_contexts", lambda rows, most, _: range(len(rows))[:most])
-    found = select(task, expert, model=tiny, minutes=60, settings=settings)
-    alone = train(task, model=tiny, settings=settings)
-    assert found.training.baselines == alone.baselines
-    assert found.training.in_context_examples == alone.in_context_examples
-    assert found.ranking[1].source is None
-    assert found.ranking[1].steps < 24 or few_rows is None
-    assert found.search.scores[FRESH] == alone.validation
-    assert found.search.scores[BARE] == alone.baselines["no prompt"]
-    assert found.search.scores[WINNER].f1 > found.search.scores[BARE].f1
-
-
-@pytest.mark.parametrize("rows", [ROWS, choice_rows(24)], ids=["written", "ranked"])
-def test_the_memo_changes_nothing_and_spares_work(llama, rows, monkeypatch):
-    inputs, real = [], type(llama).answer_logits
-    own = {"model": llama, "settings": SHORT, "from_examples": 2}
-
-    def counted(self, queries, *rest):
-        inputs.append(0 if torch.is_grad_enabled() else len(queries))
-        return real(self, queries, *rest)
-
-    monkeypatch.setattr(type(llama), "answer_logits", counted)
-    fast, with_memo = select(rows, **own), sum(inputs)
-    monkeypatch.setattr(running, "caching", lambda *_: nullcontext())
-    plain = select(rows, **own)
-    assert with_memo < sum(inputs) - with_memo
-    assert (fast.search.scores, fast.winner) == (plain.search.scores, plain.winner)
-    assert [s.loss for s in fast.ranking] == pytest.approx([s.loss for s in plain.ranking], 1e-4)
-
-
-@pytest.mark.parametrize("few_rows", [300, None])
-@pytest.mark.parametrize("stop", [1, 4, 9])
+@pytest.mark.parametrize("stop", [1, 4, -1])
 def test_a_stopped_search_goes_on_with_its_plan(
     tiny, expert, few_rows, stop, monkeypatch, tmp_path
 ):
-    out, settings = tmp_path / "p.safetensors", SHORT | {"few_rows": few_rows}
-    options = {"model": tiny, "settings": settings, "minutes": 1, "checkpoint_seconds": 0}
-    whole, saves = select(colour_rows(48), expert, **options), []
-    real = running.SearchRun.state
+    out, settings = tmp_path / "p.safetensors", SHORT | {"few_rows": few_rows, "steps": 8}
+    options = {"model": tiny, "settings": settings, "minutes": 2, "checkpoint_seconds": 0}
+    every, again = [], []
+    whole = select(labelled(ROWS), scaled(expert, -1), callback=every.append, **options)
 
-    def state(self):
-        if len(saves) == stop:
+    def interrupt(update):
+        if update == every[stop]:
             raise KeyboardInterrupt
-        saves.append(1)
-        return real(self)
 
-    with monkeypatch.context() as patch:
-        patch.setattr(running.SearchRun, "state", state)
-        with pytest.raises(KeyboardInterrupt):
-            select(colour_rows(48), expert, out, **options)
-    monkeypatch.setattr(searching, "time_model", None)
-    resumed = select(colour_rows(48), expert, out, **options)
+    with pytest.raises(KeyboardInterrupt):
+        select(labelled(ROWS), scaled(expert, -1), out, callback=interrupt, **options)
+    monkeypatch.setattr(running, "time_rows", None)
+    resumed = select(labelled(ROWS), scaled(expert, -1), out, callback=again.append, **options)
     assert resumed.training.prompt.tensor.equal(whole.training.prompt.tensor)
     assert (resumed.search, resumed.ranking) == (whole.search, whole.ranking)
+    assert len(again) < len(every)
     assert [path.name for path in tmp_path.iterdir()] == [out.name]
 
 
-def test_a_recorded_plan_repeats_the_result_on_a_faster_machine(tiny, expert, monkeypatch):
+def test_a_short_time_is_named_and_its_plan_repeats_on_a_faster_machine(tiny, monkeypatch):
     options = {"settings": SHORT | {"steps": 24}}
-    first = select(ROWS, expert, model=tiny, minutes=0.4, **options)
-    monkeypatch.setattr(searching, "time_model", lambda _: (1e-6, 1e-6, 1e-6))
-    again = select(ROWS, expert, repeat=first.training.prompt, **options)
+    first = select(ROWS, model=tiny, minutes=0.3, **options)
+    plan = first.search.plan
+    assert f"give --minutes {plan.minutes_needed:g}." in first.search.advice
+    whole = select(ROWS, model=tiny, minutes=plan.minutes_needed, **options).search
+    assert (whole.plan.steps, whole.plan.minutes_needed) == (24, None)
+    assert (plan.steps < 24, "--minutes" in whole.advice) == (True, False)
+    monkeypatch.setattr(running, "time_rows", lambda *_: Speed(1e-6, 1e-6, 1e-6))
+    again = select(ROWS, repeat=first.training.prompt, **options)
     assert again.training.prompt.tensor.equal(first.training.prompt.tensor)
     assert again.search == first.search
     for rows, seed in ((ROWS, 3), (ROWS[:16], 0)):
         with pytest.raises(InputError, match="would not repeat it"):
-            select(rows, expert, repeat=first.training.prompt, seed=seed, **options)
-    faster = select(ROWS, expert, model=tiny, minutes=0.4, **options)
-    assert faster.search.plan.models[0].steps == 24 > first.search.plan.models[0].steps
+            select(rows, repeat=first.training.prompt, seed=seed, **options)
 
 
-@pytest.mark.parametrize("kind", ["llama", "mt5"])
-@pytest.mark.parametrize("minutes", [0.3, 1])
-def test_the_work_stays_within_the_time_and_uses_much_of_it(
-    other_model, kind, minutes, monkeypatch
-):
-    """Counted in the tokens that the model is given, at the speed that the plan assumed."""
-    model, seconds = other_model(kind), []
-    monkeypatch.setattr(searching, "time_model", lambda _: (1e-3, 0, 0))
-
-    def counting(real):
-        def counted(self, queries, *rest):
-            prompts = [query.prompt for query in queries]
-            shared = {id(p): p for p in prompts}.values() if model.shares_prefix else prompts
-            tokens = sum(map(len, shared)) + sum(len(query.tokens) for query in queries)
-            seconds.append(1e-3 * tokens * (2.3 if prompts[0].requires_grad else 1))
-            return real(self, queries, *rest)
-
-        return counted
-
-    for name in ("answer_logits", "write"):
-        monkeypatch.setattr(type(model), name, counting(getattr(type(model), name)))
-    settings = {"max_answer_tokens": 2, "choose_layout": False, "patience": None}
-    select(colour_rows(32), model=model, minutes=minutes, settings=settings)
-    assert 0.3 * 60 * minutes < sum(seconds) <= 60 * minutes
+def test_too_short_a_time_is_refused_with_one_that_does(tiny):
+    with pytest.raises(InputError, match="Give at least --minutes") as refusal:
+        select(ROWS, model=tiny, minutes=0.01, settings=SHORT)
+    least = float(re.search(r"--minutes ([\d.]+)", str(refusal.value))[1])
+    assert select(ROWS, model=tiny, minutes=least, settings=SHORT).search.plan.steps >= 2
 
 
-def test_more_time_buys_models_then_layouts_and_at_last_the_whole_recipe(tiny, llama):
-    field = pairs_for(tiny, llama, rows=choice_rows(32))
-    speeds = [speed_of(pair, (1e-3, 1e-2, 1e-3)) for pair in field]
-    short, middle, long = (make_plan(field, speeds, minutes, 0) for minutes in (0.06, 0.5, 60))
-    assert 1 == len(short.models) < len(middle.models) <= len(long.models) == len(field)
-    assert (short.compared_rows, long.compared_rows) == (0, 32)
-    assert {(own.steps, own.written_steps, own.folds) for own in long.models} == {(24, 0, 3)}
-    with pytest.raises(InputError, match=r"Give at least --minutes ([\d.]+)") as refusal:
-        make_plan(field, speeds, 0.01, 0)
-    assert make_plan(field, speeds, float(str(refusal.value).split("--minutes ")[1][:3]), 0)
+@pytest.mark.parametrize(
+    "rows", [colour_rows(32), many_rows(180, 60), many_rows(5000)], ids=["few", "labels", "many"]
+)
+def test_the_work_stays_within_the_time_and_uses_much_of_it(tiny, rows, monkeypatch):
+    """Counted in rows, at the speed that the plan assumed."""
+    seconds, encoded = [], []
 
+    def count(owner, name, cost):
+        real = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *given: cost(*given) or real(*given))
 
-def test_only_a_written_start_that_was_asked_for_gets_steps(llama):
-    (pair,) = pairs_for(llama, settings={"choose_layout": False})
-    asked, speed = replace(pair, given=Start(examples=2)), speed_of(pair, (1e-3, 0, 0))
-    for minutes in np.geomspace(0.15, 5, 30):
-        (own,), (theirs,) = (make_plan([a], [speed], minutes, 0).models for a in (pair, asked))
-        assert own.finalists == own.written_steps == 0 < theirs.written_steps
+    def taught(_, lessons, *rest):
+        seconds.append(SPEED.training * sum(len(lesson.rows) for lesson in lessons))
 
-
-def test_a_written_prompt_is_paid_for_once_only_where_a_batch_shares_it():
-    speed = Speed(1.0, 0.0, 0.0, 100, 1, 1, 0, shares_prefix=True)
-    assert speed.reading(10, 0) == 1000
-    assert speed.reading(10, 200) == pytest.approx(1200 * 1.1)
-    assert replace(speed, shares_prefix=False).reading(10, 200) == pytest.approx(3000 * 1.1)
+    count(optimizer, "accumulate_gradients", taught)
+    count(held_out, "predict", lambda asked, _: seconds.append(SPEED.answering * len(asked)))
+    count(Encoder, "encode", lambda _, examples: encoded.extend(examples))
+    settings = {"max_answer_tokens": 4, "choose_layout": False, "patience": None}
+    plan = select(rows, model=tiny, minutes=0.5, settings=settings, baselines=False).search.plan
+    assert 0.5 * 30 < sum(seconds) <= 30 - SPEED.loss * plan.scored_rows * 2.5
+    assert (plan.batch_size, len(encoded) < 1500) == (4, True)
 
 
 def test_a_real_timing_gives_a_plan(tiny, monkeypatch):
     monkeypatch.undo()
-    assert select(ROWS, model=tiny, settings=SHORT, minutes=10**4).search.plan.models[0].steps == 4
+    assert select(ROWS, model=tiny, settings=SHORT, minutes=10**4).search.plan.steps == 4
 
 
-@pytest.mark.parametrize(
-    ("bare", "fresh", "winner", "kept"),
-    [(10, 12, 11, WINNER), (10, 18, 10, FRESH), (10, 11, 10, BARE), (10, 3, 9, BARE)],
-)
-def test_what_is_kept(bare, fresh, winner, kept):
-    def right(count):
-        return [ScoredAnswer("", "", "", (), n < count, float(n < count)) for n in range(24)]
-
-    counts = {BARE: bare, FRESH: fresh, WINNER: winner}
-    assert to_keep({name: right(count) for name, count in counts.items()}) == kept
+def test_it_stops_when_more_training_does_not_help_and_never_saves_a_random_start(tiny):
+    settings = {"max_answer_tokens": 4, "choose_layout": False, "learning_rate": 1e-30}
+    found = select(labelled(colour_rows(32)), model=tiny, settings=settings)
+    assert (found.search.plan.steps, found.race_steps, found.finishing_steps) == (64, 3 * 20, 0)
+    assert (found.search.saved, len(found.training.prompt.tensor)) == (BARE, 0)
 
 
-@pytest.mark.parametrize(("rate", "length"), [(1e-30, 0), (0.1, 3)])
-def test_a_fresh_start_that_learned_nothing_is_never_saved(tiny, monkeypatch, rate, length):
-    lucky = (WINNER, FRESH, BARE)
-    monkeypatch.setattr(running, "to_keep", lambda field: next(n for n in lucky if n in field))
-    task = load_task(ROWS, answer_format="categorical")
-    found = select(task, model=tiny, settings=SHORT | {"learning_rate": rate})
-    assert len(found.training.prompt.tensor) == length
-    assert any("was passed over" in one for one in found.training.warnings) == (not length)
-    assert ("nothing that can be saved" in found.search.advice) == (not length)
+def test_the_judged_rows_contexts_are_not_trained_on_by_their_fold(tiny, monkeypatch):
+    fits, real = [], running.folds_for
+    monkeypatch.setattr(running, "folds_for", lambda *given: fits.append(given) or real(*given))
+    rows = [
+        {"question": f"Is {n}?", "context": f"Note {n % 12}.", "answer": COLOURS[n % 2]}
+        for n in range(120)
+    ]
+    select(rows, model=tiny, minutes=0.4, settings=SHORT | {"steps": 40}, baselines=False)
+    (specs, judged), folds = fits[0], real(*fits[0])
+    assert len(judged) < 40
+    for fold, run in zip(folds.places, folds.runs(specs[0]), strict=True):
+        held = {judged[row].example.context for row in fold}
+        assert held.isdisjoint(row.example.context for row in run.data.rows["train"])
 
 
-@pytest.mark.parametrize("few_rows", [300, None])
-def test_a_fresh_prompt_that_is_no_mean_is_that_of_train(tiny, expert, few_rows, monkeypatch):
-    monkeypatch.setattr(running, "to_keep", lambda _: FRESH)
-    monkeypatch.setattr(models, "sample_contexts", lambda rows, most, _: range(len(rows))[:most])
-    settings = SHORT | {"few_rows": few_rows, "validate_every": 2}
-    settings["inherit_optimizer"] = few_rows is not None
-    task = load_task(ROWS, answer_format="categorical")
-    found = select(task, expert, model=tiny, minutes=60, settings=settings)
-    alone = train(task, model=tiny, settings=settings, baselines=False)
-    assert found.training.prompt.tensor.equal(alone.prompt.tensor)
-    assert (found.winner, found.training.validation) == (None, alone.validation)
-    assert (found.training.prompt.optimizer is None) == (few_rows is None)
-    assert "mean of the folds" not in found.training.method
+@pytest.fixture
+def earlier(tiny, tmp_path):
+    rows = [{"memo": row["context"], "kind": row["answer"], "by": "Ann"} for row in many_rows(40)]
+    task, path = (
+        load_task(rows[:20], columns={"answer": "kind", "context": "memo"}),
+        tmp_path / "old.safetensors",
+    )
+    train(task, path, model=tiny, settings=SHORT, all_rows=True, baselines=False)
+    return SimpleNamespace(path=path, rows=rows)
 
 
-@pytest.mark.parametrize("kept", [FRESH, WINNER])
-def test_a_search_saves_the_mean_of_its_folds_and_has_no_final_run(tiny, kept, monkeypatch):
-    races, real = [], running.Fit
-
-    def noted(*arguments, **options):
-        races.append(real(*arguments, **options))
-        return races[-1]
-
-    monkeypatch.setattr(running, "Fit", noted)
-    monkeypatch.setattr(running, "to_keep", lambda _: kept)
-    found = select(ROWS, model=tiny, minutes=60, settings=SHORT)
-    point = races[0]._curves[0].points[found.training.kept_step]
-    first, second, third = (one.tensors[0] for one in point.snapshots)
-    assert not first.equal(second)
-    assert found.training.prompt.tensor.allclose((first + second + third) / 3, atol=1e-6)
-    assert (found.finishing_steps, "mean of the folds" in found.training.method) == (0, True)
+def test_an_update_is_judged_on_the_new_rows_and_keeps_every_label(cli, earlier, tmp_path):
+    rows = [row for row in earlier.rows if row["kind"] != "red_0"]
+    rows += [{"memo": f"Ben has {n}.", "kind": "blue", "by": "Ben"} for n in range(3)]
+    file, out = write_rows(tmp_path / "more.jsonl", rows), tmp_path / "new.safetensors"
+    flags = ["--update", earlier.path, "--steps", 8, "--out", out, "--json"]
+    found = cli("select", file, *flags).json
+    assert (found["training"]["n"], len(found["ranking"])) == (18, 1)
+    assert "on 18 new rows it scores" in found["search"]["advice"]
+    old, new = map(load_prompt, (earlier.path, out))
+    assert new.provenance.task.labels == ("blue", *old.provenance.task.labels)
+    unseen = [row for row in rows if row not in earlier.rows[:20]]
+    right = [ask(row["memo"], old) == row["kind"] for row in unseen]
+    assert found["search"]["scores"][EARLIER]["em"] == pytest.approx(100 * sum(right) / 18)
 
 
-def test_a_fresh_prompt_with_no_rival_is_trained_on_a_split(tiny, monkeypatch, caplog):
+def test_what_cannot_be_updated_is_refused_before_the_model_is_loaded(earlier):
+    for rows, options, message in [
+        (earlier.rows[:23], {}, "has 3 row.s. that .* has not seen"),
+        (earlier.rows, {"from_text": "Say it."}, "Leave out the other starts"),
+        (earlier.rows, {"recipe": "paper"}, "cross-validates"),
+        (earlier.rows, {"update": Prompt("mine", torch.ones(2, 32))}, "does not record its rows"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            select(rows, **{"update": earlier.path, "model": "no/such-model"} | options)
+
+
+def test_a_label_task_meets_the_embedding_classifier(tiny, monkeypatch):
+    monkeypatch.undo()
+    texts = {"food": "apple bread cheese soup rice cake", "animal": "dog cat horse wolf goat lion"}
+    rows = [{"text": word, "label": label} for label in texts for word in texts[label].split()]
+    found = select(rows, model=tiny, settings=SHORT).search
+    assert found.scores[NEAREST_MEAN].em > 90
+    assert "all-MiniLM-L6-v2 wins here" in found.advice
+    assert (
+        NEAREST_MEAN not in select(rows, model=tiny, settings=SHORT, baselines=False).search.scores
+    )
+    unlearnable = [{"text": f"Note {n * 7919 % 997}", "label": "xyz"[n % 3]} for n in range(12)]
+    assert select(unlearnable, model=tiny, settings=SHORT).search.scores[NEAREST_MEAN].em < 60
+
+
+def test_it_goes_on_without_an_embedding_model(tiny, caplog, monkeypatch, request):
+    monkeypatch.undo()
+    request.getfixturevalue("hub")
     caplog.set_level(logging.INFO, "promptgraft")
-    found = select(ROWS, model=tiny, settings=SHORT | {"few_rows": None})
-    assert [one.source for one in found.ranking] == [None]
-    assert "train a fresh prompt" in caplog.text
-
-
-def test_the_judged_rows_are_spread_and_their_contexts_are_not_trained_on(tiny, monkeypatch):
-    def rows(contexts):
-        answers = ["red"] * 30 + ["blue"] * 30
-        return [
-            {"question": f"Is {n}?", "context": f"Note {n % contexts}.", "answer": answer}
-            for n, answer in enumerate(answers)
-        ]
-
-    (one,), (many,) = (pairs_for(tiny, rows=rows(n), settings=SHORT) for n in (1, 6))
-    assert len({row.example.answers for row in one.held_out_rows(12)}) == 2
-    judged = many.held_out_rows(12)
-    folds = CrossValidation([spec := many.spec(Start())], judged)
-    for fold, run in zip(folds.places, folds.runs(spec), strict=True):
-        (held,) = {judged[row].example.context for row in fold}
-        taught = [row.example.context for row in run.data.rows["train"]]
-        assert (len(taught), held in taught) == (50, False)
-
-
-def test_sources_that_another_model_displaces_are_said_to_be_unraced(
-    expert, other_folder, monkeypatch
-):
-    monkeypatch.setattr(search_field, "MODELS", {str(other_folder): (0, 0)})
-    monkeypatch.setattr(running, "compare", lambda field, _: (len(field) - 1, []))
-    found = select(ROWS, expert, minutes=60, settings=SHORT)
-    assert found.search.model == str(other_folder)
-    assert "were not raced" in found.training.warnings[0]
-
-
-def test_the_guard_saves_no_checkpoint_inside_a_step(tiny, expert):
-    (pair,), saves = pairs_for(tiny, settings=SHORT), []
-    rows = pair.held_out_rows(1)
-    with caching(Cache({}, lambda: saves.append(1))):
-        guard(tiny, expert.tensor, pair.data, 1)(rows, torch.ones(rows[0].target_tokens))
-        assert not saves
-        answers(tiny, expert.tensor, pair.data, [rows[0].example])
-        assert saves
+    assert NEAREST_MEAN not in select(labelled(ROWS), model=tiny, settings=SHORT).search.scores
+    assert "goes on without that rival" in caplog.text
 
 
 @pytest.fixture(params=["mt5", "llama"])
 def empty(request, other_model, monkeypatch, tmp_path):
-    monkeypatch.setattr(running, "to_keep", lambda _: BARE)
     out, model = tmp_path / "empty.safetensors", other_model(request.param)
-    found = select(load_task(ROWS, template="lettered"), None, out, model=model, settings=SHORT)
-    assert found.search.advice.startswith("Use the bare model")
+    with monkeypatch.context() as patch:
+        patch.setattr(verdict.Contest, "saved", BARE)
+        task = load_task(ROWS, template="lettered")
+        found = select(task, None, out, model=model, settings=SHORT)
+    assert "The saved prompt has no tokens" in found.search.advice
     assert (found.winner, found.winner_file) == ("the bare model", None)
     return SimpleNamespace(path=out, model=model)
 
@@ -428,33 +369,27 @@ def test_mistakes_show_before_any_download(options, message):
         select(ROWS, **options)
 
 
-@pytest.mark.parametrize(("gigabytes", "count"), [(16, 3), (6, 2), (4, 1), (1, 1)])
+@pytest.mark.parametrize(("gigabytes", "model"), [(16, "flan-t5-base"), (3, "SmolLM2")])
 @pytest.mark.parametrize("in_container", [False, True])
-def test_only_models_that_fit_the_memory_are_tried(
-    gigabytes, count, in_container, monkeypatch, tmp_path
-):
+def test_the_model_fits_the_memory(gigabytes, model, in_container, monkeypatch, tmp_path):
     memory, limit = SimpleNamespace(total=(64 if in_container else gigabytes) * 1e9), tmp_path / "m"
     limit.write_text(f"{gigabytes * 10**9 if in_container else 'max'}\n")
     monkeypatch.setattr(hardware.psutil, "virtual_memory", lambda: memory)
     monkeypatch.setattr(hardware, "_CONTAINER_LIMIT", limit)
-    found = search_field.fitting_models("cpu")
-    assert len(found) == count
-    assert ("SmolLM2" in found[0]) == (gigabytes == 1)
+    monkeypatch.setattr(model_choice, "_spells_the_rows", lambda _: True)
+    request = SimpleNamespace(model=None, prompts=[], hardware=SimpleNamespace(device="cpu"))
+    assert model in model_choice.choose_model(request, None)
 
 
-def test_downloads_are_stated_and_a_missing_model_is_passed_over(hub, tiny, caplog):
+def test_a_download_is_stated(hub, tiny, caplog):
     caplog.set_level(logging.INFO, "promptgraft")
-    assert search_field.state_downloads([*search_field.MODELS], [])
+    assert model_choice.state_download(model_choice.USUAL_MODEL, [])
     assert "google/flan-t5-base (1 GB)" in caplog.text
     theirs = Prompt("mine", torch.ones(2, 32), model_name="someone/theirs")
-    assert search_field.state_downloads([None, "someone/other@main"], [theirs])
-    assert "someone/theirs, someone/other." in caplog.text
-    assert not search_field.state_downloads([tiny, tiny.identity.name, "no such/fol der/"], [])
-    hardware = ("cpu", "fp32", "auto")
-    assert search_field.load_models(["google/flan-t5-base", tiny], [], hardware) == [tiny]
-    assert "goes on without it" in caplog.text
-    with pytest.raises(InputError, match="Cannot load the model"):
-        search_field.load_models(["google/flan-t5-base"], [], hardware)
+    assert model_choice.state_download(None, [theirs])
+    assert "Downloading someone/theirs." in caplog.text
+    for present in (tiny, tiny.identity.name, "no such/fol der/"):
+        assert not model_choice.state_download(present, [])
 
 
 def test_a_task_with_unanswerable_rows_gets_a_threshold(llama):

@@ -6,7 +6,7 @@ import pytest
 from tiny import FAST
 
 from promptgraft import InputError, ask, ask_all, check, evaluate, load_task, select, train
-from promptgraft.search import searching
+from promptgraft.search import model_choice
 from promptgraft.text.spelling import Spelling
 from promptgraft.text.tokens import LOST
 
@@ -82,21 +82,25 @@ def test_a_stray_row_of_such_options_gets_a_warning(tiny):
 
 @pytest.mark.parametrize(
     ("answer", "context", "kind"),
-    [("é{}", "", "llama"), ("é{}", "It is é{}.", "t5"), ("好{}", "", "llama"), ("e{}", "", "t5")],
+    [
+        ("é{}", "", "llama"),
+        ("é{}", "It is é{}.", "t5"),
+        ("好{}", "", "llama"),
+        ("e{}", "", "t5"),
+        ("e{}", "这是一封信 {}", "llama"),
+    ],
 )
-def test_a_search_picks_a_model_that_can_write_the_answers(
+def test_a_search_picks_a_model_that_can_read_the_rows_and_write_the_answers(
     tiny, other_model, monkeypatch, answer, context, kind
 ):
-    models = {"t5": tiny, "llama": other_model("llama")}
-    monkeypatch.setattr(searching, "load_models", lambda *_: [*models.values()])
-    monkeypatch.setattr(searching, "state_downloads", lambda *_: False)
+    models = {"t5": tiny.identity.name, "llama": other_model("llama").identity.name}
+    monkeypatch.setattr(model_choice, "USUAL_MODEL", models["t5"])
+    monkeypatch.setattr(model_choice, "SMALL_MODEL", models["llama"])
     rows = [
         {"question": f"Item {n}?", "context": context.format(n), "answer": answer.format(n)}
         for n in range(16)
     ]
-    plan = select(rows, settings=FAST | {"steps": 1}, built_in=False).search.plan
-    assert plan.models[0].model == models[kind].identity.name
-    assert (tiny.identity.name in {own.model for own in plan.models}) == (kind == "t5")
+    assert select(rows, settings=FAST | {"steps": 1}, built_in=False).search.model == models[kind]
 
 
 def test_an_export_says_that_a_server_cannot_copy(tiny, tmp_path, cli):

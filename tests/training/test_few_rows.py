@@ -10,6 +10,7 @@ from tiny import choice_rows, colour_rows, write_rows
 from promptgraft import InputError, Prompt, evaluate, load_prompt, load_task, select, train
 from promptgraft.data.seen_rows import was_seen
 from promptgraft.data.splits import SPLITS, deal_folds
+from promptgraft.evaluation import answer_loss
 from promptgraft.evaluation.metrics import choosing_rows
 from promptgraft.evaluation.scored_answers import ScoredAnswer
 from promptgraft.evaluation.thresholds import best_threshold, with_thresholds
@@ -83,10 +84,39 @@ def test_which_rows_are_cross_validated(settings, limits, sizes):
 def test_given_settings_keep_their_meaning(llama):
     given = {"batch_size": 16, "learning_rate": 0.01, "validate_every": 3, "patience": None}
     found = train(ROWS, model=llama, settings=FEW | given, baselines=False)
-    assert [point.step for point in found.history] == [0, 3, 6, 8]
+    assert [point.step for point in found.history] == [0, 3, 5]
     assert {name: found.prompt.provenance.settings[name] for name in given} == given
     assert RECIPES["default"].override({"epochs": 1}).for_few_rows(32).total_steps(32) == 8
     assert RECIPES["default"].override({"min_steps": 100}).for_few_rows(32).total_steps(32) == 100
+
+
+def test_the_steps_grow_with_the_rows():
+    assert [RECIPES["default"].for_few_rows(n).steps for n in (8, 32, 128)] == [32, 64, 128]
+
+
+def test_the_last_steps_go_on_from_the_mean_of_the_folds(llama, monkeypatch):
+    begun, real = [], Optimizer.step
+
+    def step(self, *others):
+        before = self.tensors[0].detach().clone()
+        losses = real(self, *others)
+        begun.append((before, [one.tensors[0].detach().clone() for one in (self, *others)]))
+        return losses
+
+    monkeypatch.setattr(Optimizer, "step", step)
+    found = train(ROWS, model=llama, settings=FEW, baselines=False)
+    torch.testing.assert_close(begun[5][0], torch.stack(begun[4][1]).mean(0))
+    assert found.prompt.tensor.equal(begun[-1][1][0])
+
+
+def test_a_few_sure_mistakes_do_not_outweigh_many_answers_that_became_right(monkeypatch):
+    def mean_cost(losses):
+        monkeypatch.setattr(answer_loss, "row_costs", lambda *_, **__: losses)
+        return np.mean(answer_loss.bounded_costs(None, []))
+
+    early, late = [1.0] * 10, [0.01] * 9 + [20.0]
+    assert (np.mean(late) > np.mean(early), mean_cost(late) < mean_cost(early)) == (True, True)
+    assert mean_cost([np.nan]) == np.inf
 
 
 def test_folds_keep_a_context_together_and_spread_the_labels():
@@ -106,7 +136,7 @@ def test_folds_keep_a_context_together_and_spread_the_labels():
 
 def test_no_row_is_trained_on_by_the_prompt_that_judges_it(llama, monkeypatch):
     taught, judged = [], []
-    real_gradients, real_costs = optimizer.accumulate_gradients, folds.row_costs
+    real_gradients, real_costs = optimizer.accumulate_gradients, folds.bounded_costs
 
     def gradients(model, lessons, *rest):
         taught.append([{row.example for row in lesson.rows} for lesson in lessons])
@@ -117,13 +147,13 @@ def test_no_row_is_trained_on_by_the_prompt_that_judges_it(llama, monkeypatch):
         return real_costs(adapted, rows)
 
     monkeypatch.setattr(optimizer, "accumulate_gradients", gradients)
-    monkeypatch.setattr(folds, "row_costs", costs)
+    monkeypatch.setattr(folds, "bounded_costs", costs)
     found = train(ROWS, model=llama, settings=FEW, baselines=False)
     every = set().union(*judged)
-    assert (len(every), found.kept_step, len(taught)) == (29, 8, 16)
+    assert (len(every), found.kept_step, len(taught)) == (29, 8, 5 + 3)
     for fold in range(3):
-        assert set().union(*(step[fold] for step in taught[:8])) == every - judged[fold]
-    assert set().union(*(step[0] for step in taught[8:])) == every
+        assert set().union(*(step[fold] for step in taught[:5])) == every - judged[fold]
+    assert all(set().union(*(step[0] for step in taught[5:])) & rows for rows in judged[:3])
 
 
 def test_each_fold_is_scored_at_the_choice_of_the_others(llama, monkeypatch):
@@ -138,7 +168,7 @@ def test_each_fold_is_scored_at_the_choice_of_the_others(llama, monkeypatch):
         used.append(real(self))
         return used[0]
 
-    monkeypatch.setattr(folds, "row_costs", costs)
+    monkeypatch.setattr(folds, "bounded_costs", costs)
     monkeypatch.setattr(Fit, "finish", finish)
     found = train(ROWS, model=llama, settings=FEW, baselines=False)
     assert found.kept_step == 8

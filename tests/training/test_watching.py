@@ -62,7 +62,7 @@ def test_a_notebook_gets_one_output_for_progress_and_tables_of_text(tiny, monkey
     task = load_task(ROWS, name="<i>mine")
     found = select(task, model=tiny, settings=SETTINGS | {"few_rows": 99})
     (drawings,) = outputs
-    assert any("cross-validating &lt;i&gt;mine" in drawing for drawing in drawings)
+    assert any("training &lt;i&gt;mine" in drawing for drawing in drawings)
     assert drawings[-1] == ""
     page = found._repr_html_()
     assert page.count("<table>") == 1

@@ -1,6 +1,7 @@
 """Choose a start, by a search or by a race of given sources, and train it to the end."""
 
-from collections.abc import Mapping
+import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,10 +18,11 @@ from promptgraft.errors import InputError
 from promptgraft.progress import Callback, announce, announce_unused, show_progress
 from promptgraft.prompts.files import prompt_destination
 from promptgraft.prompts.prompt import Prompt, check_same_backbone
-from promptgraft.search.field import SearchRequest
+from promptgraft.search.racing import race_sources
+from promptgraft.search.request import SearchRequest, suitable_sources, with_labels_of
 from promptgraft.search.results import Selection
-from promptgraft.search.searching import race_sources, search, time_or_plan
-from promptgraft.settings import check_seed, named_recipe
+from promptgraft.search.running import search, time_or_plan
+from promptgraft.settings import FEWEST_FOR_FOLDS, Recipe, check_seed, named_recipe
 from promptgraft.training.checkpoints import DEFAULT_SECONDS, check_interval
 from promptgraft.training.result import Saving
 from promptgraft.training.setup import training_task
@@ -35,6 +37,7 @@ def select(
     *,
     minutes: float | None = None,
     repeat: Prompt | PathLike | None = None,
+    update: Prompt | PathLike | None = None,
     built_in: bool = True,
     from_sources: Sources | None = None,
     from_text: str | None = None,
@@ -58,11 +61,11 @@ def select(
 ) -> Selection:
     """Find the best start for a task, on its training and validation rows, and train it.
 
-    With no `sources`, or with `minutes`, it searches: it compares the built-in models unless
-    `model` names one, screens the built-in sources and any `sources`, and races
-    the best. It plans for `minutes`, 15 by default, or follows the plan recorded in the prompt
-    `repeat`. `built_in=False` leaves the built-in sources out. With no `sources`, all of a lone
-    file's rows are used.
+    With no `sources`, or with `minutes`, it searches: it races a fresh prompt against the best of
+    the built-in sources and any `sources`, and scores the winner beside the bare model. It plans
+    for `minutes`, 15 by default, or follows the plan recorded in the prompt `repeat`.
+    `built_in=False` leaves the built-in sources out. With no `sources`, all of a lone file's rows
+    are used. `update` is an earlier prompt to train further, and to compare the new one with.
 
     With `sources` alone, it races just those and a fresh prompt. `budget` is the most steps that
     such a race may take on a validation split: by default a fifth of a transfer from every source.
@@ -81,7 +84,12 @@ def select(
     check_seed(seed)
     check_interval(checkpoint_seconds)
     check_watchers(callback, log_dir)
-    task = as_task(task)
+    earlier = None if update is None else as_prompt(update)
+    if earlier:
+        _check_update(earlier, [sources, from_sources, from_text, from_examples], resolved)
+        resolved = resolved.override({"few_rows": sys.maxsize})  # Folds train on every new row.
+    task = as_task(task, [earlier] if earlier else [])
+    task = with_labels_of(earlier, task) if earlier else task
     task = training_task(
         task, limit, all_rows or (sources is None and bool(task.unsplit)), resolved
     )
@@ -97,7 +105,8 @@ def select(
         recipe=resolved,
         settings=settings,
         seed=seed,
-        built_in=built_in,
+        built_in=suitable_sources(task) if searches and built_in and not earlier else (),
+        earlier=earlier,
         model=model,
         hardware=Hardware(device, precision, engine),
         files=files,
@@ -109,3 +118,12 @@ def select(
             return search(request, time_limit, saving)
         announce_unused(["built_in"], [(not built_in, ["built_in"], "only a search tries them")])
         return race_sources(request, budget, saving, warnings)
+
+
+def _check_update(earlier: Prompt, other_starts: Sequence[object], recipe: Recipe) -> None:
+    if any(one is not None for one in other_starts):
+        raise InputError("--update starts from its own prompt. Leave out the other starts.")
+    if earlier.provenance is None:
+        raise InputError(f"{earlier.name} does not record its rows. Start from it with --from.")
+    if not recipe.cross_validates(FEWEST_FOR_FOLDS):
+        raise InputError("--update cross-validates, which these settings rule out. Use --from.")

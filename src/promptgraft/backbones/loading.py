@@ -108,7 +108,7 @@ def _load_config(name: str) -> Any:
             "new folder, and give that."
         )
         raise InputError(f"{name} holds a PEFT adapter ({ADAPTER_CONFIG}). {fix}")
-    with _fetching(name) as (place, revision):
+    with fetching(name) as (place, revision):
         config = transformers.AutoConfig.from_pretrained(
             place, revision=revision, trust_remote_code=False
         )
@@ -118,7 +118,7 @@ def _load_config(name: str) -> Any:
 
 def _stored(name: str, file: str) -> dict[str, Any]:
     """One of the JSON files that a model may have. Offline, one that is not cached is absent."""
-    with _fetching(name) as (place, revision):
+    with fetching(name) as (place, revision):
         config_file = cached_file(place, "config.json", revision=revision)
         found = cached_file(
             place,
@@ -187,7 +187,7 @@ def _load_whole(name: str, auto: Any) -> tuple[Any, Path]:
             f"{name} lacks weights such as {min(missing)}. "
             "Give a whole model, with its output layer."
         )
-    with _fetching(name) as (place, revision):
+    with fetching(name) as (place, revision):
         config_file = Path(str(cached_file(place, "config.json", revision=revision)))
     _check_output_layer(name, auto, model, json.loads(config_file.read_bytes()))
     return model, config_file
@@ -195,7 +195,7 @@ def _load_whole(name: str, auto: Any) -> tuple[Any, Path]:
 
 def _load_weights(name: str, auto: Any, config: Any = None) -> tuple[Any, set[str]]:
     """The model, and the weights that its files lack."""
-    with _fetching(name) as (place, revision):
+    with fetching(name) as (place, revision):
         model, loading = auto.from_pretrained(
             place, revision=revision, config=config, dtype=torch.float32, output_loading_info=True
         )
@@ -240,7 +240,7 @@ def load_original(identity: ModelIdentity) -> tuple[Any, Any, dict[str, Any]]:
 
 
 def _transformers_tokenizer(name: str) -> Any:
-    with _fetching(name) as (place, revision):
+    with fetching(name) as (place, revision):
         return transformers.AutoTokenizer.from_pretrained(
             place, revision=revision, trust_remote_code=False
         )
@@ -253,7 +253,7 @@ def _weights_digest(model: Any) -> str:
 
 
 @contextmanager
-def _fetching(name: str) -> Iterator[tuple[str, str]]:
+def fetching(name: str) -> Iterator[tuple[str, str]]:
     """Yields the folder or hub id, and the revision."""
     place, revision = split_revision(name)
     try:

@@ -56,7 +56,7 @@ MODEL = passed_on(
     str,
     COMMON,
     "A hub id, `NAME@REVISION` or folder. By default the prompt's or study's, else "
-    "google-t5/t5-base. A search compares the built-in models.",
+    "google/flan-t5-base for a search and google-t5/t5-base otherwise.",
 )
 LIMIT = passed_on("--limit", int, COMMON, "Sample N rows of each split.", "N")
 
@@ -117,7 +117,9 @@ PRECISION = passed_on("--precision", str, "Hardware", "fp32, bf16 or int8.", "NA
 ENGINE = passed_on("--engine", str, "Hardware", "auto, fast or transformers.", "NAME", "auto")
 
 METRIC = passed_on("--metric", metrics.Metric, "Output", "The score to analyse.", default="em")
-NO_BASELINES = passed_on("--no-baselines", bool, "Output", "Skip the in-context baseline.")
+NO_BASELINES = passed_on(
+    "--no-baselines", bool, "Output", "Skip the in-context baseline, and a search's classifier."
+)
 LOG_DIR = passed_on("--log-dir", Path, "Output", "Write TensorBoard logs.", "DIR")
 CHECKPOINT_SECONDS = passed_on(
     "--checkpoint-seconds", float, "Output", "Save progress this often. A rerun resumes.", "N", 30

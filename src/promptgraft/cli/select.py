@@ -4,7 +4,14 @@ from typer import Argument, Option
 
 import promptgraft
 from promptgraft.cli import flags
-from promptgraft.cli.output import print_json, print_scores, print_table, print_warnings, say
+from promptgraft.cli.output import (
+    print_json,
+    print_scores,
+    print_table,
+    print_tables,
+    print_warnings,
+    say,
+)
 from promptgraft.cli.train import print_training, training_json
 from promptgraft.training.choosing import FRESH_START, standing_rows
 
@@ -34,6 +41,10 @@ def command(
         str | None,
         flags.flag("--repeat", "Recipe", "Follow the plan that this prompt records.", "PROMPT"),
     ] = None,
+    update: Annotated[
+        str | None,
+        Option(metavar="PROMPT", help="Train this prompt further, and say whether that helped."),
+    ] = None,
     no_built_in: Annotated[
         bool, flags.flag("--no-built-in", "Start", "Search without the built-in sources.")
     ] = False,
@@ -50,15 +61,17 @@ def command(
     options: flags.Options,
     as_json: flags.Json = False,
 ) -> None:
-    """Find the best model and start for a task, and train its prompt."""
+    """Train a task's prompt from the best start, and say whether to use it."""
     # A shell expands `--source prompts/*` to one flag and further arguments.
     all_sources = [*(sources or ()), *(more_sources or ())]
+    earlier = [promptgraft.load_prompt(update)] if update else []
     result = promptgraft.select(
-        promptgraft.load_task(task, **reading),
+        flags.task_for(task, reading, earlier),
         all_sources or None,
         out,
         minutes=minutes,
         repeat=repeat,
+        update=next(iter(earlier), None),
         built_in=not no_built_in,
         from_sources=from_sources,
         budget=budget,
@@ -77,13 +90,15 @@ def command(
 def _print_search(result: "promptgraft.Selection") -> None:
     search, training = result.search, result.training
     assert search is not None
+    start = result.ranking[0].source
     labels = {
-        "winner": f"winner, from {result.ranking[0].source or FRESH_START}",
+        "winner": f"trained from {start}" if start else "trained prompt",
         "examples in the input": f"{training.in_context_examples} example(s) in the input",
     }
     title = f"{search.model}, layout {training.layout}, on {training.n:,} held-out rows"
     scores = [(labels.get(name, name), score) for name, score in search.scores.items()]
     print_scores(title, scores, {})
+    print_tables(training.breakdown.tables() if training.breakdown else {})
     say(f"\n{training.method}\nWrote {training.prompt.name}.\n")
     say(search.advice, "bold")
 

@@ -4,7 +4,14 @@ from typer import Argument
 
 import promptgraft
 from promptgraft.cli import flags
-from promptgraft.cli.output import print_in_context, print_json, print_scores, print_warnings, say
+from promptgraft.cli.output import (
+    print_in_context,
+    print_json,
+    print_scores,
+    print_tables,
+    print_warnings,
+    say,
+)
 
 
 @flags.shared(reading=flags.READING, options=flags.TRAINING)
@@ -44,6 +51,7 @@ def print_training(result: "promptgraft.Training") -> None:
         scores = [(f"prompt of step {result.kept_step}", scored.validation)]
         print_scores(f"{name}: {title}" if name else title, scores, scored.baselines)
         print_in_context(scored.in_context_examples)
+    print_tables(result.breakdown.tables() if result.breakdown else {})
     say(f"\n{result.method}")
     record = result.prompt.provenance
     assert record is not None

@@ -72,25 +72,24 @@ def read_task(
     for file in kept if question and not options.keeps_unanswerable else ():
         warnings += _drop_unlabelled_tail(file)
     by_split = {split: [row for file in labelled[split] for row in file.rows] for split in labelled}
-
-    def is_used(row: RawRow) -> bool:
-        return bool(row.answers) or (abstain and not row.unlabelled)
-
     every = [row for split in by_split.values() for row in split]
-    used = [row for row in every if is_used(row)]
     answer_columns = kept[0].columns.get("answer", ())
-    answer_format, labels = settle_answers(used, options, answer_columns)
-    if options.labels and not any(any(row.choices) for row in every):
-        announce([f"--labels has no effect: {name} has no choices."])
-    # A text may well lack a field. It seldom lacks a label, unless nobody has given it one.
-    blanks = [row for row in every if not (is_used(row) or row.unlabelled)]
-    if question and blanks and answer_format in ("extractive", "freeform"):
+    blanks = [row for row in every if not (row.answers or row.unlabelled)]
+    if question and blanks and not abstain:
         abstain = True
         warnings.append(
             f"{len(blanks):,} row(s) have a blank {answer_columns[0]!r} (the first: "
             f"{blanks[0].where}), which is taken to mean that the text has none. If they are only "
             "unlabelled, delete them."
         )
+
+    def is_used(row: RawRow) -> bool:
+        return bool(row.answers) or (abstain and not row.unlabelled)
+
+    used = [row for row in every if is_used(row)]
+    answer_format, labels = settle_answers(used, options, answer_columns)
+    if options.labels and not any(any(row.choices) for row in every):
+        announce([f"--labels has no effect: {name} has no choices."])
     left_out = [row for row in every if not is_used(row)]
     warnings += _left_out_warnings(left_out)
 

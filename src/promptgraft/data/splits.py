@@ -45,7 +45,11 @@ def apply_split_rule(given: Splits, data_seed: int) -> Splits:
 
 
 def with_validation_rows(examples: Sequence[Example], data_seed: int) -> Splits:
-    quota = len(examples) - int(VALID_FROM * len(examples))
+    return set_apart(examples, len(examples) - int(VALID_FROM * len(examples)), data_seed)
+
+
+def set_apart(examples: Sequence[Example], quota: int, data_seed: int) -> Splits:
+    """About `quota` rows as "valid", and the others as "train"."""
     return _drawn_apart(examples, {"valid": quota}, data_seed)[0]
 
 

@@ -5,6 +5,7 @@ Stored scores and prompt files rest on this, so another rule needs another name.
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from functools import lru_cache
 
 # Thai, Lao, Tibetan, Myanmar, Khmer, kana and Han: scripts with no spaces between words.
@@ -95,8 +96,16 @@ def _value(number: str) -> str:
 
 
 def readable(name: str) -> str:
-    """`card_is_late`, `CardIsLate` and `CARD_IS_LATE` as `card is late`. Short capitals such as
-    `HR`, and whatever has a space in it, are words already."""
+    """`card_is_late`, `CardIsLate` and `CARD_IS_LATE` as `card is late`. Whatever has a space in
+    it is words already."""
     words = _INNER_CAPITAL.sub(" ", name).replace("_", " ").split()
-    is_code = len(words) > 1 or (name.isupper() and name.isalpha() and len(name) > 4)
-    return " ".join(words).lower() if is_code and " " not in name else name
+    return " ".join(words).lower() if len(words) > 1 and " " not in name else name
+
+
+def readable_labels(labels: Sequence[str]) -> tuple[str, ...]:
+    """All in one style, or a model favours the odd one out. Labels stay apart."""
+    words = tuple(map(readable, labels))
+    # Short capitals alone, such as HR and IT, are read best as they are.
+    if words != tuple(labels) or any(label.isupper() and len(label) > 4 for label in labels):
+        words = tuple(word.lower() for word in words)
+    return words if len({word.casefold() for word in words}) == len(words) else tuple(labels)

@@ -1,5 +1,6 @@
 """How unlikely a model finds the right answers: what training lowers, and what judges a step."""
 
+import math
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
@@ -54,17 +55,21 @@ def row_losses(adapted: Adapted, rows: Sequence[Encoded], compare: bool = False)
     return [float(taught.sum() + compared) for taught, compared in _losses(adapted, rows, compare)]
 
 
-def row_costs(adapted: Adapted, rows: Sequence[Encoded]) -> list[float]:
-    """The smooth measure that few rows are judged by. Every row counts the same, however long its
-    answer: it is the loss that compares its options, or else its mean loss for a token."""
+def row_costs(adapted: Adapted, rows: Sequence[Encoded], compare: bool = True) -> list[float]:
+    """Every row counts the same, however long its answer: it is the loss that compares its
+    options, or else its mean loss for a token."""
     return [
-        float(compared if _compared(row, True) else taught.sum()) / row.target_tokens
-        for row, (taught, compared) in zip(rows, _losses(adapted, rows, True), strict=True)
+        float(compared if _compared(row, compare) else taught.sum()) / row.target_tokens
+        for row, (taught, compared) in zip(rows, _losses(adapted, rows, compare), strict=True)
     ]
 
 
-def mean_loss(adapted: Adapted, rows: Sequence[Encoded], compare: bool = False) -> float:
-    return sum(row_losses(adapted, rows, compare)) / sum(row.target_tokens for row in rows)
+def bounded_costs(adapted: Adapted, rows: Sequence[Encoded]) -> list[float]:
+    """The measure that few rows are judged by, from 0 to 1. A plain loss rises with a few ever
+    surer mistakes, even while more and more answers are right."""
+    # Labels are the same in every row, so the right one's own chance says enough.
+    costs = row_costs(adapted, rows, compare=any(row.example.choices for row in rows))
+    return [-math.expm1(-cost) if math.isfinite(cost) else math.inf for cost in costs]
 
 
 def _losses(

@@ -245,6 +245,8 @@ def _unlike(prompts: HeldOut, baselines: HeldOut) -> list[str]:
         differing.append("rank_by")
     if len({one.wording.shown_options(rows[0].example) for one in (ours, theirs)}) > 1:
         differing.append("readable_labels")
+    if ours.wording.long_list_tokens != theirs.wording.long_list_tokens:
+        differing.append("max_listed_labels")
     warnings = [
         f"Its {name} differs from the baseline's. To compare like with like, --set it."
         for name in differing

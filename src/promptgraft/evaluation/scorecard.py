@@ -26,11 +26,16 @@ from promptgraft.text.task_data import TaskData, encode_task
 
 
 class Margin(NamedTuple):
-    """In F1, over the best baseline that uses the model."""
+    """In F1, on the same rows."""
 
     baseline: str
     points: float
     interval: Interval
+
+
+def margin(ours: Sequence[ScoredAnswer], theirs: Sequence[ScoredAnswer], name: str) -> Margin:
+    (gain,) = paired_differences([f1_gaps(ours, theirs)[None]])
+    return Margin(name, gain.mean, gain.interval())
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,24 +50,24 @@ class Scorecard:
     @cached_property
     def baselines(self) -> dict[str, Score]:
         with_model = {name: score_of(one.scored) for name, one in self.model_baselines.items()}
-        return with_model | self._trivial
+        return with_model | self.trivial
 
     def warnings(self, answers: Sequence[ScoredAnswer], is_bare: bool = False) -> list[str]:
         """The bare model is not asked to beat itself."""
         given = [one.prediction for one in answers]
         return [
             *constant_answer_warnings(self.held_out.examples, given),
-            *baseline_warnings(score_of(answers), self._trivial if is_bare else self.baselines),
+            *baseline_warnings(score_of(answers), self.trivial if is_bare else self.baselines),
         ]
 
-    def lead(self, answers: Sequence[ScoredAnswer], over: str | None = None) -> Margin:
+    def lead(self, answers: Sequence[ScoredAnswer]) -> Margin:
+        """Over the best baseline that uses the model."""
         rivals = self.model_baselines
-        over = over or max(rivals, key=lambda name: sum(one.f1 for one in rivals[name].scored))
-        (gain,) = paired_differences([f1_gaps(answers, rivals[over].scored)[None]])
-        return Margin(over, gain.mean, gain.interval())
+        best = max(rivals, key=lambda name: sum(one.f1 for one in rivals[name].scored))
+        return margin(answers, rivals[best].scored, best)
 
     @cached_property
-    def _trivial(self) -> dict[str, Score]:
+    def trivial(self) -> dict[str, Score]:
         task, scored = self.held_out.data.task, self.held_out
         return trivial_baselines(task, scored.examples, Scorer.of(scored.decoding, task.closed))
 

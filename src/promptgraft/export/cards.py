@@ -30,7 +30,9 @@ _NO_SPELLING = (
     "The scores rest on taking characters that the model cannot spell from its input, which the "
     "card's code does not do."
 )
-_SEARCHED = "These rows also picked it from several models or starts, which flatters a little."
+_SEARCHED = (
+    "These rows also picked it over the bare model and any other start, which flatters a little."
+)
 _NO_THRESHOLD = (
     "The scores rest on the prompt's threshold for abstaining, which the card's code does not "
     "apply. There, an empty answer or the word unanswerable means that there is none."
@@ -167,7 +169,7 @@ def adapter_card(
         end_token=encoder.end_token,
         meanings={w: o for w, o in zip(wording.words(sample), options, strict=True) if w != o},
         answer_start=backbone.answer_start,
-        max_input_tokens=recipe.limits.max_input_tokens,
+        max_input_tokens=encoder.max_input_tokens,
         generation=generation_options(
             backbone, encoder, recipe.decoding, answer_tokens(prompt, recipe)
         ),

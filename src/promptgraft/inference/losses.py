@@ -1,7 +1,6 @@
 """How unlikely a model finds given answers."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import torch
 from torch.nn.functional import cross_entropy
@@ -9,7 +8,6 @@ from torch.nn.functional import cross_entropy
 from promptgraft.backbones.fast.packing import upload
 from promptgraft.backbones.protocol import Backbone, Query
 from promptgraft.inference.batching import in_batches
-from promptgraft.inference.cache import cached
 from promptgraft.text.tokens import Tokens
 
 Scoring = tuple[Query, tuple[Tokens, ...]]  # An input, and the answers to score after it.
@@ -25,7 +23,7 @@ def token_losses(logits: torch.Tensor, answers: Sequence[Sequence[Tokens]]) -> t
 def answer_losses(backbone: Backbone, rows: Sequence[Sequence[Scoring]]) -> list[torch.Tensor]:
     """For each row, the losses of all its answers' tokens, in order and on the CPU."""
     distinct = [*dict.fromkeys(scoring for row in rows for scoring in row)]
-    found = dict(zip(distinct, cached(backbone, distinct, partial(_losses, backbone)), strict=True))
+    found = dict(zip(distinct, _losses(backbone, distinct), strict=True))
     return [torch.cat([found[scoring] for scoring in row]) for row in rows]
 
 

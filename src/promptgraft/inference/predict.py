@@ -10,7 +10,6 @@ from promptgraft.backbones.protocol import (
     Backbone,
     Decoding,
     Query,
-    Written,
     before_end,
     require_finite,
 )
@@ -18,7 +17,6 @@ from promptgraft.data.example import Question
 from promptgraft.data.spans import Span, find_span
 from promptgraft.inference.abstaining import declines
 from promptgraft.inference.batching import in_batches
-from promptgraft.inference.cache import cached
 from promptgraft.inference.losses import Scoring, answer_losses
 from promptgraft.inference.predictor import Predictor
 from promptgraft.inference.ranking import best_option, option_costs
@@ -153,13 +151,8 @@ def _decoding(predictor: Predictor) -> Decoding:
 def _generate(
     passes: Sequence[_Pass], decoding: Decoding, model: Backbone
 ) -> list[tuple[str, float]]:
-    def write(work: Sequence[tuple[Query, Decoding]]) -> list[Written]:
-        queries, beams = [query for query, _ in work], decoding.beams
-        return in_batches(
-            model, queries, beams, beams, lambda _, batch: model.write(batch, decoding)
-        )
-
-    written = cached(model, [(one.query(one.read.inputs[0]), decoding) for one in passes], write)
+    queries, beams = [one.query(one.read.inputs[0]) for one in passes], decoding.beams
+    written = in_batches(model, queries, beams, beams, lambda _, some: model.write(some, decoding))
     found = []
     for one, (tokens, log_probability) in zip(passes, written, strict=True):
         encoder, settings, asked = one.predictor.encoder, one.predictor.decoding, one.read.asked

@@ -17,8 +17,9 @@ from promptgraft.text.template import judges_options, shows_field
 from promptgraft.text.tokens import Tokenizer
 
 _UNFITTED_ANSWER_TOKENS = 64
-_WITH_LAYOUT = {"prompt_place", "rank_by", "long_contexts", "readable_labels"}
-_WITH_TASK = {"rank_by", "readable_labels"}  # They suited its first task, and may not the next.
+# They suited a prompt's first task, and may not suit the next.
+_WITH_TASK = {"rank_by", "readable_labels", "max_listed_labels"}
+_WITH_LAYOUT = {"prompt_place", "long_contexts", *_WITH_TASK}
 
 
 def predictor_of(

@@ -6,6 +6,7 @@ from typing import Any
 
 from promptgraft.prompts.builtin import built_in_sources
 from promptgraft.prompts.provenance import Provenance
+from promptgraft.prompts.sharing import hub_id
 
 _QUOTED_ANSWER = re.compile(r"(?<=The answers are imbalanced: ).*(?= is right in )", re.DOTALL)
 _FRESH_LENGTHS = {"default": 20, "paper": 100}
@@ -28,7 +29,7 @@ def _from_version_1(record: dict[str, Any]) -> None:
 
 def _from_version_2(record: dict[str, Any]) -> None:
     record["scoring"] = record["settings"].get("scoring", "squad")
-    record["settings"]["readable_labels"] = False
+    record["settings"] |= {"readable_labels": False, "max_listed_labels": 26}
     if record.get("seconds") is None:  # A file of version 1 may have been copied into version 2.
         _from_version_1(record)
     if record["scoring"] == "unicode":  # Then the default. New scores get today's.
@@ -38,7 +39,20 @@ def _from_version_2(record: dict[str, Any]) -> None:
     record["holds_rows"] = bool(written and written["examples"]) or _may_inherit_rows(record)
     record["warnings"] = [_QUOTED_ANSWER.sub("one answer", text) for text in record["warnings"]]
     if plan := record.get("search"):
-        plan["models"] = plan.pop("arenas")
+        _flatten_plan(plan, record)
+
+
+def _flatten_plan(plan: dict[str, Any], record: dict[str, Any]) -> None:
+    """It had a part for each model and layout, of which one was carried out."""
+    of_model = [one for one in plan["arenas"] if one["model"] == record["backbone"]["name"]]
+    ran = max(
+        of_model or plan["arenas"], key=lambda one: one["layout"] == record["task"]["template"]
+    )
+    plan |= {name: record["settings"][name] for name in ("steps", "batch_size")}
+    plan |= {"train_rows": record["task"]["train_rows"], "scored_rows": ran["judged_rows"]}
+    plan["examples"] = ran["examples"]
+    for one in plan["arenas"]:
+        one["model"] = hub_id(one["model"]) or "a local folder"
 
 
 def _may_inherit_rows(record: dict[str, Any]) -> bool:

@@ -96,27 +96,17 @@ class Generating(BaseModel, frozen=True):
     rows: int
 
 
-class ModelPlan(BaseModel, frozen=True):
-    """What a search does in one model and layout, if that is the one it chooses."""
-
-    model: str
-    layout: str
-    examples: int  # The most that the baseline of examples in the input tries.
-    screened_rows: int  # Held-out rows on which every untrained start is tried.
-    judged_rows: int  # Held-out rows that judge the race, and give its scores.
-    finalists: int  # Starts that race the fresh one.
-    folds: int | None  # None on a validation split.
-    steps: int
-    written_steps: int  # Where the user's written start is a finalist. 0 if there is none.
-
-
-class SearchPlan(BaseModel, frozen=True):
-    """With the same inputs, it decides a search's result."""
+class SearchPlan(BaseModel, frozen=True, extra="allow"):
+    """With the same inputs, it decides a search's result. Earlier versions had further fields."""
 
     minutes: float
-    compared_rows: int  # On which the models and layouts are compared, untrained.
-    models: tuple[ModelPlan, ...]
-    inputs: str = ""  # A digest of its rows, models, sources, settings and seed.
+    minutes_needed: float | None = None  # For the whole recipe, if the time cut that short.
+    steps: int
+    batch_size: int
+    train_rows: int
+    scored_rows: int
+    examples: int  # The most that the baseline of examples in the input tries.
+    inputs: str = ""  # A digest of its rows, model, sources, settings and seed.
 
 
 class Provenance(BaseModel, frozen=True):

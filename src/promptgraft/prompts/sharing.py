@@ -25,10 +25,7 @@ def for_sharing(record: Provenance) -> Provenance:
 
 def with_model_names(record: Provenance, rename: Callable[[str], str]) -> Provenance:
     backbone = record.backbone.model_copy(update={"name": rename(record.backbone.name)})
-    if plan := record.search:
-        models = (one.model_copy(update={"model": rename(one.model)}) for one in plan.models)
-        plan = plan.model_copy(update={"models": tuple(models)})
-    return record.model_copy(update={"backbone": backbone, "search": plan})
+    return record.model_copy(update={"backbone": backbone})
 
 
 def hub_id(model: str) -> str | None:

@@ -2,226 +2,208 @@
 so its result can be repeated on any machine."""
 
 import math
+import time
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from statistics import fmean
+from typing import NamedTuple
 
+from promptgraft.backbones.protocol import Backbone
 from promptgraft.errors import InputError
+from promptgraft.evaluation.answer_loss import bounded_costs
+from promptgraft.evaluation.held_out import HeldOut
 from promptgraft.evaluation.in_context import COUNTS, JUDGED_ROWS
-from promptgraft.prompts.provenance import ModelPlan, SearchPlan
-from promptgraft.search.models import ModelAndLayout
-from promptgraft.search.speed import Speed
-from promptgraft.settings import TrainSettings
-from promptgraft.training.folds import doubling_steps, validation_steps
-from promptgraft.training.starts import Start
+from promptgraft.evaluation.nearest_mean import MOST_ROWS
+from promptgraft.progress import show_progress
+from promptgraft.prompts.provenance import SearchPlan
+from promptgraft.settings import FEWEST_FOR_FOLDS, Recipe, TrainSettings
+from promptgraft.training.choosing import halving_steps
+from promptgraft.training.folds import fold_steps
+from promptgraft.training.optimizer import Optimizer
+from promptgraft.training.spec import RunSpec
 
-_LEAST = {
-    "examples": 1,
-    "screened_rows": 6,
-    "judged_rows": 8,
-    "finalists": 1,
-    "folds": 2,
-    "steps": 1,
-}
-# What further time buys, the most useful first, until one of them is not paid in full.
-_RAISES = (
-    ("judged_rows", 16),
-    ("steps", 2),
-    ("screened_rows", 12),
-    ("judged_rows", 32),
-    ("steps", 16),
-    ("folds", 20),
-    ("steps", 24),
-    ("examples", 4),
-    ("screened_rows", 32),
-    ("finalists", 2),
-    ("judged_rows", 100),
-    ("steps", 10**6),
-    ("finalists", 3),
-    ("judged_rows", 300),
-    ("examples", COUNTS[-1]),
-)
-_COMPARED_ROWS = (32, 16)
-_COMPARING_SHARE = 0.3  # Of the time, at most.
-_SPARE_SHARE = 0.1  # Further layouts are compared only while all comparing takes less.
-_STEPS_FOR_A_POINT, _MOST_POINTS = 8, 3
-_WRITTEN_SHARE = 2  # A written finalist must leave the race one step in so many.
+VALIDATIONS = 4  # Of a run on a split, after that of its start.
+SCREENED_ROWS = 32
+
+_MOST_SCORED_ROWS = 200
+_TIMED_TOKENS, _MOST_TIMED_ROWS = 200, 4
+_SAFE_SHARE = 0.9  # Of the time. A timing of a few rows is rough.
+_SCORING_SHARE = 0.3  # Of a time that is too short.
+_EXAMPLES_SHARE, _EXAMPLES_SECONDS = 0.07, 5.0  # Of the training's time, or else this much.
+_EMBEDDER_SHARE = 0.15  # Of the model's time for a row.
+_RACE_SHARE = 0.2  # Of the steps on a split, for the candidate that loses.
+_FEWEST_STEPS = 2
+_SMALLEST_BATCH, _ENOUGH_STEPS = 4, 200  # In a short time, more steps teach more than larger ones.
 
 
-def scheduled(
-    training: TrainSettings, pair: ModelAndLayout, plan: ModelPlan, steps: int
-) -> TrainSettings:
-    """Judging a point costs as much as several steps, so a short run has few points."""
-    points = min(max(steps // _STEPS_FOR_A_POINT, 1), _MOST_POINTS)
-    changes = {"steps": steps, "folds": plan.folds or training.folds}
-    if "validate_every" not in pair.recipe.given:
-        changes["validate_every"] = math.ceil(steps / points)
-    return training.model_copy(update=changes)
+class Speed(NamedTuple):
+    """Seconds for one row."""
+
+    training: float
+    loss: float
+    answering: float
 
 
-def averages_folds(training: TrainSettings) -> bool:
-    """The time of a final run then buys more steps. A mean has no state of Adam to hand on."""
-    return not training.inherit_optimizer
+def time_rows(spec: RunSpec, backbone: Backbone, recipe: Recipe) -> Speed:
+    """By doing each kind of work on a few rows of the usual length."""
+    sizes = {row: row.input_tokens(0) + row.target_tokens for row in spec.data.rows["train"]}
+    mean = fmean(sizes.values())
+    count = min(max(round(_TIMED_TOKENS / mean), 1), _MOST_TIMED_ROWS)
+    rows = sorted(sizes, key=lambda row: abs(sizes[row] - mean))[:count]
+    one_step = spec.training.model_copy(update={"steps": 1, "batch_size": count})
+    short = replace(spec, data=spec.data.with_rows(train=rows), training=one_step)
+    optimizer = Optimizer(short, backbone, recipe.execution)
+    held_out = HeldOut.whole(spec.data, spec.decoding, rows)
 
+    def seconds(work: Callable[[], object]) -> float:
+        began = time.perf_counter()
+        work()
+        return (time.perf_counter() - began) / len(rows)
 
-class _Planner:
-    """One pair's plan. Its times assume that no run is dropped or stops early."""
-
-    def __init__(self, pair: ModelAndLayout, speed: Speed) -> None:
-        self._pair, self._speed, self._training = pair, speed, pair.spec(Start()).training
-        self._rows = len(pair.data.rows["train"])
-        self._source = max((len(one.tensor) for one in pair.sources), default=0)
-        self._given = sum(len(spec.untrained(pair.backbone).prompt) for spec in pair.given_specs)
-        self._given_written = any(spec.adapter.writing for spec in pair.given_specs)
-        self._example_tokens = fmean(
-            row.input_tokens(0) + row.target_tokens for row in pair.data.rows["train"]
+    with show_progress(False):
+        bounded_costs(spec.untrained(backbone), rows[:1])  # It brings the weights into memory.
+        return Speed(
+            seconds(lambda: float(optimizer.step())),
+            seconds(lambda: bounded_costs(spec.untrained(backbone), rows)),
+            seconds(lambda: held_out.plain_answers([spec.untrained], backbone)),
         )
-        held = len(pair.held_out_rows(self._rows + len(pair.data.rows["valid"])))
-        sources = len(pair.sources)  # The best two are also mixed.
-        self._most = {
-            "examples": pair.most_examples,
-            "screened_rows": held,
-            "judged_rows": held,
-            "finalists": sources + (sources > 1) + len(pair.given_specs),
-            "folds": self._training.folds,
-            "steps": self._training.total_steps(self._rows),
-        }
-        least: dict[str, int | None] = {k: min(n, self._most[k]) for k, n in _LEAST.items()}
-        if "folds" in pair.recipe.given or not pair.data.cross_validated:
-            least["folds"] = self._training.folds if pair.data.cross_validated else None
-        names = dict(zip(("model", "layout"), pair.names, strict=True))
-        self.least = ModelPlan.model_validate({**names, **least, "written_steps": 0})
 
-    def within(self, seconds: float) -> ModelPlan:
-        plan = self.least
-        for name, request in _RAISES:
-            if (now := getattr(plan, name)) is None:
-                continue
-            values = range(now + 1, min(request, self._most[name]) + 1)
-            more = bisect_right(
-                values, seconds, key=lambda n: self.seconds(plan.model_copy(update={name: n}))
-            )
-            plan = plan.model_copy(update={name: now + more})
-            if more < len(values):
-                break
 
-        def most_steps(written: bool) -> int:
-            every = range(1, self._most["steps"] + 1)
-            return bisect_right(every, seconds, key=lambda n: self._seconds(plan, n, written))
+@dataclass(frozen=True)
+class Planner:
+    """Its times assume that no run stops early."""
 
-        # Time that was kept for a written finalist goes to more steps if none is written.
-        steps = max(plan.steps, most_steps(written=False))
-        written = min(steps, most_steps(written=True)) if self._given_written else 0
-        return plan.model_copy(update={"steps": steps, "written_steps": written})
+    speed: Speed
+    training: TrainSettings
+    rows: int
+    scorable_rows: int
+    cross_validated: bool
+    starts: int
+    keeps_batch_size: bool
+    has_examples: bool  # Whether to run each of these two rivals.
+    has_embedder: bool
+    shares_prefix: bool
 
-    def seconds(self, plan: ModelPlan) -> float:
-        plain = self._seconds(plan, plan.steps, written=False)
-        if not self._given_written:
-            return plain
-        return max(plain, self._seconds(plan, math.ceil(plan.steps / _WRITTEN_SHARE), written=True))
-
-    def _seconds(self, plan: ModelPlan, steps: int, written: bool) -> float:
-        speed, sources, examples = (
-            self._speed,
-            len(self._pair.sources),
-            self._examples_seconds(plan),
+    def plan(self, minutes: float, spent: float) -> SearchPlan:
+        """`spent` is the seconds that have already gone."""
+        seconds = _SAFE_SHARE * 60 * minutes - spent
+        whole = SearchPlan(
+            minutes=minutes,
+            steps=self.training.total_steps(self.rows),
+            batch_size=self.training.batch_size,
+            train_rows=self.rows,
+            scored_rows=min(self.scorable_rows, _MOST_SCORED_ROWS),
+            examples=0,
         )
-        starts = [self._source] * (sources + (sources > 1)) + [self._given] * bool(self._given)
-        screening = sum(speed.reading(plan.screened_rows, length) for length in starts)
-        fresh = self._training.prompt_length
-        finalist = max(self._source, self._given) if written else self._source
-        lengths = [fresh, *[finalist] * min(plan.finalists, len(starts) * bool(finalist))]
-        racing = sum(self._run_seconds(plan, steps, length) for length in lengths)
-        table = speed.answering(plan.judged_rows, 0) + examples
-        if plan.folds:
-            if not averages_folds(self._training):
-                racing += steps * speed.training(self._training.batch_size, max(lengths))
-            if speed.answers_cost_more:
-                for length in (fresh, max(lengths)):
-                    table += speed.answering(plan.judged_rows, length, plan.folds)
-        return screening + racing + table
-
-    def _examples_seconds(self, plan: ModelPlan) -> float:
-        """Of the baseline: a pass for each number of examples, and then its answers."""
-        lengths = [
-            round(count * self._example_tokens) for count in COUNTS if count <= plan.examples
+        plan = whole if self.seconds(whole) <= seconds else self._shortened(whole, seconds, spent)
+        spare = min(
+            seconds - self.seconds(plan),
+            max(_EXAMPLES_SHARE * self._training_seconds(plan), _EXAMPLES_SECONDS),
+        )
+        counts = [
+            n for n in COUNTS if self.has_examples and self._examples_seconds(plan, n) <= spare
         ]
-        lengths = [length for length in lengths if length <= self._pair.data.room]
-        folds, judged = plan.folds or 1, min(plan.judged_rows, JUDGED_ROWS)
-        choosing = sum(self._speed.reading(judged, n, folds) for n in lengths if len(lengths) > 1)
-        return choosing + sum(
-            self._speed.answering(plan.judged_rows, n, folds) for n in lengths[-1:]
-        )
+        return plan.model_copy(update={"examples": max(counts, default=0)})
 
-    def _run_seconds(self, plan: ModelPlan, steps: int, length: int) -> float:
-        speed, training = self._speed, scheduled(self._training, self._pair, plan, steps)
-        runs, rows = plan.folds or 1, plan.judged_rows
-        seconds = runs * steps * speed.training(training.batch_size, length)
-        if plan.folds:
-            return seconds + len(doubling_steps(training, self._rows)) * speed.reading(
-                rows, length, runs
+    def seconds(self, plan: SearchPlan) -> float:
+        return self._training_seconds(plan) + self._scoring_seconds(plan)
+
+    def _shortened(self, whole: SearchPlan, seconds: float, spent: float) -> SearchPlan:
+        def most(
+            plan: SearchPlan, name: str, values: range, fits: Callable[[SearchPlan], bool]
+        ) -> int:
+            """The first of `values` if none fits."""
+            over = bisect_right(values, False, key=lambda n: not fits(_with(plan, name, n)))
+            return values[max(over - 1, 0)]
+
+        rows = range(min(FEWEST_FOR_FOLDS, whole.scored_rows), whole.scored_rows + 1)
+        share = max(_SCORING_SHARE * seconds, seconds - self._training_seconds(whole))
+        scored = most(whole, "scored_rows", rows, lambda p: self._scoring_seconds(p) <= share)
+        plan = _with(whole, "scored_rows", scored)
+        while True:
+            steps = range(min(_FEWEST_STEPS, whole.steps), whole.steps + 1)
+            plan = _with(
+                plan, "steps", most(plan, "steps", steps, lambda p: self.seconds(p) <= seconds)
             )
-        points = len(validation_steps(training, self._rows))
-        reading = (points + 2 * plan.finalists) * speed.reading(rows, length)
-        return seconds + reading + points * speed.answering(rows, length) * speed.answers_cost_more
+            half = plan.batch_size // 2
+            if (
+                self.keeps_batch_size
+                or half < _SMALLEST_BATCH
+                or plan.steps >= min(_ENOUGH_STEPS, whole.steps)
+            ):
+                break
+            plan = _with(plan, "batch_size", half)
+        needed = _minutes(self.seconds(whole) + spent)
+        if self.seconds(plan) > seconds:
+            raise InputError(
+                f"On this machine the shortest search takes more than {whole.minutes:g} minutes. "
+                f"Give at least --minutes {_minutes(self.seconds(plan) + spent):g}, or {needed:g} "
+                "to finish learning."
+            )
+        if not self.cross_validated:  # More rows than the steps can reach would only take time.
+            plan = _with(plan, "train_rows", min(self.rows, plan.steps * plan.batch_size))
+        is_cut = (plan.steps, plan.batch_size) != (whole.steps, whole.batch_size)
+        return _with(plan, "minutes_needed", needed if is_cut else None)
 
+    def _training_seconds(self, plan: SearchPlan) -> float:
+        candidates = min(self.starts, 2)
+        steps = plan.steps * (1 + _RACE_SHARE * (candidates - 1))
+        if self.cross_validated:
+            points = self._fold_steps(plan)
+            steps = (
+                self.training.folds * halving_steps(candidates, points) + plan.steps - points[-1]
+            )
+        return steps * plan.batch_size * self.speed.training
 
-def make_plan(
-    pairs: Sequence[ModelAndLayout], speeds: Sequence[Speed], minutes: float, spent: float
-) -> SearchPlan:
-    """`spent` is the seconds that have already gone. Pairs that the time does not reach are left
-    out, the last first."""
-    seconds, planners = 60 * minutes - spent, [*map(_Planner, pairs, speeds)]
-    least = [planner.seconds(planner.least) for planner in planners]
-    if min(least) > seconds:
-        needed = math.ceil(1.2 * (min(least) + spent) / 6) / 10
-        raise InputError(
-            f"On this machine the shortest search takes more than {minutes:g} minutes. Give at "
-            f"least --minutes {needed:g}, or a smaller --model."
+    def _scoring_seconds(self, plan: SearchPlan) -> float:
+        (_, loss, answering), rows, rivals = self.speed, plan.scored_rows, min(self.starts, 2) - 1
+        screening = (self.starts > 2) * (self.starts - 1) * min(rows, SCREENED_ROWS) * loss
+        embedded = self.has_embedder * (min(self.rows, MOST_ROWS) + rows) * _EMBEDDER_SHARE * loss
+        # The bare model answers too, and a fold may choose another step than the others.
+        judging = (len(self._fold_steps(plan)) + 2 * rivals) * loss + 3 * answering
+        if not self.cross_validated:  # Half as many rows validate.
+            judging = (1 + VALIDATIONS + 2 * rivals) * (loss + answering) / 2 + 2.5 * answering
+        return screening + embedded + rows * judging
+
+    def _examples_seconds(self, plan: SearchPlan, most: int) -> float:
+        """A pass to try each number of examples, if there are several, and then the answers."""
+
+        def reading(rows: int, count: int) -> float:
+            copies = self.training.folds if self.shares_prefix else rows
+            return (rows + copies * count) * self.speed.loss
+
+        tried, rows = [count for count in COUNTS if count <= most], plan.scored_rows
+        choosing = sum(reading(min(rows, JUDGED_ROWS), count) for count in tried if tried[1:])
+        return (
+            choosing + reading(rows, most) + rows * max(self.speed.answering - self.speed.loss, 0)
         )
 
-    def comparing(places: Sequence[int], rows: int) -> float:
-        rows = len(pairs[0].held_out_rows(rows)) * (len(places) > 1)
-        untrained = ((n, prompt) for n in places for prompt in pairs[n].untrained.values())
-        return sum(speeds[n].answering(rows, len(prompt)) for n, prompt in untrained) if rows else 0
+    def _fold_steps(self, plan: SearchPlan) -> list[int]:
+        return fold_steps(self.training.model_copy(update={"steps": plan.steps}), self.rows)
 
-    def affordable(rows: int) -> list[int]:
-        places: list[int] = []
-        for place, pair in enumerate(pairs):
-            cost = comparing(tried := [*places, place], rows)
-            share = _SPARE_SHARE if pair.spare else _COMPARING_SHARE
-            if cost <= share * seconds and cost + max(least[n] for n in tried) <= seconds:
-                places = tried
-        return places
 
-    rows = max(_COMPARED_ROWS, key=lambda rows: sum(not pairs[n].spare for n in affordable(rows)))
-    places = affordable(rows)
-    left = seconds - comparing(places, rows)
-    return SearchPlan(
-        minutes=minutes,
-        compared_rows=len(pairs[0].held_out_rows(rows)) * (len(places) > 1),
-        models=tuple(planners[n].within(left) for n in places),
+def _with(plan: SearchPlan, name: str, value: float | None) -> SearchPlan:
+    return plan.model_copy(update={name: value})
+
+
+def _minutes(seconds: float) -> float:
+    """Rounded up, with room for the next timing to be slower."""
+    minutes = 1.2 * seconds / _SAFE_SHARE / 60
+    return math.ceil(minutes) if minutes > 5 else math.ceil(10 * minutes) / 10
+
+
+def described(plan: SearchPlan) -> str:
+    return (
+        f"The plan is up to {plan.steps:,} step(s) on {plan.train_rows:,} rows, and a score on "
+        f"{plan.scored_rows:,} held-out rows. {shortfall(plan)}"
+    ).strip()
+
+
+def shortfall(plan: SearchPlan) -> str:
+    if plan.minutes_needed is None:
+        return ""
+    return (
+        f"The time of {plan.minutes:g} minutes cuts the training short. To finish it on this "
+        f"machine, give --minutes {plan.minutes_needed:g}."
     )
-
-
-def described(plan: SearchPlan) -> list[str]:
-    lines = [f"The plan for {plan.minutes:g} minutes:"]
-    if len(plan.models) > 1:
-        lines.append(
-            f"Compare these {len(plan.models)} on {plan.compared_rows} rows, untrained, and go on "
-            "with one."
-        )
-    for one in plan.models:
-        folds = f" in {one.folds} folds" if one.folds else ""
-        slower = 0 < one.written_steps < one.steps
-        written = f" ({one.written_steps:,} if a written start is among them)" * slower
-        racing = (
-            f"screen the starts on {one.screened_rows} rows, race the best {one.finalists} and a "
-            "fresh one"
-        )
-        lines.append(
-            f"- {one.model}, layout {one.layout}: "
-            f"{racing if one.finalists else 'train a fresh prompt'}{folds} for up to "
-            f"{one.steps:,} step(s){written}, and score on {one.judged_rows} rows."
-        )
-    return lines

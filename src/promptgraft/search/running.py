@@ -1,152 +1,268 @@
-"""Carry out a search's plan. It can be stopped anywhere, and goes on with the same plan."""
+"""A search: plan for the time, screen the starts, train the best, and score it beside its rivals.
+
+It can be stopped anywhere, and goes on with the same plan.
+"""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import fmean
 from typing import Any
 
-from promptgraft.backbones.protocol import Written
+from promptgraft.backbones.embedder import EMBEDDER, Embedder
+from promptgraft.backbones.for_prompts import as_backbone
+from promptgraft.backbones.loading import FetchError
+from promptgraft.backbones.protocol import Backbone
+from promptgraft.data.example import Example, Task
+from promptgraft.data.splits import sample
+from promptgraft.errors import InputError, TrainingError
+from promptgraft.evaluation.answer_loss import bounded_costs
 from promptgraft.evaluation.baselines import NO_PROMPT
-from promptgraft.evaluation.intervals import clearly_above_0
-from promptgraft.evaluation.scorecard import Scorecard, scorecard
-from promptgraft.evaluation.scored_answers import ScoredAnswer, f1_gaps
-from promptgraft.inference.cache import Cache, caching
-from promptgraft.inference.predictor import bare
-from promptgraft.progress import logger
-from promptgraft.prompts.provenance import ModelPlan, SearchPlan
-from promptgraft.search.models import ModelAndLayout, Untrained, compare, screen
-from promptgraft.search.planning import averages_folds, described, scheduled
+from promptgraft.evaluation.held_out import HeldOut, score_answers
+from promptgraft.evaluation.nearest_mean import nearest_mean_answers
+from promptgraft.evaluation.scorecard import scorecard
+from promptgraft.evaluation.scored_answers import ScoredAnswer
+from promptgraft.inference.saved_prompts import answering_recipe, laid_out_for, predictor_of
+from promptgraft.progress import announce, logger
+from promptgraft.prompts.files import write_prompt
+from promptgraft.prompts.prompt import Prompt, tensor_digest
+from promptgraft.prompts.provenance import SearchPlan
+from promptgraft.search.model_choice import choose_model, state_download
+from promptgraft.search.planning import SCREENED_ROWS, VALIDATIONS, Planner, described, time_rows
+from promptgraft.search.request import SearchRequest
+from promptgraft.search.results import Search, Selection, Untrained, selection_of
+from promptgraft.search.rows import judged_rows, planned_task, scorable_rows, trial_task
+from promptgraft.search.verdict import BARE, EARLIER, NEAREST_MEAN, WINNER, Contest, without_tokens
 from promptgraft.text.encoding import Encoded
-from promptgraft.training.checkpoints import Checkpoints
-from promptgraft.training.fit import Fit, Fitted
+from promptgraft.training.checkpoints import Checkpoints, resuming
+from promptgraft.training.fit import DIVERGED_FIX, Fit, Fitted
 from promptgraft.training.folds import folds_for
-from promptgraft.training.optimizer import Snapshot
+from promptgraft.training.keys import JobKeys, key_of
+from promptgraft.training.record import prompt_of
+from promptgraft.training.result import Saving, scores_as_served, training_of, with_record
+from promptgraft.training.setup import Setup, seen_warnings, set_up
 from promptgraft.training.spec import RunSpec
-from promptgraft.training.starts import Start
+from promptgraft.training.unused_settings import warn_when_training
 
-BARE, FRESH, WINNER = "bare model", "fresh prompt", "winner"
+DEFAULT_MINUTES = 15.0
 
-
-@dataclass(frozen=True, eq=False)
-class Found:
-    plan: SearchPlan
-    pair: ModelAndLayout
-    untrained: list[Untrained]
-    race: Fit
-    screened: int  # How many starts, of which the race had the best.
-    card: Scorecard
-    answers: dict[str, Sequence[ScoredAnswer]]  # Of the bare model, the fresh one and the winner.
-    kept_name: str
-    kept: Fitted
-    passed_over: bool  # One led, but its last choice was its random start.
+# With few rows it learns as much as a longer one, and each step and answer is quicker.
+_SHORT_PROMPT = 10
 
 
-def planned(pairs: Sequence[ModelAndLayout], plan: SearchPlan) -> list[ModelAndLayout]:
-    by_names = {pair.names: pair for pair in pairs}
-    return [pair for one in plan.models if (pair := by_names.get((one.model, one.layout)))]
+def time_or_plan(minutes: float | None, repeat: Prompt | None) -> float | Prompt:
+    if repeat is None:
+        if minutes is not None and not 0 < minutes < math.inf:
+            raise InputError(f"minutes is {minutes}. Give a number greater than 0.")
+        return minutes or DEFAULT_MINUTES
+    if minutes is not None:
+        raise InputError("--repeat follows a recorded plan, whatever it takes. Drop --minutes.")
+    if not (repeat.provenance and repeat.provenance.search):
+        raise InputError(f"{repeat.name} records no plan. Give a prompt that a search saved.")
+    return repeat
+
+
+def search(request: SearchRequest, limit: float | Prompt, saving: Saving) -> Selection:
+    """`limit` is minutes, or the prompt whose plan to follow."""
+    began, repeated = time.monotonic(), limit if isinstance(limit, Prompt) else None
+    scorable_rows(request)  # An update with nothing new shows before the download.
+    model = choose_model(request, repeated)
+    prompts = [*request.prompts, *filter(None, [repeated]), *request.built_in]  # For the revision.
+    downloads = state_download(model, prompts)
+    backbone = as_backbone(model, prompts, request.hardware)
+    loading = 0 if downloads else time.monotonic() - began
+    embedder = _embedder() if request.task.labels and saving.with_examples else None
+    run = SearchRun(request, backbone, limit, saving.with_examples, embedder, loading)
+    with resuming(run, run.key, saving.path, saving.checkpoint_seconds):
+        selection = run.finish()
+        if saving.path:
+            prompt = replace(selection.training.prompt, name=str(saving.path))
+            write_prompt(prompt, saving.path)
+            selection = replace(selection, training=replace(selection.training, prompt=prompt))
+    return selection
+
+
+def _embedder() -> Embedder | None:
+    try:
+        return Embedder()
+    except FetchError:
+        logger.info("%s cannot be had, so the search goes on without that rival.", EMBEDDER)
+        return None
 
 
 class SearchRun:
-    saved_classes = (*Fit.saved_classes, Written)
+    saved_classes = Fit.saved_classes
 
     def __init__(
-        self, pairs: Sequence[ModelAndLayout], make_plan: Callable[[], SearchPlan]
+        self,
+        request: SearchRequest,
+        backbone: Backbone,
+        limit: float | Prompt,
+        with_examples: bool,
+        embedder: Embedder | None,
+        spent: float,
     ) -> None:
-        self._pairs, self._make_plan = pairs, make_plan
+        """`spent` is the seconds that have already gone."""
+        self._began, self._starts = time.monotonic() - spent, request.starts(backbone)
+        is_alone = len(self._starts) == 1 and not request.earlier
+        if is_alone and not request.task.splits["valid"]:
+            length = {"prompt_length": _SHORT_PROMPT} if request.recipe.name == "default" else {}
+            recipe = request.recipe.override(length | dict(request.settings or {}))
+            request = replace(request, recipe=recipe)
+        self._request, self._backbone, self._limit = request, backbone, limit
+        self._with_examples, self._embedder = with_examples, embedder
+        self._trial = self._set_up(trial_task(request.task))
+        warn_when_training(
+            request.settings, self._trial.specs, self._trial.recipe, request.task.template
+        )
+        self._inputs = self._digest_of_inputs()
+        by = limit.provenance.search if isinstance(limit, Prompt) and limit.provenance else limit
+        self.key = key_of(
+            "search", {"of": self._inputs, "by": str(by), "rivals": with_examples}
+        ).name
         self._plan: SearchPlan | None = None
-        self._cached: dict[str, Any] = {}
-        self._race: Fit | None = None
-        self._saved_race: object = None
+        self._fit: Fit | None = None
+        self._saved_fit: object = None
         self.checkpoints = Checkpoints.none()
 
     def state(self) -> object:
-        assert self._plan is not None
-        race = self._race.state() if self._race else self._saved_race
-        return self._plan.model_dump_json(), self._cached, race
+        assert self._plan
+        assert self._fit
+        return self._plan.model_dump_json(), self._fit.state()
 
     def restore(self, state: Any) -> None:
-        plan, self._cached, self._saved_race = state
-        self._plan = SearchPlan.model_validate_json(plan)
+        self._plan, self._saved_fit = SearchPlan.model_validate_json(state[0]), state[1]
 
-    def finish(self) -> Found:
-        """After a stop it begins again, and the cache answers whatever was done."""
+    def finish(self) -> Selection:
+        request, backbone = self._request, self._backbone
         plan = self._plan = self._plan or self._make_plan()
-        for line in described(plan):
-            logger.info("%s", line)
-        pairs = planned(self._pairs, plan)
-        with caching(Cache(self._cached, self.checkpoints.offer)):
-            place, untrained = compare(pairs, plan.compared_rows)
-            pair, of_model = pairs[place], plan.models[place]
-            rows = pair.held_out_rows(of_model.judged_rows)
-            screened = screen(pair, rows[: of_model.screened_rows])
-            race = self._race_of(pair, of_model, [spec for spec, _ in screened], rows)
-            winner = race.finish(whole_history=False)
-            (held_out,) = winner.folds.held_out
-            teaching = held_out if of_model.examples else None
-            card = scorecard(held_out, pair.backbone, teaching, most_examples=of_model.examples)
-            answers: dict[str, Sequence[ScoredAnswer]] = {
-                BARE: card.model_baselines[NO_PROMPT].scored,
-                FRESH: race.answers_of(0),
-                WINNER: winner.answers.scored,
-            }
-            name, kept, passed_over = _keep(answers, race, winner, card)
-        untrained += [
-            Untrained(*pair.names, spec.name, None, loss)
-            for spec, loss in screened
-            if math.isfinite(loss)
-        ]
-        return Found(
-            plan, pair, untrained, race, len(screened), card, answers, name, kept, passed_over
+        task, apart = planned_task(request.task, plan)
+        layout = self._trial.data[0].task.template  # Choosing it may have needed the model.
+        setup = self._set_up(replace(task, template=layout))
+        (data,) = setup.data
+        if not request.earlier:
+            setup.warnings.extend(seen_warnings(data, self._starts, "the race"))
+        announce(setup.warnings)
+        logger.info("%s", described(plan))
+        judged = judged_rows(request, setup.specs, plan)
+        specs, untrained = self._screen(
+            [self._as_planned(one, plan) for one in setup.specs], judged
+        )
+        self._fit = fit = Fit(specs, backbone, setup.recipe.execution, folds_for(specs, judged))
+        fit.checkpoints = self.checkpoints
+        if self._saved_fit is not None:
+            fit.restore(self._saved_fit)
+        fitted = fit.finish(whole_history=False)
+        if fitted.failure and not fitted.kept.step:
+            raise TrainingError(f"{fitted.failure} {DIVERGED_FIX}")
+        contest = self._contest(fitted, replace(fitted.folds.held_out[0], data=data), apart, plan)
+        if contest.saved == BARE:
+            fitted = without_tokens(fitted, specs[0], contest.card.model_baselines[NO_PROMPT])
+        answers = contest.answers[contest.saved]
+        prompt = prompt_of(fitted, backbone, setup.recipe, setup.warnings)
+        prompt = with_record(
+            prompt, search=plan, generating=scores_as_served(answers, contest.card)
+        )
+        method = contest.method(fitted, was_screened=bool(untrained))
+        training = training_of(prompt, fitted, [contest.card], [answers], method)
+        model, advice = backbone.identity.name, contest.advice(plan)
+        found = Search(plan, model, untrained, contest.scores, contest.saved, advice)
+        selection = replace(selection_of(fit, training, request.files), search=found)
+        if contest.saved == BARE:
+            return replace(selection, winner=f"the {BARE}", winner_file=None)
+        return selection
+
+    def _set_up(self, task: Task) -> Setup:
+        request = self._request
+        return set_up(
+            self._starts, [task], self._backbone, request.recipe, request.settings, request.seed
         )
 
-    def _race_of(
-        self, pair: ModelAndLayout, plan: ModelPlan, starts: Sequence[RunSpec], rows: list[Encoded]
-    ) -> Fit:
-        """Of the fresh start and the finalists. All get the same steps."""
-        specs = [pair.spec(Start()), *starts[: plan.finalists]]
-        steps = plan.written_steps if any(spec.adapter.writing for spec in specs) else plan.steps
-        training = scheduled(specs[0].training, pair, plan, steps)
-        if not plan.folds:
-            specs = [replace(spec, data=spec.data.with_rows(valid=rows)) for spec in specs]
-        specs = [replace(spec, training=training) for spec in specs]
-        folds = folds_for(specs, rows, averages_folds(training))
-        self._race = Fit(specs, pair.backbone, pair.recipe.execution, folds)
-        self._race.checkpoints = self.checkpoints
-        if self._saved_race is not None:
-            self._race.restore(self._saved_race)
-        return self._race
+    def _digest_of_inputs(self) -> str:
+        """Of all that the caller gave, and nothing that the clock decides."""
+        request, specs = self._request, self._trial.specs
+        rows = [*request.task.splits["train"], *request.task.splits["valid"]]
+        inputs = {
+            "trial": JobKeys(self._backbone).race(specs, None).name,
+            "rows": [(row.fingerprint, row.answers) for row in rows],
+            "settings": specs[0].training.model_dump(),
+            "earlier": request.earlier and tensor_digest(request.earlier.tensor),
+        }
+        return key_of("inputs", inputs).name
+
+    def _make_plan(self) -> SearchPlan:
+        request, limit, specs = self._request, self._limit, self._trial.specs
+        if isinstance(limit, Prompt):
+            recorded = limit.provenance.search if limit.provenance else None
+            if not recorded or recorded.inputs != self._inputs:
+                raise InputError(
+                    f"{limit.name} was made from other rows, models, sources, settings or seed, so "
+                    "its plan would not repeat it. Give the same flags as then, or use --minutes."
+                )
+            return recorded
+        longest = max(specs, key=lambda spec: len(spec.untrained(self._backbone).prompt))
+        rows, recipe = len(request.task.splits["train"]), self._trial.recipe
+        is_few = specs[0].data.cross_validated
+        planner = Planner(
+            speed=time_rows(longest, self._backbone, recipe),
+            training=recipe.for_few_rows(rows) if is_few else recipe.training,
+            rows=rows,
+            scorable_rows=scorable_rows(request),
+            cross_validated=is_few,
+            starts=len(specs),
+            keeps_batch_size="batch_size" in recipe.given,
+            has_examples=self._with_examples,
+            has_embedder=self._embedder is not None,
+            shares_prefix=self._backbone.shares_prefix,
+        )
+        plan = planner.plan(limit, time.monotonic() - self._began)
+        return plan.model_copy(update={"inputs": self._inputs})
+
+    def _as_planned(self, spec: RunSpec, plan: SearchPlan) -> RunSpec:
+        changes = {"steps": plan.steps, "batch_size": plan.batch_size}
+        if not (spec.data.cross_validated or "validate_every" in self._request.recipe.given):
+            changes["validate_every"] = math.ceil(plan.steps / VALIDATIONS)
+        return replace(spec, training=spec.training.model_copy(update=changes))
+
+    def _screen(
+        self, specs: Sequence[RunSpec], judged: Sequence[Encoded]
+    ) -> tuple[list[RunSpec], list[Untrained]]:
+        """The fresh start, and of several others the one with the lowest untrained loss."""
+        if len(specs) <= 2:
+            return [*specs], []
+        rows, losses = sample(judged, SCREENED_ROWS, specs[0].data.task.data_seed), {}
+        for spec in specs[1:]:
+            losses[spec] = fmean(bounded_costs(spec.untrained(self._backbone), rows))
+            logger.info("Untrained, %s has a loss of %.3f.", spec.name, losses[spec])
+        ranked = sorted(losses, key=losses.__getitem__)
+        finite = [spec for spec in ranked if math.isfinite(losses[spec])]
+        return [specs[0], ranked[0]], [Untrained(spec.name, losses[spec]) for spec in finite]
+
+    def _contest(
+        self, fitted: Fitted, judged: HeldOut, apart: Sequence[Example], plan: SearchPlan
+    ) -> Contest:
+        """On a split, the rows `apart` give the scores, since the others chose the step."""
+        backbone, scored, answers = self._backbone, judged, fitted.answers
+        if apart:
+            rows = judged.data.encoder.encode(apart)
+            scored = HeldOut.whole(judged.data, judged.decoding, rows, judged.examples)
+            answers = scored.answers([fitted.adaptation], backbone, answers.threshold)
+        teaching = judged if plan.examples else None
+        card = scorecard(scored, backbone, teaching, most_examples=plan.examples)
+        found = {WINNER: answers.scored}
+        if self._embedder:
+            found[NEAREST_MEAN] = nearest_mean_answers(scored, self._embedder)
+        if earlier := self._request.earlier:
+            found[EARLIER] = _as_it_answers(earlier, scored, backbone)
+        adapter = fitted.spec.adapter
+        had_tokens = adapter.writing or any(len(source.tensor) for source in adapter.sources)
+        return Contest(card, found, is_trained=bool(fitted.kept.step), began_random=not had_tokens)
 
 
-def to_keep(answers: Mapping[str, Sequence[ScoredAnswer]]) -> str:
-    """The race went by loss, which can fall while the answers get worse. So F1 has the last word:
-    a prompt must beat the bare model, and it yields to a rival only if that is clearly better."""
-    f1 = {name: sum(one.f1 for one in scored) for name, scored in answers.items()}
-    kept = WINNER if f1.get(WINNER, 0) > f1[BARE] else BARE
-    better = [name for name in f1 if clearly_above_0(f1_gaps(answers[name], answers[kept]))]
-    return max(better, key=f1.__getitem__, default=kept)
-
-
-def _keep(
-    answers: Mapping[str, Sequence[ScoredAnswer]], race: Fit, winner: Fitted, card: Scorecard
-) -> tuple[str, Fitted, bool]:
-    """Never a fresh start that no step improved. If that leads on a few rows, it is luck."""
-    left = {name: answers[name] for name in (BARE, WINNER, FRESH)}
-    while (name := to_keep(left)) != BARE:
-        kept = winner if name == WINNER else race.finish(0, whole_history=False)
-        if kept.kept.step or kept.spec.adapter.sources or kept.spec.adapter.writing:
-            return name, kept, len(left) < len(answers)
-        del left[name]
-    fresh = race.specs[0]
-    empty = fresh.training.model_copy(update={"prompt_length": 0})
-    nothing = Snapshot.of(0, [winner.start.tensors[0][:0]])
-    kept = replace(
-        winner,
-        spec=replace(fresh, training=empty, name=f"the {BARE}"),
-        start=nothing,
-        kept=nothing,
-        by_fold=[bare],
-        answers=card.model_baselines[NO_PROMPT],
-        history=[],
-        diverged_at=None,
-    )
-    return BARE, kept, len(left) < len(answers)
+def _as_it_answers(prompt: Prompt, rows: HeldOut, backbone: Backbone) -> list[ScoredAnswer]:
+    """With its own labels and threshold, as `ask` has them."""
+    recipe = answering_recipe(prompt, None, None).override({"scoring": rows.decoding.scoring})
+    template, recipe = laid_out_for(prompt, rows.examples, None, recipe, None)
+    predictor = predictor_of(prompt, backbone.tokenizer, template, recipe)
+    return score_answers([(predictor, row) for row in rows.examples], backbone)

@@ -63,6 +63,8 @@ def _as_keyed_today(store: Store, name: str, stored: dict[str, Any]) -> Iterator
     transfers = any(stored.get(key) for key in ("source", "sources"))
     if "micro_batch_size" in settings and transfers and settings["relative_rate"]:
         return  # Version 1 trained a transfer at the wrong rate.
+    if "keep_by" in settings and "folds" in stored:
+        return  # Its folds only chose the steps of a separate run.
     stored.pop("correction", None)
     if "keep_by" not in settings:  # It only scored.
         yield _with_settings(stored, {})
@@ -70,10 +72,7 @@ def _as_keyed_today(store: Store, name: str, stored: dict[str, Any]) -> Iterator
     record = None
     if name.startswith("train") and store.has(name):
         record = job_files.read_provenance(store.job_folder(name))
-    # The start always competed under folds, and never on a split.
-    keep_start = [True] if "folds" in stored else [False]
-    if "folds" not in stored and record and not _start_would_win(record):
-        keep_start.append(True)
+    keep_start = [False, True] if record and not _start_would_win(record) else [False]
     # Where only losses chose, it does not matter how answers were spelt and scored.
     by_loss = settings["keep_by"] == "loss" and "known_weight" not in settings
     has_no_answers = name.startswith("race") or (record and record.abstain_below is None)

@@ -22,8 +22,8 @@ from promptgraft.studies.needs import is_one_prompt
 from promptgraft.studies.study_file import StudyFile
 from promptgraft.text.task_data import TaskData
 from promptgraft.training.adapters import PlainPrompt
-from promptgraft.training.choosing import plan_rounds, race_steps
-from promptgraft.training.folds import doubling_steps, validation_steps
+from promptgraft.training.choosing import halving_steps, plan_rounds, race_steps
+from promptgraft.training.folds import fold_steps, validation_steps
 from promptgraft.training.lora import Lora
 from promptgraft.training.optimizer import Optimizer
 from promptgraft.training.spec import RunSpec
@@ -140,7 +140,7 @@ class Estimates:
     def run(self, cell: Cell) -> tuple[tuple[int, int], Seconds]:
         """The fewest and the most steps, and their seconds."""
         (training, train, valid), timing = self._shape(cell), self._timing(cell)
-        stops = (validation_steps if valid else doubling_steps)(training, train)[1:]
+        stops = (validation_steps if valid else fold_steps)(training, train)[1:]
         earliest = next(
             (
                 number
@@ -159,7 +159,8 @@ class Estimates:
 
         fewest, most = stops[earliest - 1], stops[-1]
         if not valid:  # At the least, the start is kept and there is no final run.
-            fewest, most = training.folds * fewest, (training.folds + 1) * most
+            final = training.total_steps(train) - most
+            fewest, most = training.folds * fewest, training.folds * most + final
         return (fewest, most), (seconds(fewest, earliest), seconds(most, len(stops)))
 
     def scoring(self, cell: Cell) -> float:
@@ -178,10 +179,9 @@ class Estimates:
             rounds = plan_rounds(sources, training.total_steps(train), study.race_budget)
             steps, judged = race_steps(rounds), sum(round_.candidates for round_ in rounds) * valid
         else:
-            points = doubling_steps(training, train)
+            points = fold_steps(training, train)
             candidates = [math.ceil((sources + 1) / 2**n) for n in range(len(points) - 1)]
-            spans = zip(candidates, points, points[1:], strict=False)
-            steps = training.folds * sum(count * (last - first) for count, first, last in spans)
+            steps = training.folds * halving_steps(sources + 1, points)
             judged = (sources + 1 + sum(candidates)) * train
         return steps * training.batch_size * timing.training + judged * timing.loss
 

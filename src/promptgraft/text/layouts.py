@@ -64,13 +64,15 @@ class Layout:
     verifies: bool = False
     cue: str | None = None  # In a chat layout, the words that open the model's turn.
 
-    def form(self, row: Asked, labels: tuple[str, ...], ranks: bool) -> Form:
+    def form(self, row: Asked, labels: tuple[str, ...], ranks: bool, most_labels: int) -> Form:
         if row.choices and ranks and self.ranked:
             return (None if row.context else self.ranked_alone) or self.ranked
         if not row.choices and labels == TRUTH:
             return (self.candidate if row.candidate else None) or self.truth or self.usual
         listing = self.listed if row.choices else self.labelled
-        fits = 0 < len(row.choices or labels) <= len(ascii_uppercase)
+        fits = (
+            0 < len(row.choices or labels) <= (len(ascii_uppercase) if row.choices else most_labels)
+        )
         return listing if listing and fits else self.usual
 
 

@@ -106,12 +106,11 @@ def make_encoder(
             "Set rank_closed_sets=true."
         )
     ranks, given = recipe.decoding.mode(closed) == "rank", recipe.limits
-    wording = Wording(
-        tokenizer, template or tokenizer.fixed_layout, labels, ranks, given.readable_labels
-    )
+    shown = given.readable_labels, given.max_listed_labels
+    wording = Wording(tokenizer, template or tokenizer.fixed_layout, labels, ranks, *shown)
     rank_by = recipe.decoding.rank_by or usual_rule(labels)
     windows = given.max_windows if given.long_contexts == "windows" else None
-    limits = given.max_input_tokens, given.max_answer_tokens
+    limits = given.max_input_tokens + wording.long_list_tokens, given.max_answer_tokens
     return Encoder(wording, rank_by, *limits, given.prompt_place, windows)
 
 

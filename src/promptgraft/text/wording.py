@@ -5,13 +5,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-from promptgraft.data.example import Asked
-from promptgraft.data.words import readable
+from promptgraft.data.example import Asked, Question
+from promptgraft.data.words import readable_labels
 from promptgraft.errors import InputError
 from promptgraft.text.layouts import Form, Layout, layout_of
 from promptgraft.text.spelling import MOST_UNSPELLABLE, Spelling
 from promptgraft.text.template import fill_template, judges_options, shows_field, split_verdicts
 from promptgraft.text.tokens import ChatFrame, Tokenizer, Tokens
+
+_SHORT_LIST = 26
+
+
+class AlikeOptionsError(InputError):
+    """Another model may tell them apart."""
 
 
 @dataclass(frozen=True)
@@ -20,7 +26,8 @@ class Wording:
     template: str  # A layout's name, or a custom text.
     labels: tuple[str, ...]  # The options of a row that has none of its own.
     ranks: bool
-    readable_labels: bool = False
+    readable_labels: bool
+    max_listed_labels: int
 
     @cached_property
     def layout(self) -> Layout:
@@ -49,7 +56,7 @@ class Wording:
         pairs = self.alike_options(rows)
         if len(pairs) > MOST_UNSPELLABLE * len(rows):
             one, other = pairs[0]
-            raise InputError(
+            raise AlikeOptionsError(
                 f"The model's vocabulary cannot tell {one[:60]!r} from {other[:60]!r}. "
                 "Write such options in plain letters, or use a model that spells any text, such as "
                 "HuggingFaceTB/SmolLM2-135M-Instruct."
@@ -92,12 +99,18 @@ class Wording:
 
     @cached_property
     def _shown_labels(self) -> tuple[str, ...]:
-        words = tuple(map(readable, self.labels))
-        are_distinct = len({word.casefold() for word in words}) == len(words)
-        return words if self.readable_labels and are_distinct else self.labels
+        return readable_labels(self.labels) if self.readable_labels else self.labels
 
     def form(self, row: Asked) -> Form:
-        return self.layout.form(row, self.labels, self.ranks)
+        return self.layout.form(row, self.labels, self.ranks, self.max_listed_labels)
+
+    @property
+    def long_list_tokens(self) -> int:
+        """Of a list of so many labels that it would leave a context no room."""
+        form = self.form(Question("", ""))
+        if form is not self.layout.labelled or len(self.labels) <= _SHORT_LIST:
+            return 0
+        return len(self.tokenizer.tokenize([self._list(form, self._shown_labels)])[0].ids)
 
     def needs_ranking(self, row: Asked) -> bool:
         """Whether the input leaves the model no way to write its choice out."""

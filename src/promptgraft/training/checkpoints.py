@@ -18,7 +18,7 @@ from promptgraft.progress import logger
 DEFAULT_SECONDS = 30.0
 
 # Part of the checksum. Change it with the saved classes, and older checkpoints are passed over.
-_LAYOUT = b"5"
+_LAYOUT = b"6"
 _CHECKSUM_BYTES = 32
 
 

@@ -5,6 +5,7 @@ Each rule asks for the costs that it needs, and only those are ever trained for.
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from pydantic import BaseModel
@@ -52,6 +53,12 @@ def choose(
         alive = sorted(alive, key=lambda candidate: curves[candidate][step])[:most]
     best = [Choice(one, best_step(curve, training), max(curve)) for one, curve in curves.items()]
     return sorted(best, key=lambda choice: (curves[choice.candidate][choice.step], choice.step))
+
+
+def halving_steps(candidates: int, steps: Sequence[int]) -> int:
+    """The most that `choose` asks of one fold."""
+    spans = enumerate(last - first for first, last in pairwise(steps))
+    return sum(math.ceil(candidates / 2**number) * span for number, span in spans)
 
 
 def best_step(curve: Mapping[int, float], training: TrainSettings) -> int:

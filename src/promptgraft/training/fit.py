@@ -7,9 +7,9 @@ Every answer is kept, so after an interruption they simply ask again from the be
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 from statistics import fmean
@@ -39,6 +39,7 @@ from promptgraft.training.choosing import (
     Standing,
     best_step,
     choose,
+    halving_steps,
     plan_rounds,
     race,
     race_step,
@@ -127,29 +128,27 @@ class Fit:
             self._rounds = plan_rounds(len(specs) - 1, folds.steps[-1], budget)
         self._stops = sorted({*folds.steps, *(one.steps for one in self._rounds)})
 
-        def optimizers(runs: Iterable[RunSpec | None]) -> list[Optimizer]:
-            return [Optimizer(run, backbone, execution) for run in runs if run]
-
-        self._optimizers = [optimizers(folds.runs(spec)) for spec in specs]
-        self._final_runs = [optimizers([folds.final_run(spec)]) for spec in specs]
+        self._optimizer = partial(Optimizer, backbone=backbone, execution=execution)
+        self._optimizers = [[*map(self._optimizer, folds.runs(spec))] for spec in specs]
+        self._final: Optimizer | None = None
+        self._saved_final: Snapshot | None = None
         self._curves = [Curve({0: self._point_now(n, None, 0.0)}) for n in range(len(specs))]
         self.checkpoints = Checkpoints.none()
         self._advance: Callable[[int], None] = lambda _: None
 
     def state(self) -> object:
-        every = chain(*self._optimizers, *self._final_runs)
-        return self._curves, [optimizer.snapshot() for optimizer in every]
+        final = self._final.snapshot() if self._final else self._saved_final
+        return self._curves, [one.snapshot() for one in chain(*self._optimizers)], final
 
     def restore(self, state: Any) -> None:
-        self._curves, snapshots = state
-        for optimizer, saved in zip(
-            chain(*self._optimizers, *self._final_runs), snapshots, strict=True
-        ):
+        self._curves, snapshots, self._saved_final = state
+        for optimizer, saved in zip(chain(*self._optimizers), snapshots, strict=True):
             optimizer.restore(saved)
 
     def standings(self) -> list[Standing]:
         """Run the race, and leave its winner unfinished."""
-        ranking = self._ranking()
+        with self._progress():
+            ranking = self._ranking()
         groups = group_rows(row for task in self._folds.held_out for row in task.examples)
         found, winner = [], ranking[0]
         for candidate, step, reached in ranking:
@@ -167,24 +166,31 @@ class Fit:
             found.append(Standing(source=name, steps=reached, loss=finite, winner_ahead=ahead))
         return found
 
+    @property
+    def steps_alone(self) -> int:
+        """The most that one candidate takes with no rival."""
+        last = self._folds.steps[-1]
+        return len(self._folds.places) * last + self._folds.final_steps(last)
+
     def steps_taken(self) -> tuple[int, int]:
         """By the race, and by finishing its winner."""
         if self._rounds:
             winner = self._optimizers[self._ranking()[0].candidate][0]
             return race_steps(self._rounds), winner.steps_done - self._rounds[-1].steps
-        runs, finals = chain(*self._optimizers), chain(*self._final_runs)
-        return sum(one.steps_done for one in runs), sum(one.steps_done for one in finals)
+        final = self._final.steps_done if self._final else 0
+        return sum(one.steps_done for one in chain(*self._optimizers)), final
 
-    def finish(self, candidate: int | None = None, whole_history: bool = True) -> Fitted:
-        """The winner, or else that candidate as if it had no rival to drop it early. Each point of
-        a history costs an answer to every held-out row. The short one has only the kept step."""
-        *of_folds, chosen = self._choices(candidate, whole_history)
+    def finish(self, whole_history: bool = True) -> Fitted:
+        """The winner. Each point of a history costs an answer to every held-out row. The short
+        one has only the step that was chosen."""
+        with self._progress():
+            *of_folds, chosen = self._choices(whole_history)
+            kept = self._kept(chosen)
         curve = self._curves[chosen.candidate]
         steps = [step for step in self._folds.steps if step <= chosen.reached]
         finite = [step for step in steps if math.isfinite(self._loss(chosen.candidate, step))]
         listed = finite if whole_history or self._on_split else [chosen.step]
         history = [self._validation(chosen.candidate, step) for step in listed]
-        kept = self._kept(chosen)
         diverged_at = None if finite == steps else curve.diverged_at or chosen.reached
         threshold = self._answers([chosen] * len(of_folds)).threshold
         return Fitted(
@@ -199,25 +205,18 @@ class Fit:
             diverged_at=diverged_at,
         )
 
-    def answers_of(self, candidate: int) -> list[ScoredAnswer]:
-        """What `finish` would give it, without the cost of a final run."""
-        return self._answers(self._choices(candidate, False)[:-1]).scored
-
     def _ranking(self) -> list[Choice]:
         everyone = range(len(self.specs))
         if self._rounds:
-            with self._progress("racing", race_steps(self._rounds), everyone):
-                ranking = race(self._loss, self._rounds, self._training.keep_start)
+            ranking = race(self._loss, self._rounds, self._training.keep_start)
         else:
             ranking = self._chosen(everyone, choosing_rows(self._folds.places)[-1], False)
         self._require_finite(ranking[0])
         return ranking
 
-    def _choices(self, candidate: int | None, validates: bool) -> list[Choice]:
+    def _choices(self, validates: bool) -> list[Choice]:
         """For each fold by the other folds' rows, and last the one to keep."""
-        if candidate is None and self._rounds:
-            candidate = self._ranking()[0].candidate
-        candidates = range(len(self.specs)) if candidate is None else [candidate]
+        candidates = [self._ranking()[0].candidate] if self._rounds else [*range(len(self.specs))]
         *of_folds, every = choosing_rows(self._folds.places)
         chosen = self._chosen(candidates, every, validates and len(candidates) == 1)[0]
         self._require_finite(chosen)
@@ -233,11 +232,7 @@ class Fit:
                 return loss
             return self._measure(self._validation(candidate, step))
 
-        spans = enumerate(np.diff(self._folds.steps).tolist())
-        steps = sum(math.ceil(len(candidates) / 2**number) * span for number, span in spans)
-        verb = "training" if self._on_split else "cross-validating"
-        with self._progress(f"{verb} {self.specs[0].task_name}", steps, candidates):
-            return choose(cost, candidates, self._folds.steps, self._training)
+        return choose(cost, candidates, self._folds.steps, self._training)
 
     def _measure(self, validation: Validation) -> float:
         return -validation.f1 if self._training.keep_by == "f1" else validation.loss
@@ -249,16 +244,19 @@ class Fit:
 
     def _kept(self, chosen: Choice) -> Snapshot:
         snapshots = self._curves[chosen.candidate].points[chosen.step].snapshots
-        if final := self._final_runs[chosen.candidate]:
-            name, done = self.specs[0].task_name, final[0].steps_done
-            with progress_bar(f"training {name}", chosen.step, done) as self._advance:
-                if self._train(chosen.candidate, final, chosen.step, []):
-                    raise TrainingError(f"{name}: the loss is not finite. {DIVERGED_FIX}")
-            return final[0].snapshot()
         if self._on_split or not chosen.step:
             return snapshots[0]
+        # They share their start, so their mean lies among good ones.
         by_tensor = zip(*(snapshot.tensors for snapshot in snapshots), strict=True)
-        return Snapshot.of(chosen.step, [torch.stack(folds).mean(0) for folds in by_tensor])
+        mean = Snapshot.of(0, [torch.stack(folds).mean(0) for folds in by_tensor])
+        spec, steps = self.specs[chosen.candidate], self._folds.final_steps(chosen.step)
+        if self._final is None:
+            training = spec.training.model_copy(update={"steps": steps})
+            self._final = self._optimizer(replace(spec, training=training))
+            self._final.restore(self._saved_final or mean)
+        if self._train(chosen.candidate, [self._final], steps, [], chosen.step):
+            raise TrainingError(f"{spec.task_name}: the loss is not finite. {DIVERGED_FIX}")
+        return replace(self._final.snapshot(), step=chosen.step + steps)
 
     def _loss(self, candidate: int, step: int) -> float:
         costs = self._costs(candidate, step)
@@ -345,15 +343,21 @@ class Fit:
         return Point(snapshots, train_loss, seconds)
 
     def _train(
-        self, candidate: int, optimizers: Sequence[Optimizer], until: int, losses: list[float]
+        self,
+        candidate: int,
+        optimizers: Sequence[Optimizer],
+        until: int,
+        losses: list[float],
+        earlier: int = 0,
     ) -> bool:
-        """Add each step's loss to `losses`, and say whether one was not finite."""
+        """Add each step's loss to `losses`, and say whether one was not finite. `earlier` are the
+        steps of the folds that a final run goes on from."""
         curve, first, name = self._curves[candidate], optimizers[0], self.specs[candidate].name
         while first.steps_done < until:
             began, burst = time.perf_counter(), []
             for _ in range(min(_STEPS_BETWEEN_CHECKS, until - first.steps_done)):
                 burst.append(first.step(*optimizers[1:]).mean())
-                self._advance(1)
+                self._advance(len(optimizers))
                 if self.checkpoints.due or is_watched():
                     break
             new = torch.stack(burst).tolist()
@@ -363,7 +367,8 @@ class Fit:
                 curve.diverged_at = first.steps_done - len(new) + broken[0]
             else:
                 self.checkpoints.offer()
-            notify(Update(name, first.steps_done, first.total_steps, len(optimizers) > 1, new[-1]))
+            step, total = earlier + first.steps_done, earlier + first.total_steps
+            notify(Update(name, step, total, len(optimizers) > 1, new[-1]))
             if broken:
                 return True
         return False
@@ -378,7 +383,13 @@ class Fit:
         notify(Update(spec.name, step, total, not self._on_split, **scores))
 
     @contextmanager
-    def _progress(self, title: str, steps: int, candidates: Sequence[int]) -> Iterator[None]:
-        done = sum(self._optimizers[candidate][0].steps_done for candidate in candidates)
-        with progress_bar(title, steps, min(done, steps)) as self._advance:
+    def _progress(self) -> Iterator[None]:
+        """Of the most steps that it may take."""
+        folds, last = self._folds, self._folds.steps[-1]
+        most = len(folds.places) * halving_steps(len(self.specs), folds.steps)
+        if self._rounds:
+            most = race_steps(self._rounds) + last - self._rounds[-1].steps
+        done = sum(one.steps_done for one in chain(*self._optimizers))
+        title, most = f"training {self.specs[0].task_name}", most + folds.final_steps(last)
+        with progress_bar(title, most, done) as self._advance:
             yield

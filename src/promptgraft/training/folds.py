@@ -10,7 +10,7 @@ import numpy as np
 
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.errors import InputError
-from promptgraft.evaluation.answer_loss import row_costs, row_losses
+from promptgraft.evaluation.answer_loss import bounded_costs, row_losses
 from promptgraft.evaluation.held_out import HeldOut
 from promptgraft.evaluation.scored_answers import ScoredAnswer
 from promptgraft.inference.predictor import Adaptation
@@ -19,6 +19,7 @@ from promptgraft.text.encoding import Encoded
 from promptgraft.training.spec import RunSpec, common_rows
 
 _DOUBLINGS = 3
+_FOLDS_SHARE = 5 / 8  # Of the steps. The others are taken on all the rows.
 
 
 class Folds(ABC):
@@ -36,9 +37,9 @@ class Folds(ABC):
     ) -> list[float]:
         """Each held-out row's, by its fold's adaptation. Their mean is the loss."""
 
-    def final_run(self, spec: RunSpec) -> RunSpec | None:
-        """What trains the result, if no fold does."""
-        return None
+    def final_steps(self, step: int) -> int:
+        """On all the rows, after the folds have got that far."""
+        return 0
 
     def by_task(self, answers: Sequence[ScoredAnswer]) -> list[list[ScoredAnswer]]:
         left = iter(answers)
@@ -76,38 +77,37 @@ class ValidationSplit(Folds):
 
 
 class CrossValidation(Folds):
-    """The few-row recipe. The folds choose a number of steps, which a final run takes on all rows.
+    """The few-row recipe. Each fold trains without its rows, which then judge it. The mean of the
+    folds' tensors is finished on all the rows, so no step is spent on judging alone.
 
-    `judged` are the rows to hold out, if not all. `averaged` spares the final run, and keeps the
-    mean of the folds' tensors. They share their start and move little, so it lies among good ones.
+    `judged` are the rows to hold out, if not all.
     """
 
-    def __init__(
-        self, specs: Sequence[RunSpec], judged: Sequence[Encoded] = (), averaged: bool = False
-    ) -> None:
+    def __init__(self, specs: Sequence[RunSpec], judged: Sequence[Encoded] = ()) -> None:
         first, rows = specs[0], judged or common_rows(specs, "train")
         self.held_out = [
             HeldOut.for_choosing(first.data, first.decoding, first.training.folds, rows)
         ]
-        self.places, self._averaged = self.held_out[0].folds, averaged
+        self.places = self.held_out[0].folds
         if len(self.places) < 2:
             raise InputError(
                 f"{first.task_name} has too few different rows to cross-validate. Add more."
             )
-        self.steps = doubling_steps(first.training, len(first.data.rows["train"]))
+        self.steps = fold_steps(first.training, len(first.data.rows["train"]))
+        self._total = first.training.total_steps(len(first.data.rows["train"]))
 
     def runs(self, spec: RunSpec) -> list[RunSpec]:
         return [self._without(spec, fold) for fold in self.places]
 
-    def final_run(self, spec: RunSpec) -> RunSpec | None:
-        return None if self._averaged else self._without(spec, ())
+    def final_steps(self, step: int) -> int:
+        return step and step * (self._total - self.steps[-1]) // self.steps[-1]
 
     def costs(
         self, spec: RunSpec, adaptations: Sequence[Adaptation], backbone: Backbone
     ) -> list[float]:
         costs = np.zeros(len(self.held_out[0].rows))
         for fold, adaptation in enumerate(adaptations):
-            costs[self.places[fold]] = row_costs(
+            costs[self.places[fold]] = bounded_costs(
                 adaptation(backbone), self.held_out[0].fold_rows(fold)
             )
         return [*map(float, costs)]
@@ -119,16 +119,13 @@ class CrossValidation(Folds):
         shared = {example.context for row, example in enumerate(examples) if row not in fold}
         contexts = {example.context for example in held} - shared - {""}
         held += [row.example for row in spec.data.rows["train"] if row.example.context in contexts]
-        # A fold has fewer rows, and must still have the schedule of the final run.
         training = spec.training.model_copy(update={"steps": self.steps[-1]})
         return replace(spec, data=spec.data.without(held), training=training)
 
 
-def folds_for(
-    specs: Sequence[RunSpec], judged: Sequence[Encoded] = (), averaged: bool = False
-) -> Folds:
+def folds_for(specs: Sequence[RunSpec], judged: Sequence[Encoded] = ()) -> Folds:
     if specs[0].data.cross_validated:
-        return CrossValidation(specs, judged, averaged)
+        return CrossValidation(specs, judged)
     return ValidationSplit(specs, judged)
 
 
@@ -141,9 +138,9 @@ def validation_steps(training: TrainSettings, rows: int) -> list[int]:
     return steps
 
 
-def doubling_steps(training: TrainSettings, rows: int) -> list[int]:
-    """For cross-validation. A curve flattens as it goes."""
-    total = training.total_steps(rows)
+def fold_steps(training: TrainSettings, rows: int) -> list[int]:
+    """Where the folds are judged. A curve flattens as it goes, so the gaps double."""
+    total = math.ceil(_FOLDS_SHARE * training.total_steps(rows))
     if training.validate_every:
         return [*range(0, total, training.validate_every), total]
     return sorted({0, *(math.ceil(total / 2**n) for n in range(_DOUBLINGS + 1))})

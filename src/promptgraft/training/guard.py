@@ -6,7 +6,6 @@ import torch
 
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.evaluation.held_out import HeldOut
-from promptgraft.inference.cache import caching
 from promptgraft.inference.predictor import prompted_by
 from promptgraft.progress import show_progress
 from promptgraft.text.encoding import Encoded
@@ -25,8 +24,8 @@ def guard_of(spec: RunSpec, data: TaskData, backbone: Backbone) -> Penalty | Non
 
     def penalty(rows: Sequence[Encoded], token_losses: torch.Tensor) -> torch.Tensor:
         # The source answers anew in each epoch. A cache would be refilled from other batches after
-        # a resume, so a near tie could round the other way, and it would save a half-taken step.
-        with show_progress(False), caching(None):
+        # a resume, so a near tie could round the other way.
+        with show_progress(False):
             found = HeldOut.whole(data, spec.decoding, rows).plain_answers(
                 [source], backbone, threshold
             )

@@ -94,7 +94,7 @@ class JobKeys:
         training = spec.training.model_dump(exclude={*_ELSEWHERE, *unused})
         inputs, *others = (self._task(spec, data, training) for data in spec.tasks)
         if spec.data.cross_validated:
-            inputs["folds"] = [spec.training.folds, spec.data.task.data_seed]
+            inputs["folds"] = [spec.training.folds, spec.data.task.data_seed, "then their mean"]
         if others:
             inputs["tasks"] = [spec.epoch_rows, *others]
         return self._model | inputs | {"seed": spec.seed}

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.audit import about
 from promptgraft.errors import TrainingError
+from promptgraft.evaluation.breakdown import Breakdown, break_down, breakdown_warnings
 from promptgraft.evaluation.display import html_page, score_rows
 from promptgraft.evaluation.metrics import ROUNDING, summarize
 from promptgraft.evaluation.scorecard import Scorecard, in_usual_layout, scorecard
@@ -56,12 +57,14 @@ class Training:
     folds: int | None
     method: str  # In words.
     tasks: dict[str, TaskValidation]  # Each of several. The other scores are then their means.
+    breakdown: Breakdown | None  # None for several tasks.
 
     def _repr_html_(self) -> str:
         tasks: Mapping[str, Training | TaskValidation]
         tasks = self.tasks or {f"{self.n:,} held-out rows": self}
         name = f"prompt of step {self.kept_step}"
         tables = {t: score_rows([(name, v.validation)], v.baselines) for t, v in tasks.items()}
+        tables |= self.breakdown.tables() if self.breakdown else {}
         return html_page(tables, [self.method], self.warnings)
 
 
@@ -104,13 +107,16 @@ def finish_and_save(
 
 
 def training_of(
-    prompt: Prompt, fitted: Fitted, cards: Sequence[Scorecard], method: str
+    prompt: Prompt,
+    fitted: Fitted,
+    cards: Sequence[Scorecard],
+    by_task: Sequence[list[ScoredAnswer]],
+    method: str,
 ) -> Training:
-    """With a scorecard for each task."""
+    """With a scorecard for each task, and the answers to its rows."""
     spec, record = fitted.spec, prompt.provenance
     assert record is not None
-    by_task, tasks = fitted.folds.by_task(fitted.answers.scored), {}
-    warnings = [*record.warnings, *record.caveats, *record.privacy]
+    warnings, tasks = [*record.warnings, *record.caveats, *record.privacy], {}
     for card, answers in zip(cards, by_task, strict=True):
         task = card.held_out.data.task
         mode, score = spec.decoding.mode(task.closed), score_of(answers)
@@ -118,6 +124,7 @@ def training_of(
             len(answers), mode, score, card.baselines, card.in_context_examples
         )
         found = [*card.notes, *card.warnings(answers, is_bare=not len(prompt.tensor))]
+        found += breakdown_warnings(answers, task)
         warnings += [about(task.name, text) for text in found] if spec.more_data else found
     if len(prompt.tensor) and not fitted.kept.step and fitted.folds.steps[-1]:
         warnings.append(START_KEPT)
@@ -133,17 +140,16 @@ def training_of(
         folds=fitted.fold_count,
         method=method,
         tasks=tasks if spec.more_data else {},
+        breakdown=None if spec.more_data else break_down(by_task[0], spec.data.task),
     )
 
 
-def scores_as_served(fitted: Fitted, card: Scorecard) -> Generating | None:
+def scores_as_served(answers: Sequence[ScoredAnswer], card: Scorecard) -> Generating | None:
     """A model card's code generates wherever it can. None if these answers were ranked instead."""
     wording, rows = card.held_out.data.encoder.wording, card.held_out.examples
     if wording.ranks and not wording.needs_ranking(rows[0]):
         return None
-    return Generating(
-        score=score_of(fitted.answers.scored), baselines=card.baselines, rows=len(rows)
-    )
+    return Generating(score=score_of(answers), baselines=card.baselines, rows=len(rows))
 
 
 def with_record(prompt: Prompt, **fields: object) -> Prompt:
@@ -161,9 +167,12 @@ def _with_baselines(
         usual = in_usual_layout(data, setup.recipe) if setup.inherits_layout else None
         cards.append(scorecard(held_out, backbone, held_out if with_examples else None, usual))
     if len(cards) == 1:
-        served = scores_as_served(fitted, cards[0]) or _generated(fitted, backbone, setup.recipe)
-        prompt = with_record(prompt, generating=served)
-    training = training_of(prompt, fitted, cards, _method(fitted))
+        served = scores_as_served(fitted.answers.scored, cards[0])
+        prompt = with_record(
+            prompt, generating=served or _generated(fitted, backbone, setup.recipe)
+        )
+    by_task = fitted.folds.by_task(fitted.answers.scored)
+    training = training_of(prompt, fitted, cards, by_task, method_of(fitted))
     training.warnings.extend(_doubts(fitted, cards[0], training.validation))
     return training
 
@@ -215,15 +224,15 @@ def _doubts(fitted: Fitted, card: Scorecard, score: Score) -> list[str]:
     return []
 
 
-def _method(fitted: Fitted) -> str:
+def method_of(fitted: Fitted) -> str:
     spec, step, held_out = fitted.spec, fitted.kept.step, len(fitted.answers.scored)
     if not fitted.fold_count:
         several = " Several tasks are not cross-validated." if spec.more_data else ""
         return f"The prompt of step {step:,} was the best on {held_out:,} validation rows.{several}"
-    rows = len(spec.data.rows["train"])
-    outcome = f"{step:,} steps, which were then taken on all {rows:,} training rows"
+    outcome = f"The prompt had {step:,} steps." if step else "The untrained start is kept."
     return (
-        f"Few-row recipe: cross-validation in {fitted.fold_count} folds chose "
-        f"{outcome if step else 'the untrained start'}. Each of the {held_out:,} rows was scored "
-        "by a prompt that the other folds trained and chose."
+        f"Few-row recipe: cross-validation in {fitted.fold_count} folds. {outcome} Each of the "
+        f"{held_out:,} rows was scored by a prompt that the other folds trained and chose."
+        + " The saved prompt also learned from those rows, so it tends to do a little better."
+        * bool(step)
     )
