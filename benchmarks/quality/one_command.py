@@ -4,8 +4,9 @@
     python -m benchmarks.quality.one_command_table
 
 A cell is a model, a task, a method, a number of rows and a draw of them. Its row scores go into a
-file of its own in results/one-command, and a cell that has one is not run again. Give each process
-a core of its own, since the times are compared. No rule may be chosen on the three jobs.
+file of its own in results/one-command, and a cell that has one is not run again. The three jobs'
+minutes come from the cells that had two threads, so run those alone.
+No rule may be chosen on them.
 """
 
 import argparse
@@ -115,7 +116,7 @@ def _searched(
     task: Task, test: Sequence[Example], cell: Cell, model: Backbone
 ) -> tuple[list[ScoredAnswer], Result]:
     """The test rows are answered as `ask` would, so only with the labels that the draw has."""
-    is_older, began = cell.task in OLDER_TASKS, time.monotonic()
+    is_older, began, worked = cell.task in OLDER_TASKS, time.monotonic(), time.process_time()
     found = promptgraft.select(
         task,
         model=model,
@@ -126,6 +127,7 @@ def _searched(
     assert found.search
     facts = {
         "seconds": round(time.monotonic() - began),
+        "cpu_seconds": round(time.process_time() - worked),
         "plan": found.search.plan.model_dump(exclude={"inputs"}),
         "kept": [found.search.saved, found.winner, found.training.kept_step],
         "printed": {name: asdict(score) for name, score in found.search.scores.items()},

@@ -40,7 +40,7 @@ def jobs_table(cells: Cells) -> str:
     for method, title in _METHODS.items():
         by_job = [_draws(cells, job, method) for job in JOBS]
         every = [one for draws in by_job for one in draws] if all(by_job) else []
-        seconds = [one["seconds"] for one in every if "seconds" in one]
+        seconds = [one["seconds"] for one in every if "seconds" in one and one["threads"] == 2]
         minutes = f"{fmean(seconds) / 60:.1f}" if seconds else ""
         lines.append([title, *map(_percent, by_job), _percent(every), minutes])
     return markdown(["", *(TITLES[job] for job in JOBS), "Mean", "Minutes"], lines)
@@ -74,12 +74,12 @@ def trials_table(cells: Cells) -> str:
         [
             *(cell.task, cell.model, f"{cell.rows:,}"),
             *(f"{one['printed'][name]['em']:.1f}" for name in ("bare model", one["kept"][0])),
-            *(_percent([one]), f"{one['seconds'] / 60:.1f}"),
+            *(_percent([one]), f"{one['cpu_seconds'] / 60:.1f}"),
         ]
         for cell, one in sorted(cells.items(), key=lambda pair: (pair[0].task, pair[0]))
         if cell.task not in (*JOBS, *OLDER_TASKS)
     ]
-    header = ["Task", "Model", "Rows", "Printed, bare", "Printed, saved", "Test", "Minutes"]
+    header = ["Task", "Model", "Rows", "Printed, bare", "Printed, saved", "Test", "CPU minutes"]
     return markdown(header, lines)
 
 

@@ -121,7 +121,7 @@ class Setting:
         rows = prepared.rows["valid"]
         found = scored_answers(prepared, _JUDGING.decoding, rows, adaptation, backbone)
         hits, tokens = [one.em for one in found], sum(row.target_tokens for row in rows)
-        loss = sum(row_losses(adaptation(backbone), rows)) / tokens
+        loss = sum(row_losses(adaptation(backbone), rows, False)) / tokens
         return {"loss": loss, "em": 100 * sum(hits) / len(hits), "hits": hits}
 
     def remembered(self, what: object, run: Callable[[], Result]) -> Result:

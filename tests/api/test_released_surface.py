@@ -153,7 +153,9 @@ def test_every_setting_can_be_given():
     defaults = RELEASED["settings"]["default"]
     assert all(OTHER_SETTINGS[name] != value for name, value in defaults.items())
     current = surface.trained_settings("default", OTHER_SETTINGS, source=surface.PAPER)
-    assert {name: current[name] for name in defaults} == OTHER_SETTINGS
+    assert {name: current[name] for name in defaults} == OTHER_SETTINGS | {
+        "compare_options": False  # The record has what was done, and these rows have no options.
+    }
 
 
 def test_every_key_of_a_study_file(tmp_path):

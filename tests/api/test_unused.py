@@ -195,5 +195,5 @@ def test_ask_reads_only_the_input_and_decoding_settings(tiny, idle):
     assert every.keys() - set(idle()) == {
         *("choose_layout", "prompt_place", "max_input_tokens", "long_contexts", "max_windows"),
         *("max_answer_tokens", "beams", "length_penalty", "no_repeat_ngram", "tidy_spaces"),
-        "copy_spelling",
+        *("copy_spelling", "readable_labels", "max_listed_labels"),
     }

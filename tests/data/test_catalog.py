@@ -229,7 +229,6 @@ def test_any_data_set_by_its_address(hub, quiz, address, sizes, downloads):
         ("hf://datasets/", "not the address of a data set"),
         ("hf://datasets/team/gone", "Check its name and revision"),
         ("hf://datasets/team/script", "holds no data file.*refs/convert/parquet"),
-        ("hf://datasets/team/quiz", "no question column among 'Ask', 'Reply'"),
     ],
 )
 def test_bad_addresses(quiz, address, message):

@@ -42,7 +42,8 @@ def test_a_text_and_a_label_need_no_flag(tmp_path, separator, title):
     row = task.unsplit[1]
     assert (row.id, row.question, row.answers) == ("T1", "What is the queue?", ("question",))
     assert (row.context, len(task.unsplit)) == ("Please look at my case 1 today", 12)
-    assert (set(task.labels), task.warnings) == (set(QUEUES), ())
+    assert set(task.labels) == set(QUEUES)
+    assert ["'email' was taken as the text" in one for one in task.warnings] == [True, False]
 
 
 def test_text_and_label_may_stand_among_other_columns(tmp_path):
@@ -66,8 +67,10 @@ def test_two_flags_settle_any_sheet(tmp_path):
         [{"Frage": "Wer?", "context": f"A long text {n}", "answer": "Ann"} for n in range(9)],
         [{"ticket_id": f"T{n}", "email": f"Please look at case {n}"} for n in range(9)],
         emails(agent="Ann"),
+        [{"claim": f"It is {n} high", "passage": "It is tall.", "label": "no"} for n in range(9)],
+        [{"AMAZON*088213 LONDON": f"TESCO*11{n} LEEDS CITY", "Amazon": "Tesco"} for n in range(9)],
     ],
-    ids=["questions", "a question beside", "no answers", "two answers"],
+    ids=["questions", "a question beside", "no answers", "two answers", "two texts", "no header"],
 )
 def test_what_may_be_something_else_is_refused(rows):
     with pytest.raises(InputError, match="no question column"):
@@ -78,13 +81,13 @@ def test_a_blank_field_means_none_until_the_labelled_rows_end():
     task = load_task(invoices([0, 1, 0, 0, 0, 1]))
     assert (task.abstain, task.question) == (True, "What is the due date?")
     assert [bool(row.answers) for row in task.unsplit] == [1, 0, 1, 1, 1, 0]
-    assert "taken to mean that the text has none" in task.warnings[0]
+    assert "taken to mean that the text has none" in task.warnings[-1]
     unfinished = invoices([0, 1, 0, 0, 1, 1, 1])
     task = load_task(unfinished)
     assert (len(task.unsplit), task.left_out) == (4, 3)
-    assert "as not labelled yet" in task.warnings[0]
+    assert "as not labelled yet" in task.warnings[-2]
     assert len(load_task(unfinished, abstain=True).unsplit) == 7
-    assert not load_task(invoices([0, 0, 0, 0, 1])).abstain
+    assert [load_task(invoices([0] * 4 + [1] * n)).abstain for n in (1, 3)] == [True, False]
 
 
 def test_a_blank_label_means_none_too():
@@ -93,6 +96,13 @@ def test_a_blank_label_means_none_too():
     task = load_task(rows)
     assert (task.abstain, task.left_out) == (True, 0)
     assert (task.unsplit[4].answers, len(task.labels)) == ((), 3)
+
+
+def test_texts_that_are_questions_may_each_have_another_label():
+    rows = [{"text": f"Where is card {n}?", "label": f"card_{'abcdefgh'[n]}"} for n in range(8)]
+    assert len(load_task(rows).labels) == 8
+    plain = load_task([row | {"label": row["label"][-1] * 3} for row in rows])
+    assert "--format categorical" in plain.warnings[0]
 
 
 def test_a_text_that_is_blank_is_named():

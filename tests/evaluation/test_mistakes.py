@@ -80,6 +80,15 @@ def test_ask_needs_no_flags_and_keeps_the_columns(prompt, tiny, tmp_path, ending
     )
 
 
+def test_a_renamed_column_hides_no_trained_row_and_is_named(prompt, tiny):
+    rows = [{"note": row["note"], "hue": row["shade"]} for row in (*notes(24, 0), *notes(4, 5))]
+    found = evaluate(rows, prompt, model=tiny, baselines=False)
+    assert found.seen_rows_left_out == 22
+    assert any("'hue' was taken as the answer" in text for text in found.warnings)
+    with pytest.raises(InputError, match="the text is blank"):
+        evaluate([*notes(4, 5), {"note": "", "shade": "red"}], prompt, model=tiny)
+
+
 def test_a_file_of_questions_still_works_with_a_sheets_prompt(prompt, tiny):
     assert evaluate(colour_rows(6, 3), prompt, model=tiny, baselines=False).n == 6
 
@@ -93,6 +102,10 @@ def test_labels_are_shown_as_words_and_given_as_they_are(tiny):
     assert ("- pale blue" in shown.text, shown.target) == (True, "dark red</s>")
     prompt = train(rows, model=tiny, settings=FAST, baselines=False).prompt
     assert ask("Anna has a hat.", prompt, model=tiny) in labels
+    few = [{"text": f"New {n}", "label": ("dark_red", "green_x")[n % 2]} for n in range(4)]
+    found = evaluate(few, prompt, model=tiny, baselines=False)
+    assert found.baselines["chance"].em == pytest.approx(100 / 3)
+    assert "trained without 'green_x'" in found.results[0].warnings[0]
     alike = [row | {"label": ("dark_red", "dark red")[n % 2]} for n, row in enumerate(rows)]
     assert check(alike, model="google/flan-t5-small").preview[0].target == "dark_red</s>"
 

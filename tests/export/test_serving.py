@@ -294,13 +294,13 @@ def test_the_card_reads_an_answer_as_eval_does(tiny, tmp_path):
 
 
 def test_a_card_speaks_of_a_threshold_only_if_its_scores_used_one(cli, faq, tmp_path):
-    unsure = replace(faq, provenance=faq.provenance.model_copy(update={"abstain_below": 0.5}))
-    write_prompt(unsure, file := tmp_path / "faq.safetensors")
     write_rows(task := tmp_path / "new.jsonl", colour_rows(8, seed=7))
-    for extra in ([], ["--abstain"]):
-        out = tmp_path / f"out{len(extra)}"
-        assert cli("convert", file, out, "--to", "model", "--task", task, *extra).code == 0
-        assert ("scores rest on the prompt" in (out / "README.md").read_text()) == bool(extra)
+    for threshold in (None, 0.5):
+        record = faq.provenance.model_copy(update={"abstain_below": threshold})
+        file, out = tmp_path / f"{threshold}.safetensors", tmp_path / f"out {threshold}"
+        write_prompt(replace(faq, provenance=record), file)
+        assert cli("convert", file, out, "--to", "model", "--task", task).code == 0
+        assert ("scores rest on the prompt" in (out / "README.md").read_text()) == bool(threshold)
 
 
 def test_the_originals_settings_stay_readable(tmp_path):

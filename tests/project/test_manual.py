@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from promptgraft.search import model_choice
 from promptgraft.studies.study_file import read_study_file
 
 ROOT = Path(__file__).parents[2]
@@ -20,21 +21,24 @@ def blocks(page, language):
 
 
 def test_the_tutorial_ends_with_the_answer_of_ask(cli, capsys, tmp_path, monkeypatch):
-    """On the real model, with nine rows and one step, and so much time that it decides nothing."""
+    """On a smaller real model, with nine rows and two steps."""
     for name in re.findall(r"examples/\S+", *blocks("tutorial.md", "console")):
         shutil.copy(ROOT / name, tmp_path)
     monkeypatch.chdir(tmp_path)
-    smaller = ["--steps", 1, "--limit", 9, "--minutes", 1000, "--no-baselines"]
+    assert Path("deliveries.csv").read_text().startswith(*blocks("tutorial.md", "csv"))
+    monkeypatch.setattr(model_choice, "USUAL_MODEL", small := "google/flan-t5-small")
+    smaller = ["--steps", 2, "--limit", 9, "--minutes", 1000, "--no-baselines"]
     printed = []
     for line in "".join(blocks("tutorial.md", "sh")).splitlines():
-        _, verb, *arguments = shlex.split(line)
+        _, verb, *arguments = shlex.split(line.replace("google/flan-t5-base", small))
         result = cli(verb, *arguments, *(smaller if verb == "select" else ()))
         assert result.code == 0, f"{line}\n{result.err}"
         printed.append(result.out)
     with open("answers.csv", encoding="utf-8-sig") as file:
-        assert len([row for row in csv.DictReader(file) if row["answer"]]) == 6
+        assert len([row for row in csv.DictReader(file) if row["confidence"] and row["note"]]) == 16
+    assert "on 9 new rows" in printed[5]
     exec(*blocks("tutorial.md", "python"), {})
-    assert "Leeds" in printed[2]
+    assert "2027" in printed[2]
     assert capsys.readouterr().out == printed[2]
 
 

@@ -79,43 +79,62 @@ def test_a_study_opens_whole_under_its_own_rule(name, folder):
     assert results.at("vanilla", None, "colours")[0].history
 
 
+# The default study's task `choice` has a validation split. `colours` is cross-validated, which now
+# gives another prompt, and so does a transfer from it.
+AS_RELEASED = {"default": {"keep_start": False}, "paper": {}}
+
+
+def unchanged(name, cells):
+    kept = ("no_prompt", "vanilla - choice", "zero_shot choice") if name == "default" else ""
+    return {cell: scores for cell, scores in cells.items() if cell.startswith(kept)}
+
+
+def run(name, folder):
+    file, settings = VERSION_2 / "studies" / name / "study.toml", AS_RELEASED[name]
+    study = promptgraft.run_study(file, folder, model=stored_model("t5"), settings=settings)
+    found, recorded = results_of(study)["cells"], RECORDED["studies"][name]["cells"]
+    assert unchanged(name, found) == unchanged(name, recorded) != {}
+    return study
+
+
 def test_a_rerun_redoes_only_what_would_differ(name, folder, caplog):
     jobs = set((folder / "jobs").iterdir())
-    file = VERSION_2 / "studies" / name / "study.toml"
-    study = promptgraft.run_study(file, folder, model=stored_model("t5"), progress=False)
+    results = study_results(run(name, folder))
     added = Counter(job.name.partition("-")[0] for job in set((folder / "jobs").iterdir()) - jobs)
-    assert added == {"default": {"score": 12, "race": 1}, "paper": {}}[name]
-    assert ("13 job(s) of an earlier release will be redone" in caplog.text) == bool(added)
-    assert results_of(study) == RECORDED["studies"][name]
-    results = study_results(study)
-    assert results.facts("colours").scoring == {"default": "values", "paper": "squad"}[name]
-    assert bool(results.at("vanilla", None, "colours")[0].history) == (name == "paper")
+    assert (added["train"], bool(added)) == {"default": (3, True), "paper": (0, False)}[name]
+    assert ("job(s) of an earlier release will be redone" in caplog.text) == bool(added)
+    assert results.facts("choice").scoring == {"default": "values", "paper": "squad"}[name]
+    (vanilla,) = results.at("vanilla", None, "choice").values()
+    assert bool(vanilla.history) == (name == "paper")
 
 
 def test_a_fresh_study_gives_the_released_prompts_and_answers(name, tmp_path):
     if name == "paper" and not torch.backends.mkl.is_available():
         pytest.skip("the stored scores rest on dropout masks that MKL's generator drew")
     stored = promptgraft.read_study(VERSION_2 / "studies" / name)
-    file = stored.folder / "study.toml"
-    study = promptgraft.run_study(file, tmp_path, model=stored_model("t5"), progress=False)
-    assert results_of(study)["cells"] == RECORDED["studies"][name]["cells"]
-    for now, then in zip(study.scores, stored.scores, strict=True):
-        if now.prompt:
+    for now, then in zip(run(name, tmp_path).scores, stored.scores, strict=True):
+        if now.prompt and (name == "paper" or (now.kind, now.target) == ("vanilla", "choice")):
             tensors = (promptgraft.load_prompt(one.prompt).tensor for one in (now, then))
             torch.testing.assert_close(*tensors, atol=1e-3, rtol=1e-3)
 
 
-def test_a_training_whose_start_would_now_win_is_redone(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("start_loss", "redone"), [(0.0, True), (99.0, False)])
+def test_a_training_whose_start_would_now_win_is_redone(tmp_path, monkeypatch, start_loss, redone):
     folder = shutil.copytree(VERSION_2 / "studies/default", tmp_path / "study")
     real = job_files.read_provenance
 
-    def best_at_the_start(job):
+    def with_that_start(job):
         record = real(job)
-        start = record.history[0].model_copy(update={"loss": 0.0})
+        start = record.history[0].model_copy(update={"loss": start_loss})
         return record.model_copy(update={"history": (start, *record.history[1:])})
 
-    monkeypatch.setattr(job_files, "read_provenance", best_at_the_start)
+    monkeypatch.setattr(job_files, "read_provenance", with_that_start)
     file = VERSION_2 / "studies/default/study.toml"
     runs = promptgraft.plan_study(file, folder, model=stored_model("t5")).runs
-    assert ("vanilla", "choice") in [(run.kind, run.target) for run in runs]  # It has a split.
-    assert ("vanilla", "colours") not in [(run.kind, run.target) for run in runs]
+    assert (("vanilla", "choice") in [(run.kind, run.target) for run in runs]) == redone
+
+
+def test_a_searchs_plan_opens_whole():
+    plan = promptgraft.load_prompt(prompt_file("search")).provenance.search
+    assert len(plan.arenas) > 1
+    assert (plan.scored_rows, plan.steps) in [(a["judged_rows"], a["steps"]) for a in plan.arenas]

@@ -15,10 +15,10 @@ from promptgraft.backbones import hardware
 from promptgraft.data.seen_rows import was_seen
 from promptgraft.evaluation import held_out
 from promptgraft.search import model_choice, running, verdict
-from promptgraft.search.planning import Speed
 from promptgraft.search.verdict import BARE, EARLIER, NEAREST_MEAN, WINNER
 from promptgraft.text.encoding import Encoder
 from promptgraft.training import optimizer
+from promptgraft.training.timing import RowSeconds
 
 
 def mostly_green(rows):
@@ -35,7 +35,7 @@ def many_rows(count, labels=4):
 
 ROWS = mostly_green(colour_rows(24))
 SHORT = {"steps": 4, "prompt_length": 3, "max_answer_tokens": 4, "choose_layout": False}
-SPEED = Speed(training=0.1, loss=0.04, answering=0.06)
+SPEED = RowSeconds(training=0.1, loss=0.04, answering=0.06)
 
 
 @pytest.fixture(scope="module")
@@ -165,7 +165,7 @@ def test_a_short_time_is_named_and_its_plan_repeats_on_a_faster_machine(tiny, mo
     whole = select(ROWS, model=tiny, minutes=plan.minutes_needed, **options).search
     assert (whole.plan.steps, whole.plan.minutes_needed) == (24, None)
     assert (plan.steps < 24, "--minutes" in whole.advice) == (True, False)
-    monkeypatch.setattr(running, "time_rows", lambda *_: Speed(1e-6, 1e-6, 1e-6))
+    monkeypatch.setattr(running, "time_rows", lambda *_: RowSeconds(1e-6, 1e-6, 1e-6))
     again = select(ROWS, repeat=first.training.prompt, **options)
     assert again.training.prompt.tensor.equal(first.training.prompt.tensor)
     assert again.search == first.search
@@ -255,6 +255,19 @@ def test_an_update_is_judged_on_the_new_rows_and_keeps_every_label(cli, earlier,
     unseen = [row for row in rows if row not in earlier.rows[:20]]
     right = [ask(row["memo"], old) == row["kind"] for row in unseen]
     assert found["search"]["scores"][EARLIER]["em"] == pytest.approx(100 * sum(right) / 18)
+
+
+@pytest.mark.parametrize("question", [{}, {"question": "Where?"}])
+def test_an_update_with_recurring_answers_stays_open(tiny, question):
+    def rows(towns):
+        return [
+            {"text": f"Note {n} {len(set(towns))}", "answer": one} | question
+            for n, one in enumerate(towns)
+        ]
+
+    old = train(rows([*"abcdefgh"]), model=tiny, settings=SHORT, baselines=False).prompt
+    new = select(rows(["red", "blue"] * 4), update=old, model=tiny, settings={"steps": 2})
+    assert (new.training.mode, new.training.prompt.provenance.task.labels) == ("generate", ())
 
 
 def test_what_cannot_be_updated_is_refused_before_the_model_is_loaded(earlier):
@@ -350,7 +363,7 @@ def test_source_alone_keeps_its_meaning_and_minutes_widen_it(tiny, expert, ship)
     alone = select(ROWS, expert, model=tiny, settings=SHORT)
     assert (alone.search, {one.source for one in alone.ranking}) == (None, {None, expert.name})
     wide = select(ROWS, expert, model=tiny, settings=SHORT, minutes=5)
-    assert {expert.name, name} < {one.start for one in wide.search.untrained}
+    assert {expert.name, name} == {one.start for one in wide.search.untrained}
 
 
 @pytest.mark.parametrize(

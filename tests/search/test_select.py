@@ -90,7 +90,7 @@ def test_the_test_rows_play_no_part(tiny, expert):
 
 def test_do_not_transfer_is_an_answer(tiny, tiny_folder, colours, cli, tmp_path, monkeypatch):
     def overflowing(adapted, rows, compare, real=folds.row_losses):
-        return [loss * float(adapted.prompt.square().mean()) for loss in real(adapted, rows)]
+        return [loss * float(adapted.prompt.square().mean()) for loss in real(adapted, rows, False)]
 
     monkeypatch.setattr(folds, "row_losses", overflowing)
     write_prompt(Prompt("huge", torch.full((3, 32), 3e38)), tmp_path / "sources/huge.safetensors")

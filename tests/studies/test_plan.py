@@ -6,7 +6,7 @@ from tiny import FAST, choice_rows, write_rows
 
 from promptgraft import Prompt, plan_study, run_study
 from promptgraft.prompts.files import write_prompt
-from promptgraft.studies.plan import RowSeconds
+from promptgraft.training.timing import RowSeconds
 
 PAPER = Path(__file__).parents[2] / "examples/paper.toml"
 
@@ -52,8 +52,8 @@ def test_the_plan_is_the_work_that_is_then_done(tiny, colours, tmp_path, cli):
 
 def test_a_transfer_is_timed_at_its_sources_length(tiny, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        "promptgraft.studies.plan.time_task",
-        lambda _, task, recipe, length, lora: RowSeconds(length, 0, 0),
+        "promptgraft.studies.plan.time_rows",
+        lambda spec, *_: RowSeconds(spec.training.prompt_length, 0, 0),
     )
     write_prompt(Prompt("long", torch.ones(100, 32)), tmp_path / "long.safetensors")
     (tmp_path / "study.toml").write_text('tasks = ["wq"]\n[prompts]\nlong = "long.safetensors"')
@@ -63,7 +63,7 @@ def test_a_transfer_is_timed_at_its_sources_length(tiny, tmp_path, monkeypatch):
 
 def test_the_estimate_adds_up_rows_at_the_timed_pace(tiny, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        "promptgraft.studies.plan.time_task",
+        "promptgraft.studies.plan.time_rows",
         lambda *_: RowSeconds(training=1, loss=0.1, answering=0.2),
     )
     (tmp_path / "study.toml").write_text('tasks = ["wq"]\nlimit = { train = 160, valid = 50 }')

@@ -17,7 +17,7 @@ from promptgraft.studies.manifest import RIVALS, Rival
 from promptgraft.studies.table import Place, Results
 
 Use = Literal["source", "fresh", "bare model", "undecided"]
-Standing = Literal["ahead", "behind", "unclear"]
+Side = Literal["ahead", "behind", "unclear"]
 
 _STARTS = {"transfer": "The transfer", "vanilla": "The fresh start", "no_prompt": "The bare model"}
 
@@ -28,7 +28,7 @@ class Lead:
 
     points: float
     interval: Interval | None
-    standing: Standing | None
+    standing: Side | None
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from promptgraft.prompts.prompt import Prompt, check_same_backbone
 from promptgraft.search.racing import race_sources
 from promptgraft.search.request import SearchRequest, suitable_sources, with_labels_of
 from promptgraft.search.results import Selection
-from promptgraft.search.running import search, time_or_plan
+from promptgraft.search.running import minutes_or_repeat, search
 from promptgraft.settings import FEWEST_FOR_FOLDS, Recipe, check_seed, named_recipe
 from promptgraft.training.checkpoints import DEFAULT_SECONDS, check_interval
 from promptgraft.training.result import Saving
@@ -77,7 +77,7 @@ def select(
     searches = sources is None or minutes is not None or repeat is not None
     if searches and budget is not None:
         raise InputError("--budget limits a race of --source alone. A search takes --minutes.")
-    time_limit = time_or_plan(minutes, None if repeat is None else as_prompt(repeat))
+    time_or_plan = minutes_or_repeat(minutes, None if repeat is None else as_prompt(repeat))
     resolved = named_recipe(recipe).override(settings)
     resolved = resolved if budget is None else resolved.with_one_split()
     Start().check_steps(resolved)
@@ -115,7 +115,7 @@ def select(
     with show_progress(progress), watched(callback, log_dir):
         if searches:
             announce(warnings)
-            return search(request, time_limit, saving)
+            return search(request, time_or_plan, saving)
         announce_unused(["built_in"], [(not built_in, ["built_in"], "only a search tries them")])
         return race_sources(request, budget, saving, warnings)
 

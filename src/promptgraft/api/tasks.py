@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from promptgraft.api.boundary import public
 from promptgraft.data.catalog import CATALOG
 from promptgraft.data.example import AnswerFormat, Evidence, Task
-from promptgraft.data.loading import read_task
+from promptgraft.data.loading import Earlier, read_task
 from promptgraft.data.options import LabelStyle
+from promptgraft.data.records import ColumnsNotFoundError
 from promptgraft.errors import InputError
 from promptgraft.prompts.provenance import Provenance
 from promptgraft.text.template import TaskOptions
@@ -92,10 +93,12 @@ def load_task(
     if like is not None and not hasattr(like, "provenance"):
         raise InputError(f"like is {like!r:.80}. Give a prompt, as load_prompt returns it.")
     record = like.provenance if like else None
-    abstains = record is not None and record.abstain_below is not None
+    earlier = record and Earlier(
+        record.task.question, record.abstain_below is not None, not record.task.labels
+    )
 
     def read(rows: Data, checked: TaskOptions) -> Task:
-        return read_task(rows, checked, data_seed, name, may_abstain=abstains, keep_cells=True)
+        return read_task(rows, checked, data_seed, name, like=earlier or Earlier(), keep_cells=True)
 
     return read_as_trained(read, data, options, record)
 
@@ -120,7 +123,7 @@ def read_as_trained(
     options = options.model_copy(update={"no_answer_markers": markers})
     if record.task.columns and not (record.task.question and options.columns.get("question")):
         data = [*data] if isinstance(data, Iterator) else data
-        with suppress(InputError):
+        with suppress(ColumnsNotFoundError):
             columns = record.task.columns | options.columns
             return read(data, options.model_copy(update={"columns": columns}))
     return read(data, options)

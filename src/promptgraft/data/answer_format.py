@@ -20,8 +20,8 @@ _YES_NO = {
 _ONE_ZERO = {"1": "True", "1.0": "True", "0": "False", "0.0": "False"}
 _MAX_INFERRED_LABELS = 100
 _MIN_SPAN_SHARE = 0.9
-_CLASS_COLUMNS = {"label", "class", "category"}  # Their numbers name classes.
-_LABEL_COLUMNS = {*_CLASS_COLUMNS, "intent", "queue", "topic", "tag", "sentiment", "department"}
+# Their numbers name classes.
+_LABEL_COLUMNS = {"label", "class", "category", "intent", "queue", "topic", "tag", "sentiment"}
 _CODE = re.compile(r"[^\W\d_]+(_[^\W_]+)+")  # Such as card_is_late.
 _NUMBER_WORDS = (
     "zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|[a-z]+teen|twenty|thirty"
@@ -31,7 +31,7 @@ _NUMBER = re.compile(rf"(?<![a-z_\d])(\d|({_NUMBER_WORDS})(?!\w))")
 
 
 def settle_answers(
-    raw_rows: Sequence[RawRow], options: ReadOptions, columns: Sequence[str]
+    raw_rows: Sequence[RawRow], options: ReadOptions, columns: Sequence[str], stays_open: bool
 ) -> tuple[AnswerFormat, tuple[str, ...]]:
     """Rewrite the rows' answers in place. Return the format and, if categorical, the labels.
     `columns` are those that hold the answers."""
@@ -55,7 +55,7 @@ def settle_answers(
         _refuse_stray_labels(raw_rows, counts)
         if _mostly_spans([(row.context, row.answers) for row in raw_rows]):
             return "freeform" if options.no_context else "extractive", ()
-        if not _is_closed_set(raw_rows, columns):
+        if stays_open or not _is_closed_set(raw_rows, columns):
             return "freeform", ()
 
     spellings: dict[str, str] = {}
@@ -64,6 +64,22 @@ def settle_answers(
     if not raw_rows[0].choices:
         _respell(raw_rows, spellings)
     return "categorical", tuple(sorted(spellings.values()))
+
+
+def open_label_warnings(columns: Sequence[str]) -> list[str]:
+    return [
+        f"The answers in {name!r} seldom recur, so the model will write its own. If they are "
+        "the only labels, pass --format categorical."
+        for name in columns
+        if column_key(name) in _LABEL_COLUMNS
+    ]
+
+
+def with_more_labels(task: Task, known: Sequence[str]) -> Task:
+    """Categorical over `known` and the task's own answers."""
+    answers = {one for rows in task.splits.values() for row in rows for one in row.answers}
+    spellings = {label.casefold(): label for label in (*sorted(answers), *known)}
+    return adopt_labels(task, tuple(sorted(spellings.values())))
 
 
 def adopt_labels(task: Task, labels: tuple[str, ...]) -> Task:
@@ -143,7 +159,8 @@ def _is_closed_set(raw_rows: Sequence[RawRow], columns: Sequence[str]) -> bool:
         return False
     # Counts, amounts and dates recur in a few rows, and still there is always another.
     numbers = 2 * sum(bool(_NUMBER.search(label)) for label in labels) > len(labels)
-    if numbers and _CLASS_COLUMNS.isdisjoint(map(column_key, columns)):
+    is_label_column = not _LABEL_COLUMNS.isdisjoint(map(column_key, columns))
+    if numbers and not is_label_column:
         return False
     rows = sorted(
         {(f"{row.question} {row.context}", row.answers[0].casefold()) for row in raw_rows}
@@ -154,8 +171,7 @@ def _is_closed_set(raw_rows: Sequence[RawRow], columns: Sequence[str]) -> bool:
     seen_once = sum(count == 1 for count in Counter(label for _, label in rows).values())
     # A few rows show many a label just once. Nobody could write such a name unseen, though.
     are_codes = 2 * sum(bool(_CODE.fullmatch(label)) for label in labels) >= len(labels)
-    are_named = are_codes or not _LABEL_COLUMNS.isdisjoint(map(column_key, columns))
-    return seen_once <= (0.5 if are_named else 0.05) * len(rows)
+    return seen_once <= (0.05, 0.5, 1)[are_codes + is_label_column] * len(rows)
 
 
 def _are_copied(rows: Sequence[tuple[str, str]], labels: set[str]) -> bool:

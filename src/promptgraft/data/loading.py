@@ -6,9 +6,9 @@ from dataclasses import replace
 from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from promptgraft.data.answer_format import settle_answers
+from promptgraft.data.answer_format import open_label_warnings, settle_answers
 from promptgraft.data.catalog import CATALOG, CatalogTask, catalog_task
 from promptgraft.data.example import Example, Task
 from promptgraft.data.fields.parsing import ParsedFile, parse_records
@@ -49,26 +49,36 @@ def in_catalog(data: object, no_context: bool) -> CatalogTask | None:
     return None
 
 
+class Earlier(NamedTuple):
+    """What a prompt's first rows settle about further ones."""
+
+    question: str | None = None  # Of a sheet, whatever its answer column is now called.
+    abstains: bool = False  # Like the option, but the unlabelled end of a sheet is left out.
+    has_open_answers: bool = False  # Then a few recurring ones in a sheet are no closed set.
+
+
+_NO_EARLIER = Earlier()
+
+
 def read_task(
     data: object,
     options: ReadOptions,
     data_seed: int,
     name: str | None = None,
     *,
-    may_abstain: bool = False,
+    like: Earlier = _NO_EARLIER,
     keep_cells: bool = False,
 ) -> Task:
-    """`may_abstain` is like the option, but leaves out the unlabelled end of a sheet."""
     named_by_folder = name is None and is_folder(data)
     name = name or default_name(data, options.no_context)
     if entry := in_catalog(data, options.no_context):
         data, options, keep_cells = entry, entry.read_options(options), False
-    files, warnings = _parse_files(data, options)
+    files, warnings = _parse_files(data, options, like.question)
     labelled = _labelled(files, options, warnings)
     kept = [file for split in labelled.values() for file in split]
     warnings += [warning for file in kept for warning in file.warnings]
     read_rows = sum(len(file.rows) for file in kept)
-    abstain, question = options.keeps_unanswerable or may_abstain, kept[0].question
+    abstain, question = options.keeps_unanswerable or like.abstains, kept[0].question
     for file in kept if question and not options.keeps_unanswerable else ():
         warnings += _drop_unlabelled_tail(file)
     by_split = {split: [row for file in labelled[split] for row in file.rows] for split in labelled}
@@ -87,7 +97,10 @@ def read_task(
         return bool(row.answers) or (abstain and not row.unlabelled)
 
     used = [row for row in every if is_used(row)]
-    answer_format, labels = settle_answers(used, options, answer_columns)
+    stays_open = bool(question and like.question and like.has_open_answers)
+    answer_format, labels = settle_answers(used, options, answer_columns, stays_open)
+    if question and answer_format == "freeform" and not (options.answer_format or stays_open):
+        warnings += open_label_warnings(answer_columns)
     if options.labels and not any(any(row.choices) for row in every):
         announce([f"--labels has no effect: {name} has no choices."])
     left_out = [row for row in every if not is_used(row)]
@@ -223,9 +236,10 @@ def _has_answers(file: ParsedFile, reference: ParsedFile | None) -> bool:
 
 
 def _parse_files(
-    data: object, options: ReadOptions
+    data: object, options: ReadOptions, question: str | None
 ) -> tuple[dict[str, list[ParsedFile]], list[str]]:
     """Each split's files. Data that names no splits counts as train, to be split later."""
+    parse = partial(parse_records, options=options, question=question)
     if not isinstance(data, str | os.PathLike | CatalogTask):
         files: dict[str, list[ParsedFile]] = {}
         tables: Mapping[Any, Any] = data if isinstance(data, Mapping) else {"train": data}
@@ -238,7 +252,7 @@ def _parse_files(
                 )
             name = f"the {key} data" if tables is data else "the data"
             records = read_table(table, name, options)
-            files.setdefault(splits.pop(), []).append(parse_records(records, name, options))
+            files.setdefault(splits.pop(), []).append(parse(records, name))
         if not files:
             raise InputError("There are no rows in the data. Pass some.")
         warn_of_unused_options("the data", [], options)
@@ -249,7 +263,7 @@ def _parse_files(
     all_paths = [path for paths in paths_by_split.values() for path in paths]
     warn_of_unused_options(name, all_paths, options)
     return {
-        split: [parse_records(read_records(path, options), str(path), options) for path in paths]
+        split: [parse(read_records(path, options), str(path)) for path in paths]
         for split, paths in paths_by_split.items()
     }, warnings
 

@@ -32,7 +32,11 @@ class Unreadable:
     reason: str
 
 
-class ColumnError(InputError):
+class ColumnsNotFoundError(InputError):
+    """The file may be sound, and readable by other columns."""
+
+
+class ColumnError(ColumnsNotFoundError):
     """A role cannot be read from the columns it has. Other columns or paths may do."""
 
     def __init__(self, where: str, role: str, cause: str, fix: str) -> None:

@@ -48,8 +48,8 @@ def _marks_of(example: Example) -> tuple[int, int]:
 
 
 def _possible_marks(example: Example) -> Iterator[tuple[int, int]]:
-    """With its context and without. A fingerprint cannot be made blind afterwards, so the row is
-    also tried as it would stand in a clean file."""
+    """With its context and without. Earlier prompts hold fingerprints, which cannot be made blind
+    afterwards, so the row is also tried as it would stand in a clean file."""
     whole, inverted = _marks_of(example)
     yield whole, ~inverted
     question = example.question

@@ -77,7 +77,7 @@ def write_csv(rows: Sequence[Sequence[object]], path: Path) -> None:
         announce(
             [
                 f"{marked:,} cell(s) of {path} got a leading apostrophe, so that a spreadsheet "
-                "does not run them. A .jsonl file has the exact text."
+                "does not run them. JSON Lines output keeps the exact text."
             ]
         )
 

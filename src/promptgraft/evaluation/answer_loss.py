@@ -50,7 +50,7 @@ def split_losses(
     return torch.cat(taught), row.target_tokens * compared
 
 
-def row_losses(adapted: Adapted, rows: Sequence[Encoded], compare: bool = False) -> list[float]:
+def row_losses(adapted: Adapted, rows: Sequence[Encoded], compare: bool) -> list[float]:
     """Each row's loss, summed over its answer's tokens."""
     return [float(taught.sum() + compared) for taught, compared in _losses(adapted, rows, compare)]
 

@@ -226,11 +226,13 @@ class Evaluator:
         new = [label for label in self.task.labels if label not in known]
         if known and 0 < len(new) < len(self.task.labels):
             warnings.append(
-                f"It was trained without {listed(new)}. Here it may choose among this file's "
-                "labels, but `ask` gives only its own. To add them, use select --update."
+                f"It was trained without {listed(new)}. Here it may choose those too, but "
+                "`ask` gives only its own labels. To add them, use select --update."
             )
         if threshold is not None and not self.task.abstain:
             warnings.append("It can abstain, but here it must answer every row. See --abstain.")
+        if threshold is None and self.task.abstain and self.task.question:
+            warnings.append("Here it gets a threshold and may abstain, but `ask` always answers.")
         answers = rows.answers([prompted_by(prompt.tensor)], backbone, threshold)
         return _result(prompt.name, answers, rows, card, warnings)
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from promptgraft.data.answer_format import adopt_labels
+from promptgraft.data.answer_format import adopt_labels, with_more_labels
 from promptgraft.data.example import Example, Task
 from promptgraft.data.seen_rows import was_seen
 from promptgraft.data.splits import SPLITS, sample, split_rows, with_validation_rows
@@ -18,7 +18,11 @@ _MOST_TEACHING_ROWS = 500  # Each is tokenized, and only a few are written.
 def with_trained_labels(task: Task, prompts: Sequence[Prompt]) -> Task:
     """A small file may show too few of a prompt's labels, and ranking fewer would be easier."""
     label_sets = {p.provenance.task.labels for p in prompts if p.provenance} - {()}
-    return adopt_labels(task, label_sets.pop()) if len(label_sets) == 1 else task
+    if len(label_sets) != 1:
+        return task
+    task = adopt_labels(task, known := label_sets.pop())
+    adds_some = task.labels != known and not set(known).isdisjoint(task.labels)
+    return with_more_labels(task, known) if adds_some else task
 
 
 def choose_rows(

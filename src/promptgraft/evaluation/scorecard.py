@@ -1,4 +1,4 @@
-"""The one place where answers get their score, their baselines and their verdict."""
+"""The one place where answers get their baselines, and are judged against them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace

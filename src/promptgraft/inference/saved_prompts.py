@@ -88,10 +88,10 @@ def fits(template: str | None, rows: Sequence[Asked]) -> bool:
 
 def commonest_layout(
     prompts: Sequence[Prompt], rows: Sequence[Asked]
-) -> tuple[str | None, dict[str, str]]:
+) -> tuple[str | None, dict[str, Any]]:
     """The template, and the settings that go with it. Runs that are compared must share them."""
 
-    def of(prompt: Prompt) -> tuple[str | None, tuple[tuple[str, str], ...]]:
+    def of(prompt: Prompt) -> tuple[str | None, tuple[tuple[str, Any], ...]]:
         names = sorted(_WITH_LAYOUT - _WITH_TASK if prompt.provenance else _WITH_LAYOUT)
         return _fitting_template(prompt, rows), tuple(
             (n, _trained_setting(prompt, n)) for n in names

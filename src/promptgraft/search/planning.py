@@ -2,32 +2,23 @@
 so its result can be repeated on any machine."""
 
 import math
-import time
 from bisect import bisect_right
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from statistics import fmean
-from typing import NamedTuple
+from dataclasses import dataclass
 
-from promptgraft.backbones.protocol import Backbone
 from promptgraft.errors import InputError
-from promptgraft.evaluation.answer_loss import bounded_costs
-from promptgraft.evaluation.held_out import HeldOut
 from promptgraft.evaluation.in_context import COUNTS, JUDGED_ROWS
 from promptgraft.evaluation.nearest_mean import MOST_ROWS
-from promptgraft.progress import show_progress
 from promptgraft.prompts.provenance import SearchPlan
-from promptgraft.settings import FEWEST_FOR_FOLDS, Recipe, TrainSettings
+from promptgraft.settings import FEWEST_FOR_FOLDS, TrainSettings
 from promptgraft.training.choosing import halving_steps
 from promptgraft.training.folds import fold_steps
-from promptgraft.training.optimizer import Optimizer
-from promptgraft.training.spec import RunSpec
+from promptgraft.training.timing import RowSeconds
 
 VALIDATIONS = 4  # Of a run on a split, after that of its start.
 SCREENED_ROWS = 32
 
 _MOST_SCORED_ROWS = 200
-_TIMED_TOKENS, _MOST_TIMED_ROWS = 200, 4
 _SAFE_SHARE = 0.9  # Of the time. A timing of a few rows is rough.
 _SCORING_SHARE = 0.3  # Of a time that is too short.
 _EXAMPLES_SHARE, _EXAMPLES_SECONDS = 0.07, 5.0  # Of the training's time, or else this much.
@@ -37,44 +28,11 @@ _FEWEST_STEPS = 2
 _SMALLEST_BATCH, _ENOUGH_STEPS = 4, 200  # In a short time, more steps teach more than larger ones.
 
 
-class Speed(NamedTuple):
-    """Seconds for one row."""
-
-    training: float
-    loss: float
-    answering: float
-
-
-def time_rows(spec: RunSpec, backbone: Backbone, recipe: Recipe) -> Speed:
-    """By doing each kind of work on a few rows of the usual length."""
-    sizes = {row: row.input_tokens(0) + row.target_tokens for row in spec.data.rows["train"]}
-    mean = fmean(sizes.values())
-    count = min(max(round(_TIMED_TOKENS / mean), 1), _MOST_TIMED_ROWS)
-    rows = sorted(sizes, key=lambda row: abs(sizes[row] - mean))[:count]
-    one_step = spec.training.model_copy(update={"steps": 1, "batch_size": count})
-    short = replace(spec, data=spec.data.with_rows(train=rows), training=one_step)
-    optimizer = Optimizer(short, backbone, recipe.execution)
-    held_out = HeldOut.whole(spec.data, spec.decoding, rows)
-
-    def seconds(work: Callable[[], object]) -> float:
-        began = time.perf_counter()
-        work()
-        return (time.perf_counter() - began) / len(rows)
-
-    with show_progress(False):
-        bounded_costs(spec.untrained(backbone), rows[:1])  # It brings the weights into memory.
-        return Speed(
-            seconds(lambda: float(optimizer.step())),
-            seconds(lambda: bounded_costs(spec.untrained(backbone), rows)),
-            seconds(lambda: held_out.plain_answers([spec.untrained], backbone)),
-        )
-
-
 @dataclass(frozen=True)
 class Planner:
     """Its times assume that no run stops early."""
 
-    speed: Speed
+    speed: RowSeconds
     training: TrainSettings
     rows: int
     scorable_rows: int
@@ -88,12 +46,13 @@ class Planner:
     def plan(self, minutes: float, spent: float) -> SearchPlan:
         """`spent` is the seconds that have already gone."""
         seconds = _SAFE_SHARE * 60 * minutes - spent
+        scored = min(self.scorable_rows, _MOST_SCORED_ROWS)
         whole = SearchPlan(
             minutes=minutes,
             steps=self.training.total_steps(self.rows),
             batch_size=self.training.batch_size,
-            train_rows=self.rows,
-            scored_rows=min(self.scorable_rows, _MOST_SCORED_ROWS),
+            train_rows=self.rows if self.cross_validated else self.rows - scored,
+            scored_rows=scored,
             examples=0,
         )
         plan = whole if self.seconds(whole) <= seconds else self._shortened(whole, seconds, spent)
@@ -142,7 +101,7 @@ class Planner:
                 "to finish learning."
             )
         if not self.cross_validated:  # More rows than the steps can reach would only take time.
-            plan = _with(plan, "train_rows", min(self.rows, plan.steps * plan.batch_size))
+            plan = _with(plan, "train_rows", min(self.rows - scored, plan.steps * plan.batch_size))
         is_cut = (plan.steps, plan.batch_size) != (whole.steps, whole.batch_size)
         return _with(plan, "minutes_needed", needed if is_cut else None)
 

@@ -1,17 +1,19 @@
 """What the caller brings to `select`, and the starts that follow from it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from promptgraft.backbones.for_prompts import Hardware, Model
 from promptgraft.backbones.protocol import Backbone
-from promptgraft.data.answer_format import adopt_labels
+from promptgraft.data.answer_format import adopt_labels, with_more_labels
 from promptgraft.data.example import Task
+from promptgraft.errors import InputError
 from promptgraft.prompts.builtin import built_in_sources
 from promptgraft.prompts.files import find_prompt
 from promptgraft.prompts.prompt import Prompt, tensor_digest
 from promptgraft.settings import Recipe
+from promptgraft.text.layouts import TRUTH
 from promptgraft.training.starts import Start
 
 
@@ -73,12 +75,15 @@ def suitable_sources(task: Task) -> list[Prompt]:
 
 
 def with_labels_of(earlier: Prompt, task: Task) -> Task:
-    """An update keeps every label, whichever of them its rows show, and may add some."""
-    known = earlier.provenance.task.labels if earlier.provenance else ()
+    """An update keeps every label, whichever of them its rows show, and may add some. A prompt
+    that wrote its answers goes on writing them."""
+    assert earlier.provenance
+    known, answer_format = earlier.provenance.task.labels, earlier.provenance.task.answer_format
     if not known:
-        return task
+        is_inferred = task.labels and not task.format_stated
+        return replace(task, answer_format=answer_format, labels=()) if is_inferred else task
     if (adopted := adopt_labels(task, known)).labels == known:
         return adopted
-    answers = {one for rows in task.splits.values() for row in rows for one in row.answers}
-    spellings = {label.casefold(): label for label in (*sorted(answers), *known)}
-    return adopt_labels(task, tuple(sorted(spellings.values())))
+    if known == TRUTH:
+        raise InputError(f"{earlier.name} answers only yes or no. For these rows, drop --update.")
+    return with_more_labels(task, known)

@@ -29,7 +29,7 @@ from promptgraft.prompts.files import write_prompt
 from promptgraft.prompts.prompt import Prompt, tensor_digest
 from promptgraft.prompts.provenance import SearchPlan
 from promptgraft.search.model_choice import choose_model, state_download
-from promptgraft.search.planning import SCREENED_ROWS, VALIDATIONS, Planner, described, time_rows
+from promptgraft.search.planning import SCREENED_ROWS, VALIDATIONS, Planner, described
 from promptgraft.search.request import SearchRequest
 from promptgraft.search.results import Search, Selection, Untrained, selection_of
 from promptgraft.search.rows import judged_rows, planned_task, scorable_rows, trial_task
@@ -43,15 +43,17 @@ from promptgraft.training.record import prompt_of
 from promptgraft.training.result import Saving, scores_as_served, training_of, with_record
 from promptgraft.training.setup import Setup, seen_warnings, set_up
 from promptgraft.training.spec import RunSpec
+from promptgraft.training.timing import time_rows
 from promptgraft.training.unused_settings import warn_when_training
 
 DEFAULT_MINUTES = 15.0
 
 # With few rows it learns as much as a longer one, and each step and answer is quicker.
 _SHORT_PROMPT = 10
+_TIMED_TOKENS = 300  # More would take a short search's time. These err on the slow side.
 
 
-def time_or_plan(minutes: float | None, repeat: Prompt | None) -> float | Prompt:
+def minutes_or_repeat(minutes: float | None, repeat: Prompt | None) -> float | Prompt:
     if repeat is None:
         if minutes is not None and not 0 < minutes < math.inf:
             raise InputError(f"minutes is {minutes}. Give a number greater than 0.")
@@ -63,9 +65,9 @@ def time_or_plan(minutes: float | None, repeat: Prompt | None) -> float | Prompt
     return repeat
 
 
-def search(request: SearchRequest, limit: float | Prompt, saving: Saving) -> Selection:
-    """`limit` is minutes, or the prompt whose plan to follow."""
-    began, repeated = time.monotonic(), limit if isinstance(limit, Prompt) else None
+def search(request: SearchRequest, time_or_plan: float | Prompt, saving: Saving) -> Selection:
+    """`time_or_plan` is minutes, or the prompt whose plan to follow."""
+    began, repeated = time.monotonic(), time_or_plan if isinstance(time_or_plan, Prompt) else None
     scorable_rows(request)  # An update with nothing new shows before the download.
     model = choose_model(request, repeated)
     prompts = [*request.prompts, *filter(None, [repeated]), *request.built_in]  # For the revision.
@@ -73,7 +75,7 @@ def search(request: SearchRequest, limit: float | Prompt, saving: Saving) -> Sel
     backbone = as_backbone(model, prompts, request.hardware)
     loading = 0 if downloads else time.monotonic() - began
     embedder = _embedder() if request.task.labels and saving.with_examples else None
-    run = SearchRun(request, backbone, limit, saving.with_examples, embedder, loading)
+    run = SearchRun(request, backbone, time_or_plan, saving.with_examples, embedder, loading)
     with resuming(run, run.key, saving.path, saving.checkpoint_seconds):
         selection = run.finish()
         if saving.path:
@@ -98,7 +100,7 @@ class SearchRun:
         self,
         request: SearchRequest,
         backbone: Backbone,
-        limit: float | Prompt,
+        time_or_plan: float | Prompt,
         with_examples: bool,
         embedder: Embedder | None,
         spent: float,
@@ -110,14 +112,18 @@ class SearchRun:
             length = {"prompt_length": _SHORT_PROMPT} if request.recipe.name == "default" else {}
             recipe = request.recipe.override(length | dict(request.settings or {}))
             request = replace(request, recipe=recipe)
-        self._request, self._backbone, self._limit = request, backbone, limit
+        self._request, self._backbone, self._time_or_plan = request, backbone, time_or_plan
         self._with_examples, self._embedder = with_examples, embedder
         self._trial = self._set_up(trial_task(request.task))
         warn_when_training(
             request.settings, self._trial.specs, self._trial.recipe, request.task.template
         )
         self._inputs = self._digest_of_inputs()
-        by = limit.provenance.search if isinstance(limit, Prompt) and limit.provenance else limit
+        by = (
+            time_or_plan.provenance.search
+            if isinstance(time_or_plan, Prompt) and time_or_plan.provenance
+            else time_or_plan
+        )
         self.key = key_of(
             "search", {"of": self._inputs, "by": str(by), "rivals": with_examples}
         ).name
@@ -192,20 +198,21 @@ class SearchRun:
         return key_of("inputs", inputs).name
 
     def _make_plan(self) -> SearchPlan:
-        request, limit, specs = self._request, self._limit, self._trial.specs
-        if isinstance(limit, Prompt):
-            recorded = limit.provenance.search if limit.provenance else None
+        request, time_or_plan, specs = self._request, self._time_or_plan, self._trial.specs
+        if isinstance(time_or_plan, Prompt):
+            recorded = time_or_plan.provenance.search if time_or_plan.provenance else None
             if not recorded or recorded.inputs != self._inputs:
                 raise InputError(
-                    f"{limit.name} was made from other rows, models, sources, settings or seed, so "
-                    "its plan would not repeat it. Give the same flags as then, or use --minutes."
+                    f"{time_or_plan.name} was made from other rows, models, sources, settings or "
+                    "seed, so its plan would not repeat it. Give the same flags as then, or use "
+                    "--minutes."
                 )
             return recorded
         longest = max(specs, key=lambda spec: len(spec.untrained(self._backbone).prompt))
         rows, recipe = len(request.task.splits["train"]), self._trial.recipe
         is_few = specs[0].data.cross_validated
         planner = Planner(
-            speed=time_rows(longest, self._backbone, recipe),
+            speed=time_rows(longest, self._backbone, recipe.execution, _TIMED_TOKENS),
             training=recipe.for_few_rows(rows) if is_few else recipe.training,
             rows=rows,
             scorable_rows=scorable_rows(request),
@@ -216,7 +223,7 @@ class SearchRun:
             has_embedder=self._embedder is not None,
             shares_prefix=self._backbone.shares_prefix,
         )
-        plan = planner.plan(limit, time.monotonic() - self._began)
+        plan = planner.plan(time_or_plan, time.monotonic() - self._began)
         return plan.model_copy(update={"inputs": self._inputs})
 
     def _as_planned(self, spec: RunSpec, plan: SearchPlan) -> RunSpec:

@@ -65,7 +65,7 @@ class StudyLayout(BaseModel, frozen=True):
     """For the tasks that name none."""
 
     template: str | None
-    settings: dict[str, str] = {}  # Those that came with the given prompts' layout.
+    settings: dict[str, Any] = {}  # Those that came with the given prompts' layout.
 
 
 class Manifest(BaseModel, frozen=True):

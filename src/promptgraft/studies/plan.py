@@ -1,38 +1,30 @@
 """The work that a study has left, and its time from a short timing of each task and length."""
 
 import math
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from statistics import fmean
 from typing import NamedTuple
 
-from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.splits import VALID_FROM
-from promptgraft.evaluation.answer_loss import row_losses
-from promptgraft.evaluation.held_out import task_predictor
 from promptgraft.evaluation.in_context import COUNTS, JUDGED_ROWS
-from promptgraft.inference.predict import predict
 from promptgraft.progress import progress_bar
-from promptgraft.settings import Recipe, TrainSettings
+from promptgraft.settings import TrainSettings
 from promptgraft.studies.job_list import JobList
 from promptgraft.studies.manifest import Cell
 from promptgraft.studies.needs import is_one_prompt
 from promptgraft.studies.study_file import StudyFile
-from promptgraft.text.task_data import TaskData
 from promptgraft.training.adapters import PlainPrompt
 from promptgraft.training.choosing import halving_steps, plan_rounds, race_steps
 from promptgraft.training.folds import fold_steps, validation_steps
 from promptgraft.training.lora import Lora
-from promptgraft.training.optimizer import Optimizer
 from promptgraft.training.spec import RunSpec
+from promptgraft.training.timing import RowSeconds, time_rows
 
 Seconds = tuple[float, float]  # If every run stops as early as it can, and if none stops early.
 
 _USUAL_EXAMPLES = 4  # What in_context is timed with. Its number is not known yet.
-_CPU_TOKENS = 1200  # Timed at once. From about here a CPU's time is in proportion to them.
-_BEAM_OVERRUN = 2  # An untrained prompt rambles, so its answers are cut near a trained one's.
 
 
 @dataclass(frozen=True)
@@ -116,13 +108,7 @@ def _same_job(study: StudyFile, cell: Cell) -> Cell:
     return replace(cell, seed=0) if unseeded and not cell.train_rows else cell
 
 
-class RowSeconds(NamedTuple):
-    training: float
-    loss: float
-    answering: float
-
-
-class _Shape(NamedTuple):
+class _RunSize(NamedTuple):
     training: TrainSettings
     train: int
     valid: int  # 0 where the training rows are cross-validated.
@@ -185,7 +171,7 @@ class Estimates:
             judged = (sources + 1 + sum(candidates)) * train
         return steps * training.batch_size * timing.training + judged * timing.loss
 
-    def _shape(self, cell: Cell) -> _Shape:
+    def _shape(self, cell: Cell) -> _RunSize:
         part = self._inputs.part(cell)
         training, rows = part.recipe.training, [self._rows[name] for name in part.tasks]
         train, valid = rows[0]["train"], rows[0]["valid"]
@@ -195,7 +181,7 @@ class Estimates:
         elif size := cell.train_rows:
             train = size if part.recipe.cross_validates(size) else int(VALID_FROM * size)
             valid = size - train
-        return _Shape(training if valid else part.recipe.for_few_rows(train), train, valid)
+        return _RunSize(training if valid else part.recipe.for_few_rows(train), train, valid)
 
     def _timing(self, cell: Cell) -> RowSeconds:
         """The bare model is timed as a fresh prompt is."""
@@ -223,42 +209,10 @@ class Estimates:
             self._inputs.tasks[task],
             self._inputs.recipes[task],
         )
-        adapter = Lora(backbone, recipe.training.lora_rank) if lora else None
+        adapter = Lora(backbone, recipe.training.lora_rank) if lora else PlainPrompt()
+        training = recipe.training.model_copy(update={"prompt_length": length})
+        spec = RunSpec(adapter, data, training, recipe.decoding, 0)
         if lora or not self._is_warm:  # The first timing only warms up.
-            time_task(backbone, data, recipe, length, adapter)
+            time_rows(spec, backbone, recipe.execution)
             self._is_warm = True
-        return time_task(backbone, data, recipe, length, adapter)
-
-
-def time_task(
-    backbone: Backbone, data: TaskData, recipe: Recipe, prompt_length: int, lora: Lora | None = None
-) -> RowSeconds:
-    training = recipe.training.model_copy(update={"prompt_length": prompt_length})
-    every = data.rows["train"]
-    length = fmean(row.input_tokens(prompt_length) for row in every)
-    count = min(training.batch_size, len(every))
-    if backbone.device.type == "cpu":
-        count = min(count, max(2, round(_CPU_TOKENS / length)))
-    # Rows of the mean length: a handful drawn at random could be far from it.
-    rows = sorted(every, key=lambda row: abs(row.input_tokens(prompt_length) - length))[:count]
-    spec = RunSpec(lora or PlainPrompt(), data.with_rows(train=rows), training, recipe.decoding, 0)
-    optimizer = Optimizer(spec, backbone, recipe.execution)
-    longest = round(fmean(row.target_tokens for row in every)) + _BEAM_OVERRUN
-    predictor = replace(
-        task_predictor(spec.untrained, data, recipe.decoding, rows), answer_tokens=longest
-    )
-    requests = [(predictor, row.example.asked) for row in rows]
-
-    def per_row(work: Callable[[], object]) -> float:
-        began = time.perf_counter()
-        work()
-        return (time.perf_counter() - began) / count
-
-    return RowSeconds(
-        # Reading the prompt back makes a GPU finish the step.
-        training=per_row(lambda: (optimizer.step(), optimizer.snapshot())),
-        loss=per_row(
-            lambda: row_losses(spec.untrained(backbone), rows, spec.compares_options(data))
-        ),
-        answering=per_row(lambda: predict(requests, backbone)),
-    )
+        return time_rows(spec, backbone, recipe.execution)

@@ -19,7 +19,7 @@ START_KEPT = "Training did not beat the untrained start on held-out rows, so the
 
 _BUDGET_SHARE = 0.2  # Of the steps of a transfer from every source, with no early stop.
 
-Cost = Callable[[int, int], float]  # Of a candidate at a step. Infinite once it has diverged.
+CostAt = Callable[[int, int], float]  # Of a candidate at a step. Infinite once it has diverged.
 
 
 class Choice(NamedTuple):
@@ -39,7 +39,7 @@ class Standing(BaseModel, frozen=True):
 
 
 def choose(
-    cost: Cost, candidates: Sequence[int], steps: Sequence[int], training: TrainSettings
+    cost: CostAt, candidates: Sequence[int], steps: Sequence[int], training: TrainSettings
 ) -> list[Choice]:
     """The best first. After each step that is judged, the better half of those that still improve
     go on. For one candidate, that is early stopping."""
@@ -110,7 +110,7 @@ def race_steps(rounds: Sequence[Round]) -> int:
     return sum(r.candidates * (r.steps - done) for r, done in zip(rounds, before, strict=False))
 
 
-def race(loss: Cost, rounds: Sequence[Round], keep_start: bool) -> list[Choice]:
+def race(loss: CostAt, rounds: Sequence[Round], keep_start: bool) -> list[Choice]:
     """The winner first: by the rounds that they ran, and then by loss. A tie goes to the first
     candidate. The better half goes on to each round."""
     order = [Choice(candidate, 0, 0) for candidate in range(rounds[0].candidates)]
@@ -123,7 +123,7 @@ def race(loss: Cost, rounds: Sequence[Round], keep_start: bool) -> list[Choice]:
     return order
 
 
-def race_step(loss: Cost, candidate: int, step: int, keep_start: bool) -> int:
+def race_step(loss: CostAt, candidate: int, step: int, keep_start: bool) -> int:
     """What stands for a candidate in the round that ends at `step`."""
     return min([0, step] if keep_start else [step], key=lambda one: loss(candidate, one))
 

@@ -13,10 +13,19 @@ from promptgraft.data.fields.columns import USUAL_NAMES, Columns, doubtful_choic
 from promptgraft.data.fields.gold import names_no_gold, verdict_columns
 from promptgraft.data.fields.html_text import decode_html
 from promptgraft.data.fields.raw_rows import RawRow, RowReader
+from promptgraft.data.fields.sheets import sheet_notes
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.paths import CONTROL, RecordTable, column_key
 from promptgraft.data.printed import parse_printed
-from promptgraft.data.records import MAX_NESTING, ColumnError, Record, column_flag, is_blank, plain
+from promptgraft.data.records import (
+    MAX_NESTING,
+    ColumnError,
+    ColumnsNotFoundError,
+    Record,
+    column_flag,
+    is_blank,
+    plain,
+)
 from promptgraft.errors import InputError
 
 DIALOGUE = "are later turns of a dialogue"
@@ -68,6 +77,7 @@ def parse_records(
     notes = [
         *_unread_contexts(reader, records[:SAMPLE_ROWS]),
         *doubtful_choices(reader.columns, reader.ignored, options),
+        *(sheet_notes(reader.table, reader.columns, options) if reader.question else ()),
         *reader.notes,
         *decode_html(rows),
         *_dialogue(reader, rows),
@@ -139,7 +149,7 @@ def _with_advice(error: ColumnError, records: Sequence[Record], options: ReadOpt
     columns = _by_name(records, given)
     flags = working_flags(records, columns, options) if error.role in columns else None
     advice = flags or f"{error.fix} {column_samples(records)}"
-    return InputError(f"{error.where}: {error.cause}. {advice}")
+    return ColumnsNotFoundError(f"{error.where}: {error.cause}. {advice}")
 
 
 def working_flags(

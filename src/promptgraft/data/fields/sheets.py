@@ -1,18 +1,23 @@
 """Sheets: tables with a text and the field or label that is wanted from it, and no question."""
 
+import re
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import chain, groupby
 from statistics import fmean
 
-from promptgraft.data.fields.columns import Columns
+from promptgraft.data.fields.columns import Columns, match_columns
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.paths import RecordTable
 from promptgraft.data.printed import parse_printed
-from promptgraft.data.records import is_blank, plain
+from promptgraft.data.records import column_flag, is_blank, plain
 from promptgraft.data.words import readable
 
 _SAMPLE_ROWS = 100
 _TEXT_CHARACTERS = 15  # In the mean cell of a column of texts.
+_NAME = re.compile(r"[^\W\d]+([ -][^\W\d]+){0,3}\??")
+_NAME_SHARE = 0.6  # Of the mean text's length, which a column's name stays under.
+_PROSE_WORDS = 3
+_SHORTEST_TAIL = 3
 _QUESTION_MARKS = ("?", "\N{FULLWIDTH QUESTION MARK}")
 
 
@@ -37,13 +42,42 @@ def sheet_columns(table: RecordTable, found: Columns, options: ReadOptions) -> C
         columns["answer"] = (spare.pop(),)
     if len(ids) == 1 and "id" not in columns | options.columns:
         columns["id"] = (ids[0],)
-    guessed = [name for role in columns.keys() - options.columns.keys() for name in columns[role]]
-    stated = "question" in options.columns
-    if "context" not in columns or any(_is_nested(table, name) for name in guessed):
+    if "context" not in columns:
         return None
-    if not stated and any(_asks(table, name) or _is_nested(table, name) for name in spare):
-        return None
-    return columns if stated or not _are_questions_with_answers(table, columns) else None
+    if options.columns.keys() >= {"context", "answer"}:
+        return columns
+    guessed = [columns[role][0] for role in ("context", "answer") if role in columns.keys() - found]
+    length = _length(table, columns["context"][0])
+    is_unsure = (
+        # A first row of data would be kept in the prompt, as the names of its columns.
+        not all(_NAME.fullmatch(name) and len(name) < _NAME_SHARE * length for name in guessed)
+        or any(_is_nested(table, name) for name in chain(spare, *columns.values()))
+        or ("answer" in columns and bool(text_columns(table, spare)))
+        or (bool(guessed) and _are_questions_with_answers(table, columns))
+    )
+    return None if is_unsure else columns
+
+
+def text_columns(table: RecordTable, names: Sequence[str]) -> list[str]:
+    """Those that may be a question, or a further part of the input."""
+    return [name for name in names if _asks(table, name) or _is_prose(table, name)]
+
+
+def sheet_notes(table: RecordTable, columns: Columns, options: ReadOptions) -> list[str]:
+    """On the columns that no name settled, and on texts that are not read."""
+    named, used = match_columns(table.names, options), {*chain(*columns.values())}
+    notes = [
+        f"{columns[role][0]!r} was taken as the {part}. To take another column, pass "
+        f"--column {role}=NAME."
+        for role, part in (("context", "text"), ("answer", "answer"))
+        if role in columns.keys() - named
+    ]
+    return notes + [
+        f"the column {name!r} holds text and was ignored. To read it too, pass "
+        + column_flag("context", name, *columns["context"])
+        for name in text_columns(table, [name for name in table.names if name not in used])
+        if "answer" in columns
+    ]
 
 
 def question_for(answer_column: str) -> str:
@@ -65,7 +99,7 @@ def unlabelled_tail(blanks: Sequence[bool]) -> int:
     """The rows at a sheet's end that nobody has reached yet. A run of blanks that is no longer than
     one among the labelled rows is part of those."""
     runs = [len([*run]) * blank for blank, run in groupby(blanks)]
-    return runs[-1] if runs and runs[-1] > max(runs[:-1], default=0) else 0
+    return runs[-1] if runs and runs[-1] > max(_SHORTEST_TAIL - 1, *runs[:-1], 0) else 0
 
 
 def _is_id(name: str) -> bool:
@@ -88,8 +122,13 @@ def _asks(table: RecordTable, name: str) -> bool:
     return 2 * sum(cell.endswith(_QUESTION_MARKS) for cell in cells) > len(cells)
 
 
+def _is_prose(table: RecordTable, name: str) -> bool:
+    cells = _sample(table, name)
+    return len(set(cells)) > 1 and fmean(len(cell.split()) for cell in cells) >= _PROSE_WORDS
+
+
 def _is_nested(table: RecordTable, name: str) -> bool:
     """A question may lie inside such a cell."""
     cells = (parse_printed(plain(row.fields.get(name))) for row in table.records[:_SAMPLE_ROWS])
-    items = (item for cell in cells for item in (cell if isinstance(cell, list) else [cell]))
-    return any(isinstance(plain(item), dict | list) for item in items)
+    items = [item for cell in cells for item in (cell if isinstance(cell, list) else [cell])]
+    return 2 * sum(isinstance(plain(item), dict | list) for item in items) > len(items)

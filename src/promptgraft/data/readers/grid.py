@@ -8,7 +8,7 @@ from promptgraft.data.fields.columns import header_strength, match_columns, miss
 from promptgraft.data.fields.parsing import SAMPLE_ROWS, column_samples, working_flags
 from promptgraft.data.options import ReadOptions
 from promptgraft.data.printed import parse_printed
-from promptgraft.data.records import BLANK_ROW, Record, Unreadable, is_blank
+from promptgraft.data.records import BLANK_ROW, ColumnsNotFoundError, Record, Unreadable, is_blank
 from promptgraft.errors import InputError
 
 HEADER_SEARCH_ROWS = 50
@@ -129,7 +129,7 @@ def _no_header(rows: Sequence[GridRow], options: ReadOptions) -> InputError:
             "Pass --no-header --column question=NUMBER --column answer=NUMBER. "
             + column_samples(records)
         )
-    return InputError(
+    return ColumnsNotFoundError(
         f"{rows[0][0]}: the file seems to have no header, for this row reads like data. If it is "
         f"the header, name its question column. Otherwise name the columns by number. {advice}"
     )
