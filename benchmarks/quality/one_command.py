@@ -5,8 +5,7 @@
 
 A cell is a model, a task, a method, a number of rows and a draw of them. Its row scores go into a
 file of its own in results/one-command, and a cell that has one is not run again. The three jobs'
-minutes come from the cells that had two threads, so run those alone.
-No rule may be chosen on them.
+minutes come from the last draw, so give that a core of its own. No rule may be chosen on them.
 """
 
 import argparse
@@ -50,6 +49,7 @@ DRAWS = 3
 # On three trial tasks LoRA did alike at 3e-4 and 1e-3, and on two of them no better at 3e-3.
 _RECIPE = RECIPES["default"].override({"lora_rate": 5e-4})
 _OLDER_TEST_ROWS, _OLDER_MINUTES = 300, 10
+_SNIPS_TEST_ROWS, _MANY_ROWS_MINUTES = 150, 4
 
 
 class Cell(NamedTuple):
@@ -73,8 +73,8 @@ def cells() -> Iterator[Cell]:
         yield Cell(usual, "banking", NEAREST_MEAN, 32, draw)
     yield from (Cell(usual, job, BARE, 32, 0) for job in JOBS)
     yield from (Cell(usual, task, SELECT, 32, 0) for task in OLDER_TASKS)
-    yield from (Cell(usual, "snips", SELECT, rows, 0) for rows in (8, 32, 2000))
-    yield from (Cell(model, "snips", SELECT, 32, 0) for model in MODELS if model != usual)
+    yield from (Cell(model, "snips", SELECT, 8, 0) for model in MODELS)
+    yield Cell(usual, "snips", SELECT, 3000, 0)
 
 
 def read_cells(folder: Path) -> dict[Cell, Result]:
@@ -106,7 +106,7 @@ def rows_of(data: Path, cell: Cell) -> tuple[Task, Sequence[Example]]:
         for part in ("train", "test")
     )
     if cell.task == "snips":
-        test = [*sample(test, 200, 0)]
+        test = [*sample(test, _SNIPS_TEST_ROWS, 0)]
     abstain = not all(row["answer"] for row in train)
     task = promptgraft.load_task(sample(train, cell.rows, cell.draw), abstain=abstain)
     return task, promptgraft.load_task(test, abstain=abstain).unsplit
@@ -121,7 +121,7 @@ def _searched(
         task,
         model=model,
         seed=cell.draw,
-        minutes=_OLDER_MINUTES if is_older else None,
+        minutes=_OLDER_MINUTES if is_older else _MANY_ROWS_MINUTES if cell.rows > 300 else None,
         settings={"scoring": SCORING} if is_older else None,
     )
     assert found.search

@@ -7,6 +7,7 @@ import numpy as np
 
 from benchmarks.quality.one_command import (
     BARE,
+    DRAWS,
     FOLDER,
     LORA,
     NEAREST_MEAN,
@@ -40,7 +41,7 @@ def jobs_table(cells: Cells) -> str:
     for method, title in _METHODS.items():
         by_job = [_draws(cells, job, method) for job in JOBS]
         every = [one for draws in by_job for one in draws] if all(by_job) else []
-        seconds = [one["seconds"] for one in every if "seconds" in one and one["threads"] == 2]
+        seconds = [one["seconds"] for one in every if "seconds" in one and one["draw"] == DRAWS - 1]
         minutes = f"{fmean(seconds) / 60:.1f}" if seconds else ""
         lines.append([title, *map(_percent, by_job), _percent(every), minutes])
     return markdown(["", *(TITLES[job] for job in JOBS), "Mean", "Minutes"], lines)

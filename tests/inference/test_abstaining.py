@@ -145,7 +145,7 @@ def test_a_real_model_learns_to_abstain(t5_small, tmp_path, cli):
         ask(rows[0]["question"], out, context=rows[0]["context"], model=t5_small)
         == rows[0]["answer"]
     )
-    without = evaluate(tmp_path / "data", out, model=t5_small)
+    without = evaluate(load_task(tmp_path / "data"), out, model=t5_small)
     assert (without.n, "See --abstain" in " ".join(without.results[0].warnings)) == (6, True)
 
 

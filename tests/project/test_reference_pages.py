@@ -21,7 +21,7 @@ def test_every_setting_is_described_with_its_choices():
     page = pages()[DOCS / "settings.md"]
     for name, field in settings.AllSettings.model_fields.items():
         (row,) = (line for line in page.splitlines() if line.startswith(f"| `{name}` |"))
-        assert row.endswith(f"| {field.description} |")
+        assert row.endswith(f"| {' '.join(field.description.split())} |")
         assert [word for word in words(field.annotation) if f"`{word}`" not in row] == []
 
 
@@ -30,5 +30,5 @@ def test_every_layout_is_named():
 
 
 def test_the_few_row_column_follows_the_recipe(monkeypatch):
-    monkeypatch.setitem(settings._FEW_ROWS, "beta1", 0.123)
+    monkeypatch.setitem(settings.FEW_ROWS, "beta1", 0.123)
     assert "| `beta1` | 0.9 | 0.9 | 0.123 |" in pages()[DOCS / "settings.md"]

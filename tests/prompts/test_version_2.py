@@ -103,9 +103,9 @@ def test_a_rerun_redoes_only_what_would_differ(name, folder, caplog):
     added = Counter(job.name.partition("-")[0] for job in set((folder / "jobs").iterdir()) - jobs)
     assert (added["train"], bool(added)) == {"default": (3, True), "paper": (0, False)}[name]
     assert ("job(s) of an earlier release will be redone" in caplog.text) == bool(added)
-    assert results.facts("choice").scoring == {"default": "values", "paper": "squad"}[name]
-    (vanilla,) = results.at("vanilla", None, "choice").values()
-    assert bool(vanilla.history) == (name == "paper")
+    assert results.facts("colours").scoring == {"default": "values", "paper": "squad"}[name]
+    reused = {"default": "choice", "paper": "colours"}[name]
+    assert bool(results.at("vanilla", None, reused)[0].history) == (name == "paper")
 
 
 def test_a_fresh_study_gives_the_released_prompts_and_answers(name, tmp_path):

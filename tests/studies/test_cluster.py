@@ -158,6 +158,8 @@ def test_an_empty_cluster_is_asked_for_nodes_and_then_its_head_dies(study, tmp_p
             time.sleep(0.5)
         cluster.add_node(**NODE)
         assert any("[4/" in line for line in driver.stderr)
+        # First, or the driver may find it alive, and then block in a call that it never answers.
+        cluster.head_node.kill_gcs_server()
         cluster.head_node.kill_all_processes(check_alive=False, allow_graceful=False)
         said = driver.communicate(timeout=300)[1]
     finally:

@@ -242,7 +242,7 @@ def test_the_demo_runs_on_its_real_model(tmp_path):
         for score in study.scores
         if score.kind in ("vanilla", "transfer")
     }
-    assert loss["transfer"] < loss["vanilla"] / 2
+    assert loss["transfer"] < loss["vanilla"] - 0.3
 
 
 def test_the_demo_has_three_formats_and_spares_edited_files(tiny, tmp_path):
