@@ -65,9 +65,8 @@ def jobs_findings(cells: Cells) -> Iterator[str]:
 
 
 def older_table(cells: Cells) -> str:
-    by_task = [_draws(cells, task, SELECT) for task in OLDER_TASKS]
-    scores = [_percent(draws, "f1") for draws in (*by_task, [one for d in by_task for one in d])]
-    return markdown([*(TITLES[task] for task in OLDER_TASKS), "Mean"], [scores])
+    scores = [_percent(_draws(cells, task, SELECT), "f1") or "unmeasured" for task in OLDER_TASKS]
+    return markdown([TITLES[task] for task in OLDER_TASKS], [scores])
 
 
 def trials_table(cells: Cells) -> str:
