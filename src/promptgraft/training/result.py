@@ -233,6 +233,6 @@ def method_of(fitted: Fitted) -> str:
     return (
         f"Few-row recipe: cross-validation in {fitted.fold_count} folds. {outcome} Each of the "
         f"{held_out:,} rows was scored by a prompt that the other folds trained and chose."
-        + " The saved prompt also learned from those rows, so it tends to do a little better."
+        + " The saved prompt also learned from those rows."
         * bool(step)
     )
