@@ -103,10 +103,10 @@ def load_task(
     return read_as_trained(read, data, options, record)
 
 
-def as_task(task: Task | Data, prompts: "Sequence[Prompt]" = ()) -> Task:
+def as_task(task: Task | Data, prompts: "Sequence[Prompt]" = (), **reading: Any) -> Task:
     """Rows are read like those of the first prompt that has a record."""
     like = next((prompt for prompt in prompts if prompt.provenance), None)
-    return task if isinstance(task, Task) else load_task(task, like=like)
+    return task if isinstance(task, Task) else load_task(task, **reading, like=like)
 
 
 def read_as_trained(

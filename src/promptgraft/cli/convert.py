@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 import promptgraft
+from promptgraft.api.tasks import as_task
 from promptgraft.cli import flags
 from promptgraft.cli.output import print_json, say
 
@@ -45,7 +46,7 @@ def command(
     as_json: flags.Json = False,
 ) -> None:
     """Import any readable prompt, or export one as a PEFT adapter or inside a model folder."""
-    scored = task and flags.task_for(task, reading, [promptgraft.load_prompt(prompt)])
+    scored = task and as_task(task, [promptgraft.load_prompt(prompt)], **reading)
     path = promptgraft.convert(
         prompt, out, to=to, also=also or (), task=scored, allow_rows=allow_rows, **options
     )

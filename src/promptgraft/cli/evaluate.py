@@ -4,6 +4,7 @@ from typing import Annotated
 from typer import Option
 
 import promptgraft
+from promptgraft.api.tasks import as_task
 from promptgraft.cli import flags
 from promptgraft.cli.output import (
     print_in_context,
@@ -39,7 +40,7 @@ def command(
     """Score prompts, or the bare model, beside the baselines."""
     loaded = [*map(promptgraft.load_prompt, prompts or ())]
     evaluation = promptgraft.evaluate(
-        flags.task_for(task, reading, loaded),
+        as_task(task, loaded, **reading),
         loaded,
         predictions=predictions,
         mistakes=mistakes,

@@ -7,7 +7,6 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-import promptgraft
 from promptgraft.data.example import AnswerFormat, Evidence
 from promptgraft.data.options import LabelStyle
 from promptgraft.errors import InputError
@@ -232,11 +231,3 @@ def _pairs(flag: str, assignments: list[str] | None) -> list[tuple[str, str]]:
             raise InputError(f"{flag} {assignment}: the value is missing. Write {flag} NAME=VALUE.")
         pairs.append((key.strip().replace("-", "_"), value.strip()))
     return pairs
-
-
-def task_for(
-    path: str, reading: Options, prompts: "Sequence[promptgraft.Prompt]"
-) -> "promptgraft.Task":
-    """Read like the rows of the first prompt that has a record."""
-    like = next((prompt for prompt in prompts if prompt.provenance), None)
-    return promptgraft.load_task(path, **reading, like=like)

@@ -3,6 +3,7 @@ from typing import Annotated
 from typer import Option
 
 import promptgraft
+from promptgraft.api.tasks import as_task
 from promptgraft.cli import flags
 from promptgraft.cli.evaluate import print_evaluation
 from promptgraft.cli.output import print_json, print_warnings, say
@@ -28,7 +29,7 @@ def command(
 ) -> None:
     """Measure what a prompt forgot of its source."""
     result = promptgraft.forgetting(
-        flags.task_for(task, reading, [promptgraft.load_prompt(after)]),
+        as_task(task, [promptgraft.load_prompt(after)], **reading),
         before,
         after,
         vanilla=vanilla,

@@ -3,6 +3,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import promptgraft
+from promptgraft.api.tasks import as_task
 from promptgraft.cli import flags
 from promptgraft.cli.output import (
     print_json,
@@ -66,7 +67,7 @@ def command(
     all_sources = [*(sources or ()), *(more_sources or ())]
     earlier = [promptgraft.load_prompt(update)] if update else []
     result = promptgraft.select(
-        flags.task_for(task, reading, earlier),
+        as_task(task, earlier, **reading),
         all_sources or None,
         out,
         minutes=minutes,

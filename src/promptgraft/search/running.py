@@ -48,7 +48,7 @@ from promptgraft.training.unused_settings import warn_when_training
 
 DEFAULT_MINUTES = 15.0
 
-# With few rows it learns as much as a longer one, and each step and answer is quicker.
+# With few rows, its quicker steps pay for the folds.
 _SHORT_PROMPT = 10
 _TIMED_TOKENS = 300  # More would take a short search's time. These err on the slow side.
 

@@ -52,13 +52,13 @@ def sheet_columns(table: RecordTable, found: Columns, options: ReadOptions) -> C
         # A first row of data would be kept in the prompt, as the names of its columns.
         not all(_NAME.fullmatch(name) and len(name) < _NAME_SHARE * length for name in guessed)
         or any(_is_nested(table, name) for name in chain(spare, *columns.values()))
-        or ("answer" in columns and bool(text_columns(table, spare)))
+        or ("answer" in columns and bool(_text_columns(table, spare)))
         or (bool(guessed) and _are_questions_with_answers(table, columns))
     )
     return None if is_unsure else columns
 
 
-def text_columns(table: RecordTable, names: Sequence[str]) -> list[str]:
+def _text_columns(table: RecordTable, names: Sequence[str]) -> list[str]:
     """Those that may be a question, or a further part of the input."""
     return [name for name in names if _asks(table, name) or _is_prose(table, name)]
 
@@ -75,7 +75,7 @@ def sheet_notes(table: RecordTable, columns: Columns, options: ReadOptions) -> l
     return notes + [
         f"the column {name!r} holds text and was ignored. To read it too, pass "
         + column_flag("context", name, *columns["context"])
-        for name in text_columns(table, [name for name in table.names if name not in used])
+        for name in _text_columns(table, [name for name in table.names if name not in used])
         if "answer" in columns
     ]
 
