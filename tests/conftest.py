@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from hub import serve
 from huggingface_hub import constants, hf_api
+from served import save_prompts
 from tiny import colour_rows, save_other_model, save_tiny_model, write_rows
 
 import promptgraft
@@ -63,6 +64,11 @@ def other_model(tmp_path_factory):
         return promptgraft.load_model(name, device="cpu", engine=engine)
 
     return load
+
+
+@pytest.fixture(scope="session")
+def prompt_folder(tiny, other_model, tmp_path_factory):
+    return save_prompts(tmp_path_factory.mktemp("prompts"), tiny, other_model("llama"))
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from promptgraft.api.answerer import Answerer, load_prompts
     from promptgraft.api.asking import Answer, ask, ask_all
     from promptgraft.api.checking import Check, check
     from promptgraft.api.comparing import Forgetting, Similarity, forgetting, similarity
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Answer",
+    "Answerer",
     "Check",
     "Evaluation",
     "Example",
@@ -57,6 +59,7 @@ __all__ = [
     "list_tasks",
     "load_model",
     "load_prompt",
+    "load_prompts",
     "load_task",
     "plan_study",
     "read_study",
@@ -69,6 +72,7 @@ __all__ = [
 
 # Names are imported on first use, so `--help` and reading results do not wait for torch.
 _MODULES = {
+    "api.answerer": ["Answerer", "load_prompts"],
     "api.asking": ["Answer", "ask", "ask_all"],
     "api.checking": ["Check", "check"],
     "api.comparing": ["Forgetting", "Similarity", "forgetting", "similarity"],

@@ -1,7 +1,7 @@
 """Answer questions that have no labels."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,10 @@ from promptgraft.api.tasks import ColumnNames, Data, PathLike, read_as_trained
 from promptgraft.backbones.for_prompts import Hardware, Model, as_backbone
 from promptgraft.data.example import Example, Question
 from promptgraft.data.loading import read_questions
-from promptgraft.data.records import as_text
 from promptgraft.errors import InputError
 from promptgraft.evaluation.answer_files import cells_of, input_columns, write_csv, write_json_lines
 from promptgraft.inference.predict import predict
+from promptgraft.inference.questions import as_on_sheet, given_question, sheet_question
 from promptgraft.inference.saved_prompts import (
     answering_recipe,
     laid_out_for,
@@ -91,21 +91,8 @@ def ask_one(
     precision: str,
     engine: str,
 ) -> Answer:
-    if not isinstance(choices, Iterable):
-        raise InputError("Give the choices as a list of texts.")
-    asked = Question(
-        id="",
-        question=as_text(question, "ask", "question"),
-        context=as_text(context, "ask", "context"),
-        choices=tuple(as_text(choice, "ask", "choices") for choice in choices),
-        candidate=as_text(candidate, "ask", "candidate"),
-        written_context=context if isinstance(context, str) else "",
-    )
     prompt = None if prompt is None else as_prompt(prompt)
-    if not (asked.question or (asked.context and _sheet_question(prompt))):
-        raise InputError("The question is blank. Give one.")
-    if isinstance(choices, str) or len(asked.choices) == 1 or not all(asked.choices):
-        raise InputError("Give two choices or more, each with some text, or give none.")
+    asked = given_question(prompt, question, context, choices, candidate)
     validate(TaskOptions, {"template": template}, "ask")
     hardware = Hardware(device, precision, engine)
     return _answer([asked], prompt, template, model, recipe, settings, hardware)[0]
@@ -143,13 +130,14 @@ def ask_all(
     options["no_header"] = no_header
     loaded = None if prompt is None else as_prompt(prompt)
     examples, warnings = read_as_trained(
-        partial(read_questions, question=_sheet_question(loaded)),
+        partial(read_questions, question=sheet_question(loaded)),
         questions,
         {**options, "columns": columns or {}},
         loaded.provenance if loaded else None,
     )
     announce(warnings)
-    asked, hardware = [e.asked for e in examples if e.question], Hardware(device, precision, engine)
+    asked = [as_on_sheet(e.asked, loaded) for e in examples if e.question]
+    hardware = Hardware(device, precision, engine)
     with show_progress(progress):
         found = iter(_answer(asked, loaded, template, model, recipe, settings, hardware))
     answers = [next(found) if e.question else Answer(e.id, "", "") for e in examples]
@@ -176,17 +164,6 @@ def _write(answers: Sequence[Answer], examples: Sequence[Example], path: Path) -
         write_json_lines(rows, path)
 
 
-def _sheet_question(prompt: Prompt | None) -> str | None:
-    return prompt.provenance.task.question if prompt and prompt.provenance else None
-
-
-def _of_sheet(asked: Question, question: str) -> Question:
-    """A prompt that was trained on texts alone takes a lone question for such a text."""
-    if asked.context:
-        return replace(asked, question=asked.question or question)
-    return replace(asked, question=question, context=asked.question)
-
-
 def _answer(
     questions: Sequence[Question],
     prompt: Prompt | None,
@@ -196,8 +173,6 @@ def _answer(
     settings: Mapping[str, Any] | None,
     hardware: Hardware,
 ) -> list[Answer]:
-    if question := _sheet_question(prompt):
-        questions = [_of_sheet(one, question) for one in questions]
     recipe = answering_recipe(prompt, recipe_name, settings)
     if prompt:
         template, recipe = laid_out_for(prompt, questions, template, recipe, settings)

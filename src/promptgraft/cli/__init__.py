@@ -18,6 +18,7 @@ from promptgraft.cli import (
     forgetting,
     report,
     select,
+    serve,
     similarity,
     sources,
     study,
@@ -52,6 +53,7 @@ app.command("similarity", cls=Command)(similarity.command)
 app.command("study", cls=Command)(study.command)
 app.command("report", cls=Command)(report.command)
 app.command("select", cls=Command)(select.command)
+app.command("serve", cls=Command)(serve.command)
 app.command("convert", cls=Command)(convert.command)
 
 

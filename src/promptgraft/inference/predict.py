@@ -1,7 +1,8 @@
 """Answer questions, by generating or by ranking. One batch may mix the prompts of many tasks."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import chain, islice
 from typing import NamedTuple
 
 import torch
@@ -47,21 +48,75 @@ class Reading(NamedTuple):
     window: Window
 
 
-class _Pass(NamedTuple):
+class Pass(NamedTuple):
     """One window of one request."""
 
-    request: int
     predictor: Predictor
-    prompt: torch.Tensor
     read: ModelInput
     window: Window
+
+
+class _Prompted(NamedTuple):
+    predictor: Predictor
+    read: ModelInput
+    prompt: torch.Tensor
 
     def query(self, tokens: Tokens) -> Query:
         return Query(self.prompt, tokens, self.predictor.encoder.place)
 
 
 def predict(requests: Requests, backbone: Backbone) -> list[Prediction]:
-    best = [best_reading(readings, RELEVANCE_WEIGHT) for readings in read(requests, backbone)]
+    """A server takes the same three steps, with batches of its own in the second."""
+    return conclude(requests, read(requests, backbone), backbone)
+
+
+def read(requests: Requests, backbone: Backbone) -> list[list[Reading]]:
+    """Each question's answer from each window that is read."""
+    passes = passes_of(requests)
+    readings = iter(read_passes([*chain(*passes)], backbone))
+    return [[*islice(readings, len(of_request))] for of_request in passes]
+
+
+def passes_of(requests: Requests) -> list[list[Pass]]:
+    """It needs no model, and raises every error that a question can cause."""
+    found: dict[int, list[Pass]] = {}
+    for predictor, numbers in _by_predictor(requests).items():
+        readings = predictor.encoder.readings([requests[number][1] for number in numbers])
+        for number, of_question in zip(numbers, readings, strict=True):
+            found[number] = [Pass(predictor, *reading) for reading in of_question]
+    return [found[number] for number in range(len(requests))]
+
+
+def read_passes(passes: Sequence[Pass], backbone: Backbone) -> list[Reading]:
+    found: dict[int, Reading] = {}
+
+    def run(prompted: Mapping[int, _Prompted], model: Backbone) -> None:
+        by_decoding: dict[Decoding | None, list[int]] = {}
+        for number, one in prompted.items():
+            decoding = None if one.read.ranking else _decoding(one.predictor)
+            by_decoding.setdefault(decoding, []).append(number)
+        for decoding, numbers in by_decoding.items():
+            alike = [prompted[number] for number in numbers]
+            answers = _generate(alike, decoding, model) if decoding else _rank(alike, model)
+            for number, answer in zip(numbers, answers, strict=True):
+                found[number] = Reading(*answer, passes[number].window)
+
+    on_frozen_model: dict[int, _Prompted] = {}
+    for predictor, numbers in _by_predictor(passes).items():
+        model, prompt = predictor.adaptation(backbone)
+        prompted = {n: _Prompted(predictor, passes[n].read, prompt) for n in numbers}
+        if model is backbone:
+            on_frozen_model |= prompted
+        else:
+            run(prompted, model)
+    run(on_frozen_model, backbone)
+    return [found[number] for number in range(len(passes))]
+
+
+def conclude(
+    requests: Requests, readings: Sequence[Sequence[Reading]], backbone: Backbone
+) -> list[Prediction]:
+    best = [best_reading(of_request, RELEVANCE_WEIGHT) for of_request in readings]
     for predictor, numbers in _by_predictor(requests).items():
         numbers = [n for n in numbers if _is_verified(*requests[n])]
         if numbers:
@@ -74,37 +129,6 @@ def predict(requests: Requests, backbone: Backbone) -> list[Prediction]:
     return [_prediction(*request, one) for request, one in zip(requests, best, strict=True)]
 
 
-def read(requests: Requests, backbone: Backbone) -> list[list[Reading]]:
-    """Each question's answer from each window that is read."""
-    found: list[list[Reading]] = [[] for _ in requests]
-
-    def run(passes: Sequence[_Pass], model: Backbone) -> None:
-        by_decoding: dict[Decoding | None, list[_Pass]] = {}
-        for one in passes:
-            decoding = None if one.read.ranking else _decoding(one.predictor)
-            by_decoding.setdefault(decoding, []).append(one)
-        for decoding, alike in by_decoding.items():
-            answers = _generate(alike, decoding, model) if decoding else _rank(alike, model)
-            for one, (text, log_confidence) in zip(alike, answers, strict=True):
-                found[one.request].append(Reading(text, log_confidence, one.window))
-
-    on_frozen_model = []
-    for predictor, numbers in _by_predictor(requests).items():
-        model, prompt = predictor.adaptation(backbone)
-        readings = predictor.encoder.readings([requests[number][1] for number in numbers])
-        passes = [
-            _Pass(number, predictor, prompt, *reading)
-            for number, of_question in zip(numbers, readings, strict=True)
-            for reading in of_question
-        ]
-        if model is backbone:
-            on_frozen_model += passes
-        else:
-            run(passes, model)
-    run(on_frozen_model, backbone)
-    return found
-
-
 def best_reading(readings: Sequence[Reading], relevance_weight: float) -> Reading:
     return max(
         readings,
@@ -112,10 +136,10 @@ def best_reading(readings: Sequence[Reading], relevance_weight: float) -> Readin
     )
 
 
-def _by_predictor(requests: Requests) -> dict[Predictor, list[int]]:
+def _by_predictor(requests: Requests | Sequence[Pass]) -> dict[Predictor, list[int]]:
     numbers: dict[Predictor, list[int]] = {}
-    for number, (predictor, _) in enumerate(requests):
-        numbers.setdefault(predictor, []).append(number)
+    for number, request in enumerate(requests):
+        numbers.setdefault(request[0], []).append(number)
     return numbers
 
 
@@ -149,7 +173,7 @@ def _decoding(predictor: Predictor) -> Decoding:
 
 
 def _generate(
-    passes: Sequence[_Pass], decoding: Decoding, model: Backbone
+    passes: Sequence[_Prompted], decoding: Decoding, model: Backbone
 ) -> list[tuple[str, float]]:
     queries, beams = [one.query(one.read.inputs[0]) for one in passes], decoding.beams
     written = in_batches(model, queries, beams, beams, lambda _, some: model.write(some, decoding))
@@ -167,7 +191,7 @@ def _generate(
     return found
 
 
-def _rank(passes: Sequence[_Pass], model: Backbone) -> list[tuple[str, float]]:
+def _rank(passes: Sequence[_Prompted], model: Backbone) -> list[tuple[str, float]]:
     """The confidence is the best option's share, times the chance that any option is right."""
     rankings = [(one, one.read.ranking) for one in passes if one.read.ranking]
     options = [[(one.query(tokens), r.answers) for tokens in r.inputs] for one, r in rankings]

@@ -12,6 +12,7 @@ from promptgraft.text.tokens import LOST, Tokenizer
 MOST_UNSPELLABLE = 0.1  # The share of a task's rows past which a model does not suit it.
 _CHARACTER = re.compile(r"\s+|.[\u0300-\u036f]*")  # With its accents, which may be joined to it.
 _LOST_RUN = re.compile(f"{LOST}+")
+_MOST_REMEMBERED = 4096
 
 
 class Spelling:
@@ -52,12 +53,14 @@ class Spelling:
         return changed.isdisjoint(source[max(0, place - 1) : place + len(written) + 1])
 
     def _pieces(self, characters: Sequence[str]) -> list[str]:
-        new = [*set(characters).difference(self._read)]
+        if len(known := self._read) > _MOST_REMEMBERED:  # A server meets ever new ones.
+            known = self._read = {}
+        new = [*set(characters).difference(known)]
         # Between letters, or a tokenizer would add or strip a space.
         for one, tokens in zip(new, self._tokenizer.tokenize([f"a{c}a" for c in new]), strict=True):
             read = self._tokenizer.decode(tokens.ids, unknown=True)[1:-1]
-            self._read[one] = " " if one.isspace() else read
-        return [self._read[one] for one in characters]
+            known[one] = " " if one.isspace() else read
+        return [known[one] for one in characters]
 
 
 class _Original:

@@ -1,0 +1,1 @@
+"""HTTP requests in, replies out."""

@@ -1,0 +1,1 @@
+"""Many prompts that stay loaded, and the queue through which their questions share batches."""
