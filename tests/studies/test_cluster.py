@@ -158,17 +158,34 @@ def test_an_empty_cluster_is_asked_for_nodes_and_then_its_head_dies(study, tmp_p
             time.sleep(0.5)
         cluster.add_node(**NODE)
         assert any("[4/" in line for line in driver.stderr)
-        # First, or the driver may find it alive, and then block in a call that it never answers.
-        cluster.head_node.kill_gcs_server()
         cluster.head_node.kill_all_processes(check_alive=False, allow_graceful=False)
         said = driver.communicate(timeout=300)[1]
     finally:
         driver.kill()
         cluster.shutdown()
     assert driver.returncode == 1
-    assert said.splitlines()[-1].startswith(f"Error: The Ray head at {address} has died")
+    # As its last error or, if the head died in the middle of a call, before Ray ends the process.
+    assert f"The Ray head at {address} has died" in said
     assert "Traceback" not in said
     assert len((out / "scores.csv").read_text().splitlines()) > 1
+
+
+def test_a_call_that_a_dead_head_blocks_is_explained():
+    program = f"""
+import ray
+from ray.cluster_utils import Cluster
+from promptgraft.studies.cluster.connection import connected
+cluster = Cluster(initialize_head=True, head_node_args={NODE | {"include_dashboard": False}})
+with connected(cluster.address, 1):
+    cluster.head_node.kill_all_processes(check_alive=False, allow_graceful=False)
+    ray.nodes()
+"""
+    patience = {"RAY_gcs_rpc_server_reconnect_timeout_s": "15"}
+    ended = subprocess.run(
+        [sys.executable, "-c", program], env=os.environ | patience, capture_output=True, timeout=300
+    )
+    assert ended.returncode
+    assert b"has died, or cannot be reached" in ended.stderr
 
 
 def test_a_head_that_is_not_there_is_named(study, tmp_path, monkeypatch):

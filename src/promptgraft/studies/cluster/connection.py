@@ -4,6 +4,7 @@ import logging
 import os
 import socket
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +17,10 @@ from promptgraft.progress import logger
 # with no exception and no clean-up. So we ask the head's port first, and give up in half the time.
 _RAY_PATIENCE = "RAY_gcs_rpc_server_reconnect_timeout_s", "60"
 _KNOCK_SECONDS = 5
+_DEATH = (
+    "The Ray head at {} has died, or cannot be reached. Start the cluster, and run the same "
+    "command again: finished jobs and checkpoints are kept."
+)
 
 
 @contextmanager
@@ -45,7 +50,7 @@ def connected(address: str | None, cpus: int) -> Iterator[None]:
     try:
         if address and "://" not in address:  # A Ray Client address has its own errors.
             head = ray._private.services.canonicalize_bootstrap_address(address)
-            if head and not _wait_for(head):
+            if head and not _comes_back(head):
                 raise InputError(
                     f"No Ray head answers at {head}. Check the address, or start the cluster."
                 )
@@ -63,10 +68,22 @@ def connected(address: str | None, cpus: int) -> Iterator[None]:
             f"Cannot reach Ray at {address or 'this machine'}. Run this command on one of the "
             f"cluster's machines, with the head's HOST:PORT or `auto`. ({cause})"
         ) from error
+    ended = threading.Event()
+    threading.Thread(target=_explain_a_block, args=(_head(), ended), daemon=True).start()
     try:
         yield
     finally:
         ray.shutdown()
+        ended.set()
+
+
+def _explain_a_block(head: str | None, ended: threading.Event) -> None:
+    """The head may die just after it answered. A call then blocks until Ray ends the process, and
+    only another thread can still say why."""
+    while head and not ended.wait(1):
+        if not _wait_for(head, 0.6) and not ended.is_set():
+            logger.warning("%s", _DEATH.format(head))
+            return
 
 
 def head_answers() -> bool:
@@ -75,11 +92,8 @@ def head_answers() -> bool:
 
 def check_head() -> None:
     """Call it before asking anything of the cluster."""
-    if (head := _head()) and not _wait_for(head):
-        raise TrainingError(
-            f"The Ray head at {head} has died, or cannot be reached. Start the cluster, and run "
-            "the same command again: finished jobs and checkpoints are kept."
-        )
+    if (head := _head()) and not _comes_back(head):
+        raise TrainingError(_DEATH.format(head))
 
 
 def _head() -> str | None:
@@ -89,16 +103,20 @@ def _head() -> str | None:
     return str(node.gcs_address) if node else None
 
 
-def _wait_for(head: str) -> bool:
-    seconds, start = float(os.environ.get(*_RAY_PATIENCE)) / 2, time.monotonic()
+def _comes_back(head: str) -> bool:
     if _answers(head):
         return True
-    logger.warning("The Ray head at %s does not answer. Waiting %.0f seconds.", head, seconds)
-    while time.monotonic() - start < seconds:
+    logger.warning("The Ray head at %s does not answer. Waiting a while for it.", head)
+    return _wait_for(head, 0.5)
+
+
+def _wait_for(head: str, share_of_patience: float) -> bool:
+    deadline = time.monotonic() + share_of_patience * float(os.environ.get(*_RAY_PATIENCE))
+    while not _answers(head):
+        if time.monotonic() > deadline:
+            return False
         time.sleep(1)
-        if _answers(head):
-            return True
-    return False
+    return True
 
 
 def _answers(head: str) -> bool:
