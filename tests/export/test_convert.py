@@ -7,7 +7,7 @@ import numpy as np
 import peft
 import pytest
 import torch
-from cards import card_code
+from cards import asked, card_code
 from hub import MAIN
 from tiny import FAST, choice_rows, colour_rows, write_rows
 from transformers import AutoModelForSeq2SeqLM
@@ -37,15 +37,11 @@ def test_stock_peft_gives_the_same_answers_by_the_cards_code(
     card = card_code(convert(prompt, tmp_path, to="peft", model=model))
     rows = colour_rows(6, seed=5)
     ours = [answer.answer for answer in ask_all(rows, prompt, model=model)]
-    texts = [
-        card["TEXT"].replace("QUESTION", r["question"]).replace("CONTEXT", r["context"])
-        for r in rows
-    ]
-    assert [card["answer"](text) for text in texts] == ours
+    assert [card["answer"](**row) for row in asked(rows)] == ours
     assert any(ours)
 
 
-def test_the_card_states_scores_by_generating_and_the_lineage(tiny, colours, cli, tmp_path):
+def test_the_card_states_its_scores_and_the_lineage(tiny, colours, cli, tmp_path):
     source = train(load_task(colours, name="<b>*faq*"), model=tiny, settings=FAST).prompt
     quiz, file = write_rows(tmp_path / "quiz.jsonl", choice_rows(48)), tmp_path / "quiz.safetensors"
     prompt = train(quiz, file, source=source, model=tiny, settings=FAST).prompt
@@ -53,7 +49,7 @@ def test_the_card_states_scores_by_generating_and_the_lineage(tiny, colours, cli
         assert cli("convert", file, tmp_path / "adapter", "--to", "peft", *flags).code == 0
         card = (tmp_path / "adapter/README.md").read_text()
         found = evaluate(
-            quiz, prompt, model=tiny, split=split, settings={"rank_closed_sets": False}
+            quiz, prompt, model=tiny, split=split, settings={"rank_closed_sets": not split}
         )
         (result,) = found.results
         assert (
@@ -62,7 +58,7 @@ def test_the_card_states_scores_by_generating_and_the_lineage(tiny, colours, cli
         )
         assert f"{found.n} {'validation' if split else 'test'} rows" in card
     assert "&#60;b&#62;&#42;faq&#42;, then quiz" in card
-    assert "<extra_id_0> FIRST OPTION" in card
+    assert "<extra_id_0> {choice}" in (tmp_path / "adapter/prompt.json").read_text()
     assert "baseline: no prompt" in card
     assert "already exists" in cli("convert", file, tmp_path / "adapter", "--to", "peft").err
 
@@ -77,7 +73,7 @@ def test_the_cards_input_text_is_the_one_that_was_scored(tiny, tmp_path):
     np.save(tmp_path / "bare.npy", np.ones((2, 32)))
     task = load_task(choice_rows(8), template="{choices} so {question}")
     folder = convert(tmp_path / "bare.npy", tmp_path / "out", to="peft", task=task, model=tiny)
-    assert "SECOND OPTION so QUESTION" in (folder / "README.md").read_text()
+    assert card_code(folder)["PROMPT"]["template"] == "{choices} so {question}"
 
 
 @pytest.fixture

@@ -10,14 +10,13 @@ from pathlib import Path
 
 import pytest
 import torch
-from cards import card_code
+from cards import asked, card_code
 from tiny import (
     FAST,
     choice_rows,
     colour_rows,
     save_other_model,
     save_tiny_model,
-    write_rows,
     yes_no_rows,
 )
 from tokenizers import Tokenizer, normalizers, pre_tokenizers, processors
@@ -51,10 +50,6 @@ def entries(folder):
 
 def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
-
-
-def asked(rows):
-    return [{key: value for key, value in row.items() if key != "answer"} for row in rows]
 
 
 def assert_same_tokens(card, name, prompt, model, rows, task=None):
@@ -115,7 +110,11 @@ def test_the_folder_reads_its_prompts_and_is_otherwise_the_original(
         ).logits[0, -1]
         torch.testing.assert_close(found[:size], expected, atol=1e-3, rtol=1e-3)
         assert found[size:].max() < found[:size].max()
-    assert json.loads((tmp_path / "out/config.json").read_text())["tie_word_embeddings"] is False
+    # vLLM refuses a Gemma 2 whose config is not tied.
+    tied = json.loads((tmp_path / "out/config.json").read_text())["tie_word_embeddings"]
+    assert (
+        tied == ("logit_bias" in " ".join(card["prompts"]["faq"]["warnings"])) == (kind == "gemma2")
+    )
 
 
 def test_t5_keeps_its_spare_rows_and_what_llama_cpp_reads(t5_small, tmp_path):
@@ -287,32 +286,46 @@ def test_the_card_reads_an_answer_as_eval_does(tiny, tmp_path):
         own, row = card["prompts"][name]["inputs"][0], {"choices": options * (name == "quiz")}
         found = [card["meaning"](own, row, text) for text in texts]
         assert found == [form.option_in(text, options) for text in texts] != texts
+    readable = {"choices": None, "yes_or_no": False, "labels": {"pin lost": "pin_lost", "x": "X"}}
+    found = [card["meaning"](readable, {}, text) for text in ("pin lost", "Pin lost", "x y")]
+    assert found == ["pin_lost", "Pin lost", "x y"]
     with pytest.raises(ValueError, match="at most 26"):
         card["answer"]("quiz", question="q", context="c", choices=[*map(str, range(27))])
     with pytest.warns(UserWarning, match="Shorten its context"):
         card["encode"](card["prompts"]["quiz"], "red " * 500)
 
 
-def test_a_card_speaks_of_a_threshold_only_if_its_scores_used_one(cli, faq, tmp_path):
-    write_rows(task := tmp_path / "new.jsonl", colour_rows(8, seed=7))
-    for threshold in (None, 0.5):
-        record = faq.provenance.model_copy(update={"abstain_below": threshold})
-        file, out = tmp_path / f"{threshold}.safetensors", tmp_path / f"out {threshold}"
-        write_prompt(replace(faq, provenance=record), file)
-        assert cli("convert", file, out, "--to", "model", "--task", task).code == 0
-        assert ("scores rest on the prompt" in (out / "README.md").read_text()) == bool(threshold)
-
-
-def test_the_originals_settings_stay_readable(tmp_path):
+def test_the_originals_rotary_settings_stay_and_its_generation_settings_go(tmp_path):
     base = save_other_model(tmp_path / "base", "llama")
     config = json.loads((base / "config.json").read_text())
     del config["rope_parameters"]
-    (base / "config.json").write_text(json.dumps(config | {"rope_theta": 5e5}))
-    (base / "generation_config.json").write_text('{"temperature": 0.5, "suppress_tokens": [7]}')
+    changing = {"repetition_penalty": 1.3, "min_length": 9, "num_beams": 2, "suppress_tokens": [7]}
+    changing |= {"do_sample": True, "temperature": 0.5, "top_k": 3, "bad_words_ids": [[8]]}
+    (base / "config.json").write_text(json.dumps(config | changing | {"rope_theta": 5e5}))
+    settings = changing | {"eos_token_id": [1, 2], "penalty_last_n": 9}  # That one is llama.cpp's.
+    (base / "generation_config.json").write_text(json.dumps(settings))
     out = convert(Prompt("faq", torch.ones(1, 32)), tmp_path / "out", to="model", model=base)
-    assert json.loads((out / "config.json").read_text())["rope_theta"] == 5e5
-    settings = AutoModelForCausalLM.from_pretrained(out).generation_config
-    assert (settings.temperature, settings.suppress_tokens) == (0.5, [7, config["vocab_size"]])
+    saved = json.loads((out / "config.json").read_text())
+    assert (saved["rope_theta"], saved.keys() & changing) == (5e5, set())
+    found = json.loads((out / "generation_config.json").read_text())
+    del found["transformers_version"]
+    assert found == {"eos_token_id": [1, 2], "suppress_tokens": [config["vocab_size"]]}
+
+
+def test_the_tokenizers_settings_have_the_names_of_transformers_4(tmp_path):
+    base = save_other_model(tmp_path / "base", "llama")
+    AutoTokenizer.from_pretrained(base, extra_special_tokens=["<turn>"]).save_pretrained(base)
+    (base / "tokenizer.model").write_text("IQ== 0\n")  # Of tiktoken, and not of SentencePiece.
+    weights = AutoModelForCausalLM.from_pretrained(base)
+    weights.resize_token_embeddings(weights.config.vocab_size + 1, mean_resizing=False)
+    weights.save_pretrained(base)
+    out = convert(Prompt("faq", torch.ones(1, 32)), tmp_path / "out", to="model", model=base)
+    config = json.loads((out / "tokenizer_config.json").read_text())
+    assert config["tokenizer_class"] == "PreTrainedTokenizerFast"
+    assert "extra_special_tokens" not in config
+    assert "<turn>" in config["additional_special_tokens"]
+    assert "<turn>" in AutoTokenizer.from_pretrained(out).all_special_tokens
+    assert not (out / "tokenizer.model").exists()
 
 
 def test_a_model_that_would_act_otherwise_is_refused(other_model, tmp_path, monkeypatch):

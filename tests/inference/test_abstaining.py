@@ -193,7 +193,7 @@ def test_a_lone_file_gives_the_bare_model_a_threshold_too(tiny, tmp_path):
     found = evaluate(task, prompt, model=tiny)
     assert found.baselines["no prompt"] == found.baselines["never answer"]
     card = convert(prompt, tmp_path, to="peft", task=task, model=tiny) / "README.md"
-    assert "threshold for abstaining" in card.read_text()
+    assert 'confidence < prompt["abstain_below"]' in card.read_text()
 
 
 @pytest.mark.parametrize(("telling", "least", "most"), [(True, 100, 100), (False, 0, 55)])

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from cards import card_code
+from cards import asked, card_code
 from middle import accumulate_gradient, guard, mean_loss, predict
 from tiny import FAST, choice_rows, colour_rows, write_rows
 
@@ -180,7 +180,7 @@ def test_one_comparison_keeps_one_answer_mode(tiny, trained):
 def test_a_prompt_of_the_papers_recipe_exports_with_options(tiny, tmp_path):
     prompt = train(colour_rows(12), model=tiny, recipe="paper", settings=FAST).prompt
     task = load_task(choice_rows(8), template=TEMPLATE)
-    assert "choose" in card_code(convert(prompt, tmp_path, to="peft", model=tiny, task=task))
+    assert "judged" in card_code(convert(prompt, tmp_path, to="peft", model=tiny, task=task))
 
 
 @pytest.mark.parametrize("kind", ["tiny", "bart", "llama"])
@@ -193,13 +193,8 @@ def test_stock_peft_chooses_the_same_options_by_the_cards_code(tiny, other_model
         convert(prompt, tmp_path, to="peft", model=model, task=task, overwrite=True)
         assert f"| this prompt | {score.em:.1f} |" in (tmp_path / "README.md").read_text()
     card = card_code(tmp_path)
-
-    def choice(row):
-        text = card["TEXT"].replace("QUESTION", row["question"]).replace("CONTEXT", row["context"])
-        texts = [text.replace("FIRST OPTION", option) for option in row["choices"]]
-        return row["choices"][card["choose"](texts)]
-
-    assert list(map(choice, rows)) == [a.answer for a in ask_all(rows, prompt, model=model)]
+    theirs = [card["answer"](**row) for row in asked(rows)]
+    assert theirs == [a.answer for a in ask_all(rows, prompt, model=model)]
 
 
 def test_a_study_plans_and_reruns_when_the_verdicts_change(tiny, colours, tmp_path):

@@ -307,17 +307,7 @@ def test_an_export_answers_in_peft_as_it_does_here(chatty, tmp_path, layout, row
     model, task = chatty(), load_task(rows(30), template=layout)
     prompt = train(task, model=model, settings=FAST).prompt
     card = card_code(convert(prompt, tmp_path / "adapter", to="peft", model=model))
-    ranks = "choose" in card
-    assert ranks == (layout == "chat" and rows is choice_rows)
-    settings, test = {"rank_closed_sets": ranks}, task.splits["train"][:8]
-    wording = encode_task(
-        task, model.tokenizer, RECIPES["default"].override(settings)
-    ).encoder.wording
-    for row in test:
-        ((text, _),) = wording.texts(row)
-        theirs = row.choices[card["choose"](text, row.choices)] if ranks else card["answer"](text)
-        given = {"context": row.context, "choices": row.choices, "settings": settings}
-        assert wording.form(row).option_in(theirs, row.choices) == ask(
-            row.question, prompt, **given, model=model
-        )
+    for row in task.splits["train"][:8]:
+        given = {"question": row.question, "context": row.context, "choices": row.choices}
+        assert card["answer"](**given) == ask(**given, prompt=prompt, model=model)
     assert load_prompt(tmp_path / "adapter").tensor.equal(prompt.tensor)

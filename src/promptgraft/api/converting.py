@@ -14,14 +14,14 @@ from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.example import Task
 from promptgraft.errors import InputError
 from promptgraft.evaluation.rows import with_trained_labels
-from promptgraft.export.cards import card_scores
+from promptgraft.export.card_scores import card_scores
+from promptgraft.export.description import answering
 from promptgraft.export.model import Served, prompt_names, write_model
-from promptgraft.export.model_folder import CARD, check_destination
-from promptgraft.export.peft_adapter import write_adapter
+from promptgraft.export.model_folder import check_destination
+from promptgraft.export.peft_adapter import ADAPTER_FILES, write_adapter
 from promptgraft.outputs import check_writable, claim
 from promptgraft.progress import announce, show_progress
-from promptgraft.prompts.files import ADAPTER_RECORD, SUFFIX, prompt_destination, write_prompt
-from promptgraft.prompts.foreign import ADAPTER_CONFIG, ADAPTER_WEIGHTS
+from promptgraft.prompts.files import SUFFIX, prompt_destination, write_prompt
 from promptgraft.prompts.prompt import Prompt, check_backbone, check_same_backbone
 from promptgraft.prompts.provenance import HOLDS_ROWS
 
@@ -70,22 +70,22 @@ def convert(
             loaded = as_prompt(prompt)
             write_prompt(loaded if model is None else _for_model(loaded, model, device)[0], path)
         elif to == "peft":
-            for name in (ADAPTER_CONFIG, ADAPTER_WEIGHTS, ADAPTER_RECORD, CARD):
+            for name in ADAPTER_FILES:
                 check_writable(path / name, overwrite)
             loaded, backbone = _for_model(_for_export(prompt, allow_rows), model, device)
             check_peft_can_run(backbone)
             scored = _scored_task(task, loaded)
-            scores = card_scores(loaded, backbone, scored, limit)
-            write_adapter(loaded, backbone, scored, scores, path)
+            how = answering(loaded, backbone, scored)
+            write_adapter(how, card_scores(how, scored, limit), path)
         else:
             check_destination(path, overwrite)
             prompts = [_for_export(one, allow_rows) for one in (prompt, *others)]
             names, backbone = prompt_names(prompts), _shared_backbone(prompts, model, device)
             tasks = [_scored_task(task, prompts[0]), *[None] * len(others)]
-            served = [
-                Served(name, one, scored, card_scores(one, backbone, scored, limit))
-                for name, one, scored in zip(names, prompts, tasks, strict=True)
-            ]
+            served = []
+            for name, one, scored in zip(names, prompts, tasks, strict=True):
+                how = answering(one, backbone, scored)
+                served.append(Served(name, how, card_scores(how, scored, limit)))
             write_model(served, backbone, path)
     return path
 

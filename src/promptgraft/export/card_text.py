@@ -8,55 +8,46 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from promptgraft.prompts.provenance import Provenance, Score
-from promptgraft.text.encoding import Ranking
 from promptgraft.text.tokens import Tokens
 
 
 @dataclass(frozen=True)
 class CardScores:
-    """All as the card's own code answers."""
-
     where: str  # The rows, in words.
     task: str
     scoring: str  # The rule.
     score: Score
     baselines: Mapping[str, Score]
     warnings: Sequence[str]
+    is_recorded: bool = False  # By training. Otherwise they were measured for the card.
 
 
 @dataclass(frozen=True)
 class Card:
     model: str | None  # A hub id. A local folder is not named.
     revision: str | None  # The hub's commit. A folder has none.
-    encoder_decoder: bool
     model_class: str  # In `transformers`.
+    answer_start: Tokens  # Empty for a decoder-only model.
+    prompts: Mapping[str, Mapping[str, Any]]  # As in prompts.json. An adapter's one is named "".
+
+
+@dataclass(frozen=True)
+class AdapterCard(Card):
     length: int
     record: Provenance | None
-    input_text: str  # With a placeholder for each field.
-    opening: Tokens  # The tokens before the prompt. The adapter holds them, so the input must not.
-    adds_tokens: bool  # Whether the tokenizer adds its special tokens. A chat's text has its own.
-    ranking: Ranking | None  # If the code ranks options.
-    answer_lead: str
-    end_token: int
-    meanings: Mapping[str, str]  # What a generated letter, yes or no stands for.
-    answer_start: Tokens
-    max_input_tokens: int
-    generation: Mapping[str, Any]  # The arguments of `generate`.
-    tidy_spaces: bool
+    input_start: Tokens  # The special tokens before an input's text, and those after it.
+    input_end: Tokens
+    opening: int  # Tokens before the prompt. The adapter holds them, so the input must not.
     scores: CardScores | None
 
 
 @dataclass(frozen=True)
-class ModelCard:
-    model: str | None
-    revision: str | None
-    model_class: str
-    answer_start: Tokens  # Empty for a decoder-only model.
-    prompts: Mapping[str, Mapping[str, Any]]  # As in prompts.json.
+class ModelCard(Card):
+    original_tokens: int  # The rows that its output layer had.
     scores: Mapping[str, CardScores]
 
 
-def render_card(card: Card | ModelCard) -> str:
+def render_card(card: AdapterCard | ModelCard) -> str:
     environment = Environment(
         loader=PackageLoader("promptgraft.export"),
         undefined=StrictUndefined,
@@ -65,7 +56,7 @@ def render_card(card: Card | ModelCard) -> str:
         keep_trailing_newline=True,
     )
     environment.filters |= {"text": _as_text, "python": repr}
-    name = "card.md" if isinstance(card, Card) else "model_card.md"
+    name = "card.md" if isinstance(card, AdapterCard) else "model_card.md"
     return environment.get_template(name).render(**vars(card))
 
 

@@ -2,21 +2,20 @@
 
 import copy
 import json
-import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from sentencepiece import SentencePieceProcessor
 
 from promptgraft.backbones.fitness import model_class
 from promptgraft.backbones.loading import load_original, quietly
 from promptgraft.backbones.plain import prompted, stand_in_token
 from promptgraft.backbones.protocol import Query
 from promptgraft.errors import InputError
-from promptgraft.export.model_folder import ADDED_TOKENS, CONFIG, GENERATION, SENTENCEPIECE
+from promptgraft.export.model_folder import CONFIG, GENERATION
+from promptgraft.export.tokenizer_files import write_for_older_readers
 from promptgraft.prompts.provenance import ModelIdentity
 from promptgraft.text.tokens import Tokens
 
@@ -24,16 +23,24 @@ TOKEN_START = "<|soft:"
 
 _PROBE = [5, 6, 7, 8]
 _ONE_FILE = 2**62
+# All else in a model's generation settings can change an answer, and servers apply it unasked.
+_KEPT_SETTINGS = ("bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id")
+# Model types for which vLLM refuses an untied config, and llama.cpp drops the output layer.
+_TIED_BY_SERVERS = ("gemma", "gemma2")
 
 
 class Graft:
     """Works on its own copy of the model, so a backbone that is in use stays as it is."""
 
     def __init__(self, identity: ModelIdentity) -> None:
-        self._name = identity.name
+        self._identity, self._name = identity, identity.name
         self._model, self._tokenizer, self._stored = load_original(identity)
-        self._rows = len(self._model.get_input_embeddings().weight)
-        self.first_id = max(self._rows, len(self._tokenizer))
+        self.rows = len(self._model.get_input_embeddings().weight)
+        self.first_id = max(self.rows, len(self._tokenizer))
+        config = self._model.config
+        self.is_tied_by_servers = (
+            config.model_type in _TIED_BY_SERVERS and config.tie_word_embeddings
+        )
 
     def save_tokenizer(self, names: Sequence[str], folder: Path) -> Callable[[str, bool], Tokens]:
         """Returns how the saved one encodes a text, with or without its special tokens."""
@@ -46,13 +53,7 @@ class Graft:
             raise InputError(f"{self._name} already has a prompt of that name. Rename the file.")
         tokenizer.add_tokens(new, special_tokens=True)
         tokenizer.save_pretrained(folder)
-        # Where there is a SentencePiece model, llama.cpp reads that and its list of added tokens.
-        source = Path(tokenizer.init_kwargs.get("vocab_file") or "")
-        if source.name in SENTENCEPIECE:
-            shutil.copyfile(source, folder / source.name)
-            pieces = SentencePieceProcessor(model_file=str(source)).vocab_size()
-            added = {token: n for token, n in tokenizer.get_added_vocab().items() if n >= pieces}
-            (folder / ADDED_TOKENS).write_text(json.dumps(added, indent=2))
+        write_for_older_readers(self._identity, tokenizer.get_added_vocab(), folder)
         with quietly():
             saved = transformers.AutoTokenizer.from_pretrained(folder, config=self._model.config)
         return lambda text, adds: tuple(saved.encode(text, add_special_tokens=adds, verbose=False))
@@ -81,18 +82,18 @@ class Graft:
             )
 
     def _write(self, model: Any, new: range, folder: Path) -> None:
+        kept = {key: getattr(model.generation_config, key, None) for key in _KEPT_SETTINGS}
         # Written apart: `save_pretrained` refuses settings that many models come with.
-        generation, model.generation_config = (
-            model.generation_config,
-            transformers.GenerationConfig(),
-        )
+        model.generation_config = transformers.GenerationConfig()
         model.save_pretrained(folder, max_shard_size=_ONE_FILE)
-        generation.suppress_tokens = [*(generation.suppress_tokens or ()), *new] or None
+        generation = transformers.GenerationConfig(**kept, suppress_tokens=[*new] or None)
         generation.to_json_file(folder / GENERATION)
         # `transformers` 5 renames these. A server that knows only the old names would fall back
         # on its defaults, with no error.
         rotary = {key: value for key, value in self._stored.items() if key.startswith("rope_")}
         config = rotary | json.loads((folder / CONFIG).read_bytes())
+        if self.is_tied_by_servers:  # `transformers` still takes the output layer from the file.
+            config["tie_word_embeddings"] = True
         (folder / CONFIG).write_text(json.dumps(config, indent=2, sort_keys=True))
 
 

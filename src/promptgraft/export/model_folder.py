@@ -17,13 +17,14 @@ CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 GENERATION = "generation_config.json"
 ADDED_TOKENS = "added_tokens.json"
+TOKENIZER_CONFIG = "tokenizer_config.json"
 SENTENCEPIECE = ("spiece.model", "tokenizer.model")
 
 # In the order of their arrival. The first marks the folder as an export, and nothing loads
 # without the last, so a folder that a kill left half-filled is never served.
 _FILES = (
     *(PROMPTS, CARD, WEIGHTS, GENERATION, ADDED_TOKENS, *SENTENCEPIECE, "tokenizer.json"),
-    *("tokenizer_config.json", "chat_template.jinja", "additional_chat_templates", CONFIG),
+    *(TOKENIZER_CONFIG, "chat_template.jinja", "additional_chat_templates", CONFIG),
 )
 _STAGE = ".promptgraft.partial"
 _RUST_ERRNO = re.compile(r"\(os error (\d+)\)")  # safetensors and tokenizers raise no OSError.

@@ -7,10 +7,10 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
-from promptgraft.backbones.protocol import Backbone
-from promptgraft.data.example import Task
-from promptgraft.export.card_text import CardScores, render_card
-from promptgraft.export.cards import adapter_card
+from promptgraft.backbones.fitness import class_name
+from promptgraft.export.card_scores import unlike_card_code
+from promptgraft.export.card_text import AdapterCard, CardScores, render_card
+from promptgraft.export.description import Answering
 from promptgraft.export.model_folder import CARD
 from promptgraft.inference.predictor import embedded
 from promptgraft.outputs import write_atomically
@@ -20,6 +20,9 @@ from promptgraft.prompts.foreign import ADAPTER_CONFIG, ADAPTER_KEY, ADAPTER_WEI
 from promptgraft.prompts.prompt import Prompt
 from promptgraft.prompts.provenance import ModelIdentity
 from promptgraft.prompts.sharing import hub_id
+
+_DESCRIPTION = "prompt.json"
+ADAPTER_FILES = (ADAPTER_CONFIG, ADAPTER_WEIGHTS, ADAPTER_RECORD, _DESCRIPTION, CARD)
 
 
 def _adapter_files(
@@ -47,13 +50,32 @@ def _adapter_files(
     }
 
 
-def write_adapter(
-    prompt: Prompt, backbone: Backbone, scored: Task | None, scores: CardScores | None, folder: Path
-) -> None:
+def write_adapter(answering: Answering, scores: CardScores | None, folder: Path) -> None:
+    prompt, backbone, usual = answering.prompt, answering.backbone, answering.kinds[0]
+    record, identity, tokenizer = prompt.provenance, backbone.identity, backbone.tokenizer
     if scores is None:
         announce(["The card has no scores, since the prompt records none. Pass --task."])
-    card = adapter_card(prompt, backbone, scores, scored)
-    opening = embedded(backbone, card.opening)
-    files = _adapter_files(prompt, opening, backbone.identity, card.encoder_decoder)
-    for name, content in {**files, CARD: render_card(card).encode()}.items():
+    announce(unlike_card_code(answering) if scores is None or scores.is_recorded else [])
+    announce([*answering.decoding_warnings, *(record.privacy if record else [])])
+    opening = usual.row.pairs[0].input[: usual.encoder.place]
+    description = answering.description(usual.head, "", -len(opening))
+    description["warnings"] = answering.decoding_warnings
+    card = AdapterCard(
+        model=hub_id(identity.name),
+        revision=identity.revision,
+        model_class=class_name(backbone),
+        answer_start=backbone.answer_start,
+        prompts={"": description},
+        length=len(prompt.tensor),
+        record=record,
+        input_start=() if usual.encoder.wording.chat else tokenizer.input_start,
+        input_end=tokenizer.input_end,
+        opening=len(opening),
+        scores=scores,
+    )
+    vectors = embedded(backbone, opening)
+    files = _adapter_files(prompt, vectors, identity, bool(backbone.answer_start))
+    files[_DESCRIPTION] = (json.dumps(description, indent=2) + "\n").encode()
+    files[CARD] = render_card(card).encode()
+    for name, content in files.items():
         write_atomically(folder / name, content)

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 from promptgraft.data.example import Example
 from promptgraft.text.encoding import ANSWER_TOKEN_CAP, Encoded, Encoder
+from promptgraft.text.layouts import TRUTH
 from promptgraft.text.template import judges_options, split_verdicts
 from promptgraft.text.tokens import Tokens
 
 # Words that no template holds, and that every tokenizer can spell.
-_STAND_INS = {name: f"Zq{name}qz" for name in ("question", "context", "candidate", "option")}
-_CHOICES = (_STAND_INS["option"], "Zqotherqz")
+_WORDS = {name: f"Zq{name}qz" for name in ("question", "context", "candidate", "option")}
+STAND_INS: dict[str, Any] = {**_WORDS, "choices": (_WORDS["option"], "Zqotherqz")}
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,7 @@ class RowKind:
 
     @property
     def sample(self) -> Example:
-        values: dict[str, Any] = {**_STAND_INS, "choices": _CHOICES}
-        values["question"] = self.question or values["question"]
+        values: dict[str, Any] = STAND_INS | {"question": self.question or STAND_INS["question"]}
         return Example(id="", answers=(), **{f: values[f] for f in ("question", *self.fields)})
 
     @property
@@ -38,7 +38,12 @@ class RowKind:
 
     @property
     def body(self) -> str:
-        return self.encoder.wording.texts(self.sample)[0][0].removeprefix(self.head)
+        return self.body_without()
+
+    def body_without(self, *fields: str) -> str:
+        emptied: dict[str, Any] = dict.fromkeys(fields, "")
+        text, _ = self.encoder.wording.texts(replace(self.sample, **emptied))[0]
+        return text.removeprefix(self.head)
 
     @property
     def row(self) -> Encoded:
@@ -103,46 +108,85 @@ def _frames(kind: RowKind, names: str) -> Iterator[Frame]:
                 yield Frame(head[:cut] + names + after, ending, adds)
 
 
-def described(kind: RowKind, frame: Frame) -> dict[str, Any]:
+def described(kind: RowKind, ending: str, abstains: bool) -> dict[str, Any]:
     """One of the `inputs` of prompts.json."""
-    wording, sample, ranking = kind.encoder.wording, kind.sample, kind.row.ranking
+    wording, sample = kind.encoder.wording, kind.sample
     form, options = wording.form(sample), wording.options(sample)
-    template, choices = _literal(kind.body + frame.ending), None
-    if sample.choices:
-        marker = _literal(form.marker or wording.tokenizer.choice_marker)
-        each, between = (
-            ("\n({letter}) {choice}", "") if form.letters else (marker + " {choice}", " ")
-        )
-        listed = between.join(
-            each.format(letter=letter, choice=choice)
-            for letter, choice in zip(ascii_uppercase, sample.choices, strict=False)
-        )
-        template = template.replace(_literal(listed), "{choices}")
-        choices = {
-            "each": each,
-            "between": between,
-            "answer": "({letter})" if form.letters else "{choice}",
-            "at_most": len(ascii_uppercase) if form is wording.layout.listed else None,
-        }
-    for name, word in _STAND_INS.items():
-        template = template.replace(word, f"{{{name}}}")
+    verified = abstains and wording.layout.verifies and bool(sample.context) and not options
     labels = () if sample.choices else options
     return {
         "task": kind.task,
         "fields": [*["question"] * (not kind.question), *kind.fields],
-        "template": template,
-        "choices": choices,
+        "template": _format_string(kind, kind.body + ending),
+        "choices": _listing(kind),
         "labels": dict(zip(wording.words(sample), labels, strict=False)),
-        "ranking": ranking
-        and {
-            "rule": ranking.rule,
-            "required": wording.needs_ranking(sample),
-            "verdicts": split_verdicts(form.template)[1],
-            "answer_lead": wording.tokenizer.answer_lead,
-            "end_token": kind.encoder.end_token,
-            "max_option_tokens": (kind.encoder.max_answer_tokens or ANSWER_TOKEN_CAP) - 1,
-        },
+        "yes_or_no": bool(form.truth),
+        "ranking": _ranking(kind, ending),
+        "verifier": _verifier(kind) if verified else None,
     }
+
+
+def _listing(kind: RowKind) -> dict[str, Any] | None:
+    wording = kind.encoder.wording
+    if not kind.sample.choices:
+        return None
+    form = wording.form(kind.sample)
+    marker = _literal(form.marker or wording.tokenizer.choice_marker)
+    return {
+        "each": "\n({letter}) {choice}" if form.letters else marker + " {choice}",
+        "between": "" if form.letters else " ",
+        "answer": "({letter})" if form.letters else "{choice}",
+        "at_most": len(ascii_uppercase) if form is wording.layout.listed else None,
+    }
+
+
+def _ranking(kind: RowKind, ending: str) -> dict[str, Any] | None:
+    if (ranking := kind.row.ranking) is None:
+        return None
+    encoder, wording = kind.encoder, kind.encoder.wording
+    form, longest = wording.form(kind.sample), encoder.max_answer_tokens or ANSWER_TOKEN_CAP
+    found: dict[str, Any] = {
+        "rule": ranking.rule,
+        "required": wording.needs_ranking(kind.sample),
+        "verdicts": split_verdicts(form.template)[1],
+        "answer_lead": wording.tokenizer.answer_lead,
+        "end_token": encoder.end_token,
+        "max_option_tokens": None if form.has_signs else longest - 1,
+    }
+    if ranking.rule == "verdicts":
+        found["verdict_tokens"] = ranking.answers
+    if ranking.rule == "calibrated":
+        blank = kind.body_without("question", "context", "candidate")
+        found["blank"] = _format_string(kind, blank + ending)
+    return found
+
+
+def _verifier(kind: RowKind) -> dict[str, Any]:
+    """The question about an answer that `log_chance_right` puts to the bare model."""
+    wording = replace(kind.encoder.wording, labels=TRUTH, ranks=True)
+    encoder = replace(kind.encoder, wording=wording)
+    judge = replace(kind, encoder=encoder, fields=("context", "candidate"))
+    return {
+        "template": _format_string(judge, judge.body),
+        "blank": _format_string(judge, judge.body_without("candidate")),
+        "start": encoder.tokenizer.input_start,
+        "end": encoder.tokenizer.input_end,
+        "verdict_tokens": encoder.answer_tokens(wording.words(judge.sample)),
+    }
+
+
+def _format_string(kind: RowKind, text: str) -> str:
+    """Of a text that holds the stand-ins."""
+    template = _literal(text)
+    if listing := _listing(kind):
+        listed = listing["between"].join(
+            listing["each"].format(letter=letter, choice=choice)
+            for letter, choice in zip(ascii_uppercase, kind.sample.choices, strict=False)
+        )
+        template = template.replace(_literal(listed), "{choices}")
+    for name, word in _WORDS.items():
+        template = template.replace(word, f"{{{name}}}")
+    return template
 
 
 def _literal(text: str) -> str:
