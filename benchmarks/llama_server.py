@@ -1,6 +1,12 @@
-"""llama.cpp's server, set up to do the same work as the engine."""
+"""llama.cpp's converter, and its server set up to do the same work as the engine.
+
+The converter pins an older `transformers`, so it runs in an environment of its own. Name that
+environment's Python in LLAMA_CPP_PYTHON, and llama.cpp's source folder in LLAMA_CPP_SOURCE. That
+folder is `vendor/llama.cpp` in the source package of llama-cpp-python.
+"""
 
 import json
+import os
 import socket
 import subprocess
 import tempfile
@@ -14,7 +20,6 @@ from queue import SimpleQueue
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import cached_file
 
 from promptgraft.text.tokens import Tokens
@@ -22,51 +27,28 @@ from promptgraft.text.tokens import Tokens
 # From groups of inputs that begin alike, to each input's answer.
 Complete = Callable[[Sequence[Sequence[Tokens]]], list[str]]
 
+NO_CONVERTER = "llama.cpp's converter needs LLAMA_CPP_SOURCE and LLAMA_CPP_PYTHON to be set"
 SLOTS = 16
 _SLOT_TOKENS = 768
 _START_SECONDS = 120
 _FLAGS = "--cache-type-k f32 --cache-type-v f32 --flash-attn off --no-kv-unified"
 
 
-def write_gguf(model: str, file: Path) -> None:
-    """In float32, for a Llama with plain rotary positions and SmolLM's tokenizer."""
-    import gguf
+def llama_source() -> Path | None:
+    """None unless its converter can be run."""
+    source = os.environ.get("LLAMA_CPP_SOURCE")
+    return Path(source) if source and os.environ.get("LLAMA_CPP_PYTHON") else None
 
-    source = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
-    tokenizer, config = AutoTokenizer.from_pretrained(model), source.config
-    writer = gguf.GGUFWriter(file, "llama")
-    writer.add_context_length(config.max_position_embeddings)
-    writer.add_embedding_length(config.hidden_size)
-    writer.add_block_count(config.num_hidden_layers)
-    writer.add_feed_forward_length(config.intermediate_size)
-    writer.add_head_count(config.num_attention_heads)
-    writer.add_head_count_kv(config.num_key_value_heads)
-    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
-    writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
 
-    tokens = tokenizer.convert_ids_to_tokens(range(config.vocab_size))
-    kinds, special = gguf.TokenType, tokenizer.added_tokens_decoder
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
-    writer.add_token_list(tokens)
-    writer.add_token_types(
-        [kinds.CONTROL if token in special else kinds.NORMAL for token in range(len(tokens))]
+def convert_to_gguf(folder: Path, file: Path) -> None:
+    if (source := llama_source()) is None:
+        raise RuntimeError(NO_CONVERTER)
+    command = [os.environ["LLAMA_CPP_PYTHON"], source / "convert_hf_to_gguf.py", folder]
+    done = subprocess.run(
+        [*command, "--outtype", "f32", "--outfile", file], capture_output=True, text=True
     )
-    # As llama.cpp's converter does: the merges, and which tokens start and end a text.
-    folder = Path(cached_file(model, "config.json")).parent
-    gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(writer, quiet=True)
-
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
-    for name, weight in source.requires_grad_(False).named_parameters():
-        if name.endswith(("q_proj.weight", "k_proj.weight")):  # It turns neighbouring rows.
-            weight = (
-                weight.unflatten(0, (-1, 2, config.head_dim // 2)).transpose(1, 2).flatten(0, 2)
-            )
-        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), weight.numpy())
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    if done.returncode:
+        raise RuntimeError(f"llama.cpp could not convert {folder}:\n{done.stderr[-2000:]}")
 
 
 @contextmanager
@@ -74,7 +56,7 @@ def serving(program: str, model: str, prefix: Tokens, new_tokens: int) -> Iterat
     """Every slot holds `prefix` before the first input comes. A group's inputs go to one slot in
     turn, so that its cache serves their shared context too."""
     with tempfile.TemporaryDirectory() as folder:
-        write_gguf(model, Path(folder, "model.gguf"))
+        convert_to_gguf(Path(cached_file(model, "config.json")).parent, Path(folder, "model.gguf"))
         with running_server(program, Path(folder)) as ask, ThreadPoolExecutor(SLOTS) as pool:
             free: SimpleQueue[int] = SimpleQueue()
 

@@ -4,6 +4,8 @@
 
 The prompts train only briefly, and the rows are short: this measures agreement, and not quality.
 A server's client knows only the exported folder. Finished work is kept, so a run can be resumed.
+llama-server also needs llama.cpp's converter: see benchmarks/llama_server.py. A run of only some
+servers or weights leaves the stored figures of the others as they are.
 """
 
 import argparse
@@ -23,7 +25,13 @@ import torch
 import transformers
 
 import promptgraft
-from benchmarks.llama_server import SLOTS, running_server, write_gguf
+from benchmarks.llama_server import (
+    NO_CONVERTER,
+    SLOTS,
+    convert_to_gguf,
+    llama_source,
+    running_server,
+)
 from benchmarks.quality.tasks import SCORING, SMOLLM, public_task
 from benchmarks.runs import Result, cpu_model, remembered
 from benchmarks.tables import markdown
@@ -33,11 +41,12 @@ from promptgraft.evaluation.scoring import Scorer
 from promptgraft.text.tokens import Tokens
 
 MODELS = {"t5-small": ("google-t5/t5-small", "t5"), "smollm2-135m": (SMOLLM, "chat")}
-_ROWS = {"train": 40, "valid": 4, "test": 200}
+_ROWS = {"train": 40, "valid": 4}
 _LONGEST_CONTEXT = 300  # Characters.
 _SETTINGS = {"steps": 10, "batch_size": 4, "few_rows": None, "max_answer_tokens": 16}
 _SETTINGS["keep_start"] = False  # As in the stored figures.
 _WEIGHTS = ("float32", "int8", "Q8_0")  # The last two are CTranslate2's 8 bits, and llama.cpp's.
+_SERVERS = ("transformers", "ctranslate2", "llama-server")
 _BATCH = 20
 _WORK = Path("runs/benchmarks/serving")
 _RESULTS = Path(__file__).parent / "results/serving"
@@ -110,7 +119,7 @@ class Client:
         request = {"temperature": 0, "n_predict": self.length, "stop": self.prompt["stop"]}
         with tempfile.TemporaryDirectory() as out:
             served, whole = Path(out, "model.gguf"), Path(out, "whole.gguf")
-            write_gguf(str(self.folder), served if weights == "float32" else whole)
+            convert_to_gguf(self.folder, served if weights == "float32" else whole)
             if weights != "float32":
                 command = [programs / "llama-quantize", whole, served, weights, "1"]
                 subprocess.run(command, check=True, capture_output=True)
@@ -130,18 +139,19 @@ class Client:
 
 
 @cache
-def _task(data: Path, layout: str) -> promptgraft.Task:
+def _task(data: Path, layout: str, test_rows: int) -> promptgraft.Task:
     task = public_task(data, "squad")
     splits = {
         split: sample([r for r in task.splits[split] if len(r.context) < _LONGEST_CONTEXT], n, 0)
-        for split, n in _ROWS.items()
+        for split, n in (_ROWS | {"test": test_rows}).items()
     }
     return replace(task, splits=splits, template=layout)
 
 
-def measure(data: Path, name: str, llama: Path | None, kinds: Sequence[str]) -> Iterator[Result]:
+def measure(name: str, options: argparse.Namespace) -> Iterator[Result]:
     model, layout = MODELS[name]
-    task, what = _task(data, layout), [model, _ROWS, _LONGEST_CONTEXT, _SETTINGS]
+    task = _task(options.data, layout, options.rows)
+    what = [model, _ROWS | {"test": options.rows}, _LONGEST_CONTEXT, _SETTINGS]
     file, folder, rows = _WORK / f"{name}.safetensors", _WORK / name, task.splits["test"]
     quiet = {"baselines": False, "progress": False}
     if not file.exists():
@@ -160,8 +170,8 @@ def measure(data: Path, name: str, llama: Path | None, kinds: Sequence[str]) -> 
         pairs = zip(answers, rows, strict=True)
         return np.array([Scorer(SCORING)(answer, row.answers) for answer, row in pairs]).T
 
-    for server, weights, run in client.servers(llama):
-        if weights not in kinds:
+    for server, weights, run in client.servers(options.llama_bin):
+        if server not in options.servers or weights not in options.weights:
             continue
         written = remembered(
             f"serving-{server}", [*what, weights], lambda run=run: {"tokens": run(texts)}
@@ -186,6 +196,13 @@ def measure(data: Path, name: str, llama: Path | None, kinds: Sequence[str]) -> 
         }
 
 
+def _store(file: Path, setup: Result, rows: Sequence[Result]) -> None:
+    earlier = json.loads(file.read_text()) if file.exists() else {"setup": {}, "servers": []}
+    latest = {(row["server"], row["weights"]): row for row in (*earlier["servers"], *rows)}
+    record = {"setup": earlier["setup"] | setup, "servers": [*latest.values()]}
+    file.write_text(json.dumps(record, indent=1) + "\n")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks.quality.serving", description=__doc__
@@ -193,9 +210,14 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=Path("../shared/data"))
     parser.add_argument("--models", nargs="+", choices=MODELS, default=[*MODELS])
     parser.add_argument("--weights", nargs="+", choices=_WEIGHTS, default=_WEIGHTS)
+    parser.add_argument("--servers", nargs="+", choices=_SERVERS, default=_SERVERS)
+    parser.add_argument("--rows", type=int, default=200)
     parser.add_argument("--llama-bin", type=Path, help="holds llama-server and llama-quantize")
     options = parser.parse_args()
-    setup = {package: version(package) for package in ("torch", "transformers", "ctranslate2")}
+    if options.llama_bin and not llama_source():
+        parser.error(NO_CONVERTER)
+    packages = ["torch", "transformers", *["ctranslate2"] * ("ctranslate2" in options.servers)]
+    setup = {package: version(package) for package in packages}
     setup["device"] = torch.cpu.get_capabilities()["cpu_name"]
     if options.llama_bin:
         command = [options.llama_bin / "llama-server", "--version"]
@@ -203,9 +225,9 @@ def main() -> None:
         setup["llama.cpp"] = said.partition("version: ")[2].splitlines()[0]
     _RESULTS.mkdir(parents=True, exist_ok=True)
     for name in options.models:
-        rows = [*measure(options.data, name, options.llama_bin, options.weights)]
-        record = {"setup": setup | {"model": MODELS[name][0]} | _SETTINGS, "servers": rows}
-        (_RESULTS / f"{name}.json").write_text(json.dumps(record, indent=1) + "\n")
+        if not (rows := [*measure(name, options)]):
+            continue
+        _store(_RESULTS / f"{name}.json", setup | {"model": MODELS[name][0]} | _SETTINGS, rows)
         print(f"\n## {name}\n\n{markdown([*rows[0]], [[*row.values()] for row in rows])}")
 
 

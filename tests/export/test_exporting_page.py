@@ -1,33 +1,25 @@
-"""The serving page's commands and calls, read from the page itself."""
+"""The exporting page's commands and calls, read from the page itself."""
 
 import re
 import shlex
-import shutil
 from pathlib import Path
 
 import pytest
 from test_serving import trained
 from tiny import colour_rows, save_other_model, yes_no_rows
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM
 
-from benchmarks.llama_server import running_server, write_gguf
 from promptgraft import ask, load_model
 from promptgraft.prompts.files import write_prompt
 
-PAGE = (Path(__file__).parents[2] / "docs/serving.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/exporting.md").read_text()
 SETUP, TRANSFORMERS, CTRANSLATE2, LLAMA = re.findall(r"^```python\n(.*?)^```", PAGE, re.S | re.M)
 
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    """It writes only letters. llama-server refuses to reply with bytes that are no text."""
-    folder = save_other_model(tmp_path_factory.mktemp("letters"), "llama")
-    weights, tokenizer = (
-        AutoModelForCausalLM.from_pretrained(folder),
-        AutoTokenizer.from_pretrained(folder),
-    )
-    for token, row in enumerate(weights.lm_head.weight.data):
-        row *= bool(re.fullmatch(" ?[a-z]+", tokenizer.decode([token])))
+    folder = save_other_model(tmp_path_factory.mktemp("llama"), "llama")
+    weights = AutoModelForCausalLM.from_pretrained(folder)
     weights.generation_config.repetition_penalty = 5.0  # `ask` ignores a model's own settings.
     weights.save_pretrained(folder)
     return load_model(folder)
@@ -61,18 +53,3 @@ def test_transformers(page):
 def test_ctranslate2(page):
     pytest.importorskip("ctranslate2")
     assert printed(CTRANSLATE2, page[0]) == page[1]
-
-
-@pytest.mark.skipif(not shutil.which("llama-server"), reason="llama-server is not on the PATH")
-def test_llama_server(page, tmp_path):
-    pytest.importorskip("gguf")
-    names, expected = page
-    write_gguf("qa-model", tmp_path / "model.gguf")
-    exec(LLAMA.partition("print(")[0], names)  # Its request goes to this test's own server.
-    with running_server("llama-server", tmp_path) as send:
-        found = send("tokenize", {"content": names["prompt"]["prefix"], "add_special": False})
-        reply = send("completion", names["body"] | {"return_tokens": True})
-    first, count = names["prompt"]["token_ids"].values()
-    assert found["tokens"] == [*range(first, first + count)]
-    text = names["tokenizer"].decode(reply["tokens"], skip_special_tokens=True)
-    assert text.partition("\n")[0].strip() == expected
