@@ -84,13 +84,14 @@ def ship(monkeypatch, tmp_path):
     monkeypatch.setattr(builtin, "FOLDER", folder)
     monkeypatch.setattr(builtin, "MARKS", folder)
 
-    def add(name, prompt, formats=("extractive",), rows=(), abstains=False):
+    def add(name, prompt, formats=("extractive",), rows=(), abstains=False, most_rows=None):
         record = builtin.BuiltInSource(
             **{"name": f"builtin:{name}", "model": prompt.backbone_name, "layout": "paper"},
             **{"purpose": "Colours", "formats": formats, "abstains": abstains},
             **{"train_rows": 1, "held_out_rows": 9, "trivial_f1": 0},
             **{"bare_f1": 1, "f1": 7, "gain_interval": (2, 8)},
             data=[builtin.Credit(task=name, title="Colours", makers="promptgraft", licence="MIT")],
+            most_rows=most_rows,
             digest=tensor_digest(prompt.tensor),
         )
         (folder / f"{name}.json").write_text(record.model_dump_json())

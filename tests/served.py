@@ -1,10 +1,18 @@
 """Prompts of every kind on two tiny models, for the tests of serving."""
 
+import http.client
+import json
+import os
+import subprocess
+import sys
 import time
+from contextlib import contextmanager
+from types import SimpleNamespace
 
 from tiny import FAST, choice_rows, colour_rows
 
 import promptgraft
+from promptgraft.server.access import KEY_VARIABLE
 
 ROWS = colour_rows(12, seed=7)
 LONG = " ".join(row["context"] for row in colour_rows(40)) * 12
@@ -48,3 +56,34 @@ def eventually(is_so):
     while not is_so():
         assert time.monotonic() < deadline
         time.sleep(0.02)
+
+
+@contextmanager
+def serving(folder, log, key=""):
+    command = [sys.executable, "-m", "promptgraft", "serve", folder, "--port", "0"]
+    with log.open("w") as errors:
+        process = subprocess.Popen(
+            [*command, "--device", "cpu"],
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            text=True,
+            env=os.environ | {KEY_VARIABLE: key},
+        )
+    try:
+        url = process.stdout.readline().partition(" at ")[2].partition(". ")[0]
+        assert url.startswith("http://127.0.0.1:"), log.read_text()
+
+        def call(path, body=None, **headers):
+            connection = http.client.HTTPConnection(url.removeprefix("http://"), timeout=120)
+            content = body if isinstance(body, bytes | None) else json.dumps(body)
+            headers = {"Authorization": f"Bearer {key}"} | headers
+            connection.request("GET" if body is None else "POST", path, content, headers)
+            with connection.getresponse() as response:
+                text = response.read().decode()
+            connection.close()
+            return response.status, text if path == "/metrics" else json.loads(text)
+
+        yield SimpleNamespace(url=url, call=call, process=process, folder=folder, log=log)
+    finally:
+        process.kill()
+        process.communicate()

@@ -2,8 +2,9 @@
 
     python -m tools.build_sources DATA [NAME ...]
 
-DATA holds a folder of the makers' files for each task in tools/source_recipes.py. A run that is
-stopped goes on from its last checkpoint. To train a source again, delete it from runs/sources.
+DATA holds a folder of the makers' files for each task in tools/sources/recipes.py. A run that is
+stopped goes on from its last checkpoint, but one of tools/sources/skills.py starts over. To train a
+source again, delete it from runs/sources.
 `squad-350` serves only a benchmark, and is built only when it is named.
 """
 
@@ -33,7 +34,8 @@ from promptgraft.prompts.files import write_prompt
 from promptgraft.prompts.prompt import tensor_digest
 from promptgraft.settings import RECIPES
 from promptgraft.text.task_data import encode_task
-from tools.source_recipes import CREDITS, FAMILIES, KINDS, SMALL_KIND, SMALL_SOURCE, Kind
+from tools.sources import skills
+from tools.sources.recipes import CREDITS, FAMILIES, KINDS, SMALL_KIND, SMALL_SOURCE, Kind
 
 WORK = Path("runs/sources")
 SCORES = Path("benchmarks/quality/results/sources")  # Also of those that do not ship.
@@ -59,7 +61,7 @@ def _model(name: str) -> Backbone:
 
 @cache
 def _task(data: Path, name: str) -> promptgraft.Task:
-    task = promptgraft.load_task(data / name, abstain=name == "squad2")
+    task = promptgraft.load_task(data / name, abstain=name in ("squad2", "snips"))
     if "train" in task.splits:
         return task
     # Of Cosmos QA only the validation file is used.
@@ -165,8 +167,9 @@ def described(data: Path, name: str, kind: Kind, prompt: promptgraft.Prompt) -> 
     )
 
 
-def _write_marks(task: promptgraft.Task, name: str) -> None:
-    marks = {row.fingerprint for rows in task.splits.values() for row in rows}
+def _write_marks(data: Path, name: str) -> None:
+    splits = {} if name == "made-up" else _task(data, name).splits
+    marks = {row.fingerprint for rows in splits.values() for row in rows}
     MARKS.mkdir(exist_ok=True)
     np.save(MARKS / f"{name}.npy", np.array(sorted(m for m in marks if m % 4 == 0), dtype="<i8"))
 
@@ -181,7 +184,20 @@ def _for_shipping(prompt: promptgraft.Prompt) -> promptgraft.Prompt:
 
 def build(data: Path, family: str, kind: str) -> None:
     name, prompt = f"{family}-{kind}", trained(data, family, kind)
-    record = described(data, name, KINDS[kind], prompt)
+    _ship_if_it_helps(data, name, prompt, described(data, name, KINDS[kind], prompt))
+
+
+def build_skill(data: Path, name: str) -> None:
+    model, path = _model(FAMILIES["flan-t5-base"].model), WORK / f"{name}.safetensors"
+    if not path.exists():
+        write_prompt(skills.trained(data, name, model), path)
+    prompt = promptgraft.load_prompt(path)
+    _ship_if_it_helps(data, name, prompt, skills.described(data, name, prompt, model, _SCORING))
+
+
+def _ship_if_it_helps(
+    data: Path, name: str, prompt: promptgraft.Prompt, record: BuiltInSource
+) -> None:
     low, high = record.gain_interval
     # A source can gain much by learning no more than which answer is the commonest.
     helps = low > 0 and record.f1 > record.trivial_f1
@@ -195,7 +211,7 @@ def build(data: Path, family: str, kind: str) -> None:
     tensor_file, record_file = FOLDER / f"{name}.safetensors", FOLDER / f"{name}.json"
     if helps:
         for credit in record.data:
-            _write_marks(_task(data, credit.task), credit.task)
+            _write_marks(data, credit.task)
         write_prompt(_for_shipping(prompt), tensor_file)
         write_atomically(record_file, content)
     else:
@@ -215,7 +231,7 @@ def build_small_source(data: Path) -> None:
 
 def main() -> None:
     every = {f"{family}-{kind}": (family, kind) for family in FAMILIES for kind in KINDS}
-    names = [*every, SMALL_SOURCE]
+    names = [*skills.SKILLS, *every, SMALL_SOURCE]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"Of: {', '.join(names)}.")
@@ -223,9 +239,11 @@ def main() -> None:
     if unknown := set(arguments.names) - set(names):
         parser.error(f"There is no recipe for {', '.join(sorted(unknown))}.")
     WORK.mkdir(parents=True, exist_ok=True)
-    for name in arguments.names or every:
+    for name in arguments.names or [*skills.SKILLS, *every]:
         if name == SMALL_SOURCE:
             build_small_source(arguments.data)
+        elif name in skills.SKILLS:
+            build_skill(arguments.data, name)
         else:
             build(arguments.data, *every[name])
 

@@ -35,12 +35,14 @@ from promptgraft.evaluation.scored_answers import ScoredAnswer
 from promptgraft.inference.predictor import bare
 from promptgraft.inference.saved_prompts import answering_recipe, laid_out_for, predictor_of
 from promptgraft.outputs import write_atomically
+from promptgraft.prompts.files import write_prompt
 from promptgraft.settings import RECIPES
 from promptgraft.training.optimizer import Optimizer
 from promptgraft.training.setup import set_up, training_task
 from promptgraft.training.starts import Start
 
 FOLDER = Path(__file__).parent / "results/one-command"
+_KEPT = Path("runs/benchmarks/one-command")  # Never committed: the answers quote the data.
 MODELS = {"flan-t5-base": FLAN_T5, "flan-t5-large": "google/flan-t5-large", "smollm2": SMOLLM}
 SELECT, LORA, NEAREST_MEAN, BARE = "select", "lora", "nearest-mean", "bare"
 SHEETS = ("route", "due")
@@ -75,6 +77,10 @@ def cells() -> Iterator[Cell]:
     yield from (Cell(usual, task, SELECT, 32, 0) for task in OLDER_TASKS)
     yield from (Cell(model, "snips", SELECT, 8, 0) for model in MODELS)
     yield Cell(usual, "snips", SELECT, 3000, 0)
+
+
+def prompt_file(cell: Cell) -> Path:
+    return _KEPT / f"{cell.name}.safetensors"
 
 
 def read_cells(folder: Path) -> dict[Cell, Result]:
@@ -132,7 +138,7 @@ def _searched(
         "kept": [found.search.saved, found.winner, found.training.kept_step],
         "printed": {name: asdict(score) for name, score in found.search.scores.items()},
     }
-    prompt = found.training.prompt
+    write_prompt(prompt := found.training.prompt, prompt_file(cell))
     laid_out = laid_out_for(prompt, test, None, answering_recipe(prompt, None, None), None)
     predictor = predictor_of(prompt, model.tokenizer, *laid_out)
     return score_answers([(predictor, row) for row in test], model), facts
@@ -164,8 +170,8 @@ def _rival(
 
 def measure(task: Task, test: Sequence[Example], cell: Cell, model: Backbone) -> Result:
     answers, facts = (_searched if cell.method == SELECT else _rival)(task, test, cell, model)
-    write_atomically(  # To be read, and never committed: they quote the data.
-        Path(f"runs/benchmarks/one-command/{cell.name}.json"),
+    write_atomically(
+        _KEPT / f"{cell.name}.json",
         json.dumps([[one.prediction, one.answers] for one in answers]).encode(),
     )
     scores = {"em": [int(one.em) for one in answers], "f1": [round(one.f1, 3) for one in answers]}

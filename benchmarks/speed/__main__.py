@@ -10,6 +10,7 @@ from pathlib import Path
 
 import torch
 
+from benchmarks.llama_server import llama_source
 from benchmarks.speed import decoder_scoring, int8, memory, recipe, scoring, steps
 from benchmarks.speed.made_up import with_random_weights
 from benchmarks.speed.workloads import DECODER, Workload
@@ -76,8 +77,9 @@ def _workload(options: argparse.Namespace, name: str) -> Workload:
         return t5
     comparable = options.device == "cpu" and not options.random_weights
     server = shutil.which(options.llama_server or "llama-server") if comparable else None
+    server = server if llama_source() else None
     if "scoring" in name and not server:
-        needs = "the CPU, real weights, and its place on the PATH or in --llama-server"
+        needs = "the CPU, real weights, the converter, and its place on the PATH or --llama-server"
         print(f"llama-server is left out. It needs {needs}.", file=sys.stderr)
     length = 20 if name.endswith("-20") else 100
     return replace(t5, model=DECODER, decoder_only=True, prompt_length=length, llama_server=server)

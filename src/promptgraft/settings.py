@@ -213,7 +213,7 @@ def _recipe(name: str, settings: AllSettings, given: frozenset[str] = frozenset(
 
 
 FEW_ROWS: dict[str, Any] = {
-    "learning_rate": 0.2,
+    "learning_rate": 0.1,
     "batch_size": 4,
     "validate_every": None,
     "patience": 2,

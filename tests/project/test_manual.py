@@ -5,8 +5,10 @@ import re
 import shlex
 import shutil
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
+from served import serving
 
 from promptgraft.search import model_choice
 from promptgraft.studies.study_file import read_study_file
@@ -22,7 +24,7 @@ def blocks(page, language):
 
 def test_the_tutorial_ends_with_the_answer_of_ask(cli, capsys, tmp_path, monkeypatch):
     """On a smaller real model, with nine rows and two steps."""
-    for name in re.findall(r"examples/\S+", *blocks("tutorial.md", "console")):
+    for name in re.findall(r"examples/\S+", blocks("tutorial.md", "console")[0]):
         shutil.copy(ROOT / name, tmp_path)
     monkeypatch.chdir(tmp_path)
     assert Path("deliveries.csv").read_text().startswith(*blocks("tutorial.md", "csv"))
@@ -37,9 +39,17 @@ def test_the_tutorial_ends_with_the_answer_of_ask(cli, capsys, tmp_path, monkeyp
     with open("answers.csv", encoding="utf-8-sig") as file:
         assert len([row for row in csv.DictReader(file) if row["confidence"] and row["note"]]) == 16
     assert "on 9 new rows" in printed[5]
-    exec(*blocks("tutorial.md", "python"), {})
     assert "2027" in printed[2]
-    assert capsys.readouterr().out == printed[2]
+    (_, _, file), (_, url, _, body) = map(shlex.split, blocks("tutorial.md", "console")[1:])
+    with serving(file, tmp_path / "log") as server:
+        status, reply = server.call(urlsplit(url).path, body.encode())
+        assert (status, reply["answer"]) == (200, printed[2].strip())
+        Path("prompts").mkdir()
+        shutil.copy(file, "prompts")
+        for code in blocks("serving.md", "python"):
+            exec(code.replace("http://127.0.0.1:8000", server.url), {})
+    by_openai, by_hugging_face, in_python, _ = capsys.readouterr().out.splitlines()
+    assert by_openai == by_hugging_face == in_python.rpartition(" ")[0]
 
 
 def test_the_study_file_of_the_manual_is_valid(tmp_path):

@@ -17,7 +17,8 @@ from promptgraft.text.task_data import encode_task
 from promptgraft.training.batches import Batches
 from promptgraft.training.starts import Start
 from tools.build_sources import SCORES
-from tools.source_recipes import CREDITS, FAMILIES, KINDS
+from tools.sources.recipes import CREDITS, FAMILIES, KINDS
+from tools.sources.skills import SKILLS
 
 ROWS = colour_rows(48)
 
@@ -39,17 +40,19 @@ def test_what_ships_is_small_helps_and_is_credited():
         assert one.model in {family.model for family in FAMILIES.values()}
         assert one.f1 > one.trivial_f1
         assert 0 < one.gain_interval[0] < one.f1 - one.bare_f1 < one.gain_interval[1]
-        trained_on = {own.name for own in (*record.task_records, *record.lineage)}
+        names = (own.name for own in (*record.task_records, *record.lineage))
+        trained_on = {part for name in names for part in name.split(" + ")}
         assert trained_on == {credit.task for credit in one.data}
         for credit in one.data:
             assert f"| {credit.title} | {credit.makers} | {credit.licence} |" in notice
-        assert any(task_marks(credit.task) & prompt.seen_rows for credit in one.data)
+        if one.name.removeprefix("builtin:") not in SKILLS:
+            assert any(task_marks(credit.task) & prompt.seen_rows for credit in one.data)
 
 
 def test_the_manual_gives_every_recipes_saved_score():
     root = Path(__file__).parents[2]
     manual = (root / "docs/results.md").read_text(encoding="utf-8")
-    for name in (f"{family}-{kind}" for family in FAMILIES for kind in KINDS):
+    for name in (*SKILLS, *(f"{family}-{kind}" for family in FAMILIES for kind in KINDS)):
         saved = BuiltInSource.model_validate_json((root / SCORES / f"{name}.json").read_bytes())
         low, high = saved.gain_interval
         ships = "Yes" if (FOLDER / f"{name}.safetensors").exists() else "No"
@@ -63,7 +66,9 @@ def test_no_recipe_uses_a_task_that_stands_for_a_users():
     from benchmarks.quality.tasks import SOURCES
 
     used = {task for kind in KINDS.values() for task in kind.rows}
-    assert used == set(CREDITS) == set(SOURCES) - {"ropes", "strategyqa", "arc_easy"}
+    assert used == set(SOURCES) - {"ropes", "strategyqa", "arc_easy"}
+    for_skills = {task for skill in SKILLS.values() for task in skill.data}
+    assert for_skills == set(CREDITS) - used == {"snips", "clinc", "made-up"}
 
 
 def test_sources_lists_them(cli):

@@ -14,7 +14,7 @@ from promptgraft import InputError, Prompt, ask, evaluate, load_prompt, load_tas
 from promptgraft.backbones import hardware
 from promptgraft.data.seen_rows import was_seen
 from promptgraft.evaluation import held_out
-from promptgraft.search import model_choice, running, verdict
+from promptgraft.search import model_choice, running, screening, verdict
 from promptgraft.search.verdict import BARE, EARLIER, NEAREST_MEAN, WINNER
 from promptgraft.text.encoding import Encoder
 from promptgraft.training import optimizer
@@ -89,7 +89,7 @@ def test_with_no_source_it_is_the_training_of_train_on_every_row(tiny):
     settings = {"steps": 8, "max_answer_tokens": 4, "choose_layout": False}
     found = select(labelled(ROWS), model=tiny, settings=settings)
     alone = train(
-        labelled(ROWS), model=tiny, settings=settings | {"prompt_length": 10}, all_rows=True
+        labelled(ROWS), model=tiny, settings=settings | {"prompt_length": 16}, all_rows=True
     )
     assert found.training.prompt.tensor.equal(alone.prompt.tensor)
     assert found.search.scores[WINNER] == found.training.validation == alone.validation
@@ -116,6 +116,27 @@ def test_every_kind_of_start_is_screened_and_only_the_best_is_trained(ship, llam
     assert {own.source for own in found.ranking} == {None, min(losses, key=losses.get)}
     without = select(colour_rows(24, 5), model=llama, settings=SHORT, built_in=False)
     assert (without.search.untrained, len(without.ranking)) == ([], 1)
+
+
+@pytest.mark.parametrize(
+    ("loss", "most_rows", "start"),
+    [(0.3, 24, "builtin:best"), (0.3, 23, None), (0.55, None, None)],
+    ids=["it helps", "a fresh one does as well", "the bare model does as well"],
+)
+def test_a_built_in_source_takes_the_fresh_prompts_place_only_if_it_helps(
+    ship, expert, tiny, monkeypatch, loss, most_rows, start
+):
+    def costs(adapted, rows):
+        is_best = adapted.prompt.equal(expert.tensor)
+        return [0.5 if not len(adapted.prompt) else loss if is_best else loss + 0.1] * len(rows)
+
+    monkeypatch.setattr(screening, "bounded_costs", costs)
+    monkeypatch.setattr(verdict.Contest, "saved", WINNER)
+    ship("best", expert, formats=["categorical"], most_rows=most_rows)
+    ship("second", scaled(expert, 2), formats=["categorical"])
+    found = select(labelled(ROWS), model=tiny, settings=SHORT, baselines=False)
+    assert [one.source for one in found.ranking] == [start]
+    assert ("loss from 0.50 to 0.30" in found.training.method) == bool(start)
 
 
 def test_beside_a_split_the_scored_rows_neither_train_nor_choose(tiny, monkeypatch):

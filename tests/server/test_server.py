@@ -1,60 +1,23 @@
 """Against a real server on a loopback port, which each test here has started."""
 
-import http.client
 import json
-import os
 import shutil
 import signal
 import socket
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from types import SimpleNamespace
 
 import openai
 import pytest
 from huggingface_hub import InferenceClient
 from huggingface_hub.errors import BadRequestError
 from prometheus_client.parser import text_string_to_metric_families
-from served import LONG, ROWS, as_ask_gives, eventually, questions_for
+from served import LONG, ROWS, as_ask_gives, eventually, questions_for, serving
 
 from promptgraft.server.access import KEY_VARIABLE, MOST_BYTES
 
 KEY = "a-key-for-tests"
 ROW = {"prompt": "colours", "question": ROWS[0]["question"], "context": ROWS[0]["context"]}
 CHAT = {"model": "sheet", "messages": [{"role": "user", "content": ROWS[0]["context"]}]}
-
-
-@contextmanager
-def serving(folder, log, key=""):
-    command = [sys.executable, "-m", "promptgraft", "serve", folder, "--port", "0"]
-    with log.open("w") as errors:
-        process = subprocess.Popen(
-            [*command, "--device", "cpu"],
-            stdout=subprocess.PIPE,
-            stderr=errors,
-            text=True,
-            env=os.environ | {KEY_VARIABLE: key},
-        )
-    try:
-        url = process.stdout.readline().partition(" at ")[2].partition(". ")[0]
-        assert url.startswith("http://127.0.0.1:"), log.read_text()
-
-        def call(path, body=None, **headers):
-            connection = http.client.HTTPConnection(url.removeprefix("http://"), timeout=120)
-            content = body if isinstance(body, bytes | None) else json.dumps(body)
-            headers = {"Authorization": f"Bearer {key}"} | headers
-            connection.request("GET" if body is None else "POST", path, content, headers)
-            with connection.getresponse() as response:
-                text = response.read().decode()
-            connection.close()
-            return response.status, text if path == "/metrics" else json.loads(text)
-
-        yield SimpleNamespace(url=url, call=call, process=process, folder=folder, log=log)
-    finally:
-        process.kill()
-        process.communicate()
 
 
 def metric(server, name, **labels):

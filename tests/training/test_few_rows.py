@@ -158,22 +158,21 @@ def test_no_row_is_trained_on_by_the_prompt_that_judges_it(llama, monkeypatch):
 
 def test_each_fold_is_scored_at_the_choice_of_the_others(llama, monkeypatch):
     """Fold 0 alone gains from training, by enough to carry the final choice."""
-    calls, used, real = iter(range(99)), [], Fit.finish
+    calls, used, real = iter(range(99)), [], Fit._answers
 
     def costs(adapted, rows):
         point, fold = divmod(next(calls), 3)
         return [10.0 + (-point if fold == 0 else point / 10)] * len(rows)
 
-    def finish(self):
-        used.append(real(self))
-        return used[0]
+    def answers(self, choices):
+        used.append([choice.step for choice in choices])
+        return real(self, choices)
 
     monkeypatch.setattr(folds, "bounded_costs", costs)
-    monkeypatch.setattr(Fit, "finish", finish)
+    monkeypatch.setattr(Fit, "_answers", answers)
     found = train(ROWS, model=llama, settings=FEW, baselines=False)
     assert found.kept_step == 8
-    untrained = [one(llama).prompt.equal(found.prompt.start) for one in used[0].by_fold]
-    assert untrained == [True, False, False]
+    assert used[-1] == [0, 5, 5]
 
 
 IMPATIENT = TrainSettings(patience=1, min_steps=0)
@@ -297,3 +296,17 @@ def test_the_smallest_and_the_most_alike_files_are_cross_validated(llama):
 def test_one_row_is_refused_before_the_model_is_loaded():
     with pytest.raises(InputError, match="too few different rows"):
         train(ROWS[:1], model="no/such-model")
+
+
+@pytest.mark.parametrize(("spread", "kept"), [(0.3, 8), (0.0, 4)], ids=["by luck", "clearly"])
+def test_an_earlier_step_must_lead_clearly(llama, monkeypatch, spread, kept):
+    def costs(self, spec, adaptations, backbone):
+        rows = np.arange(len(self.held_out[0].rows))
+        number, mean = next(means)
+        return [*map(float, mean + spread * (-1) ** (rows + number))]
+
+    means = enumerate([0.9, 0.8, 0.7, 0.4, 0.45])
+    monkeypatch.setattr(folds.CrossValidation, "costs", costs)
+    found = train(ROWS, model=llama, settings=FEW | {"steps": 12}, baselines=False)
+    assert [one.step for one in found.history] == [0, 1, 2, 4, 8]
+    assert found.kept_step == kept + kept // 2

@@ -61,9 +61,10 @@ def select(
 ) -> Selection:
     """Find the best start for a task, on its training and validation rows, and train it.
 
-    With no `sources`, or with `minutes`, it searches: it races a fresh prompt against the best of
-    the built-in sources and any `sources`, and scores the winner beside the bare model. It plans
-    for `minutes`, 15 by default, or follows the plan recorded in the prompt `repeat`.
+    With no `sources`, or with `minutes`, it searches. It trains from the built-in source that helps
+    most, or else from a fresh prompt. With `sources`, the best start races a fresh prompt. It
+    scores the winner beside the bare model. It plans for `minutes`, 15 by default, or follows the
+    plan recorded in the prompt `repeat`.
     `built_in=False` leaves the built-in sources out. With no `sources`, all of a lone file's rows
     are used. `update` is an earlier prompt to train further, and to compare the new one with.
 

@@ -30,6 +30,7 @@ from promptgraft.inference.saved_prompts import (
     answering_recipe,
     laid_out_for,
     layout_warnings,
+    other_layout,
     training_warnings,
 )
 from promptgraft.prompts.builtin.overlap import same_task_warnings
@@ -122,7 +123,13 @@ class Evaluator:
             teaching_rows(task, self.rows, limit, self.recipe) if with_examples else None
         )
         self.layouts = {
-            prompt: laid_out_for(prompt, self.rows, task.template, self.recipe, settings)
+            prompt: laid_out_for(
+                prompt,
+                self.rows,
+                task.template or other_layout(prompt, task),
+                self.recipe,
+                settings,
+            )
             for prompt in prompts
         }
 

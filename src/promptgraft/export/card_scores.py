@@ -43,10 +43,9 @@ def unlike_card_code(answering: Answering) -> list[str]:
     if (record := answering.prompt.provenance) is None:
         return []
     usual = answering.kinds[0]
-    # Training records the score of generating wherever the input allows that.
     generated = usual.row.ranking and not usual.encoder.wording.needs_ranking(usual.sample)
     return [
-        *[_GENERATED] * bool(generated and record.generating),
+        *[_GENERATED] * bool(generated and record.generating and not record.generating.as_asked),
         *[_NO_WINDOWS] * record.task.has_long_contexts,
         *[_NO_SPELLING] * record.task.has_copied_spelling,
     ]

@@ -138,8 +138,8 @@ def best_reading(readings: Sequence[Reading], relevance_weight: float) -> Readin
 
 def _by_predictor(requests: Requests | Sequence[Pass]) -> dict[Predictor, list[int]]:
     numbers: dict[Predictor, list[int]] = {}
-    for number, request in enumerate(requests):
-        numbers.setdefault(request[0], []).append(number)
+    for number in range(len(requests)):
+        numbers.setdefault(requests[number][0], []).append(number)
     return numbers
 
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 from promptgraft.data.audit import ALARM
-from promptgraft.data.example import Asked, Question
+from promptgraft.data.example import Asked, Question, Task
 from promptgraft.inference.predictor import Predictor, bare, prompted_by
 from promptgraft.prompts.prompt import Prompt
 from promptgraft.settings import RECIPES, DecodeSettings, InputSettings, Recipe, named_recipe
 from promptgraft.text.encoding import Encoder
-from promptgraft.text.layouts import LAYOUTS, usual_layout
+from promptgraft.text.layouts import LAYOUTS, suited_layout, usual_layout
 from promptgraft.text.task_data import make_encoder
 from promptgraft.text.template import judges_options, shows_field
 from promptgraft.text.tokens import Tokenizer
@@ -60,7 +60,7 @@ def laid_out_for(
     """Under any recipe a prompt keeps its input, apart from what the caller names."""
     template = template or _fitting_template(prompt, rows)
     kept = {name: _trained_setting(prompt, name) for name in _WITH_LAYOUT}
-    if template in LAYOUTS and template != trained_template(prompt):
+    if template in LAYOUTS and template not in known_layouts(prompt):
         kept["rank_by"] = recipe.decoding.rank_by
     return template, recipe.override(kept | dict(settings or {}))
 
@@ -74,6 +74,27 @@ def answer_tokens(prompt: Prompt | None, recipe: Recipe) -> int:
 
 def trained_template(prompt: Prompt) -> str | None:
     return prompt.provenance.task.template if prompt.provenance else None
+
+
+def known_layouts(prompt: Prompt) -> set[str | None]:
+    return {
+        trained_template(prompt),
+        *(prompt.provenance.other_layouts if prompt.provenance else ()),
+    }
+
+
+def suited_template(
+    template: str | None, prompts: Sequence[Prompt], tasks: Sequence[Task]
+) -> str | None:
+    """Prompts that also know the layout that suits these tasks better get that one."""
+    suited = template and suited_layout(template, tasks)
+    return suited if all(suited in known_layouts(prompt) for prompt in prompts) else template
+
+
+def other_layout(prompt: Prompt, task: Task) -> str | None:
+    """None unless it knows one that suits the task better than its first."""
+    suited = suited_template(first := trained_template(prompt), [prompt], [task])
+    return None if suited == first else suited
 
 
 def fits(template: str | None, rows: Sequence[Asked]) -> bool:
@@ -118,7 +139,10 @@ def question_warnings(
 
 
 def layout_warnings(prompt: Prompt, encoder: Encoder) -> list[str]:
-    if found := mismatch_warnings(prompt.name, trained_template(prompt), encoder):
+    is_known = encoder.template in known_layouts(prompt)
+    if not is_known and (
+        found := mismatch_warnings(prompt.name, trained_template(prompt), encoder)
+    ):
         return found
     if (
         replace(encoder, prompt_place=_trained_setting(prompt, "prompt_place")).place

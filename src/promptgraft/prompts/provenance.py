@@ -88,12 +88,12 @@ class Validation(BaseModel, frozen=True):
 
 
 class Generating(BaseModel, frozen=True):
-    """On the validation rows, with answers generated even where training ranked them. Options
-    that are judged one at a time cannot be generated, and keep their ranked score."""
+    """The score on the validation rows, for a model card."""
 
     score: Score
     baselines: dict[str, Score]
     rows: int
+    as_asked: bool = False  # Otherwise options that `ask` ranks were generated, where they can be.
 
 
 class SearchPlan(BaseModel, frozen=True, extra="allow"):
@@ -132,6 +132,7 @@ class Provenance(BaseModel, frozen=True):
     folds: int | None = None  # With a number, its history and its scores are cross-validated.
     seconds: float  # Spent on all training steps, those of the folds included.
     search: SearchPlan | None = None  # Of the search that chose it.
+    other_layouts: tuple[str, ...] = ()  # That it was trained in, beside its task's.
     holds_rows: bool = False  # It, or a prompt that it descends from, began as training rows.
 
     @property

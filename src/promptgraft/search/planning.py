@@ -10,13 +10,13 @@ from promptgraft.errors import InputError
 from promptgraft.evaluation.in_context import COUNTS, JUDGED_ROWS
 from promptgraft.evaluation.nearest_mean import MOST_ROWS
 from promptgraft.prompts.provenance import SearchPlan
+from promptgraft.search.screening import SCREENED_ROWS
 from promptgraft.settings import FEWEST_FOR_FOLDS, TrainSettings
 from promptgraft.training.choosing import halving_steps
 from promptgraft.training.folds import fold_steps
 from promptgraft.training.timing import RowSeconds
 
 VALIDATIONS = 4  # Of a run on a split, after that of its start.
-SCREENED_ROWS = 32
 
 _MOST_SCORED_ROWS = 200
 _SAFE_SHARE = 0.9  # Of the time. A timing of a few rows is rough.
@@ -38,6 +38,7 @@ class Planner:
     scorable_rows: int
     cross_validated: bool
     starts: int
+    races: bool  # Whether two of them are trained.
     keeps_batch_size: bool
     has_examples: bool  # Whether to run each of these two rivals.
     has_embedder: bool
@@ -106,7 +107,7 @@ class Planner:
         return _with(plan, "minutes_needed", needed if is_cut else None)
 
     def _training_seconds(self, plan: SearchPlan) -> float:
-        candidates = min(self.starts, 2)
+        candidates = 1 + self.races
         steps = plan.steps * (1 + _RACE_SHARE * (candidates - 1))
         if self.cross_validated:
             points = self._fold_steps(plan)
@@ -116,8 +117,11 @@ class Planner:
         return steps * plan.batch_size * self.speed.training
 
     def _scoring_seconds(self, plan: SearchPlan) -> float:
-        (_, loss, answering), rows, rivals = self.speed, plan.scored_rows, min(self.starts, 2) - 1
-        screening = (self.starts > 2) * (self.starts - 1) * min(rows, SCREENED_ROWS) * loss
+        (_, loss, answering), rows, rivals = self.speed, plan.scored_rows, self.races
+        screened = (
+            self.starts - rivals
+        )  # Without a race, the bare model stands for the fresh start.
+        screening = (screened > 1) * screened * min(rows, SCREENED_ROWS) * loss
         embedded = self.has_embedder * (min(self.rows, MOST_ROWS) + rows) * _EMBEDDER_SHARE * loss
         # The bare model answers too, and a fold may choose another step than the others.
         judging = (len(self._fold_steps(plan)) + 2 * rivals) * loss + 3 * answering

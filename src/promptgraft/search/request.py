@@ -9,7 +9,7 @@ from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.answer_format import adopt_labels, with_more_labels
 from promptgraft.data.example import Task
 from promptgraft.errors import InputError
-from promptgraft.prompts.builtin import built_in_sources
+from promptgraft.prompts.builtin import built_in_sources, pays_with
 from promptgraft.prompts.files import find_prompt
 from promptgraft.prompts.prompt import Prompt, tensor_digest
 from promptgraft.settings import Recipe
@@ -54,7 +54,9 @@ class SearchRequest:
             and one.provenance.backbone.weights == backbone.identity.weights
             and tensor_digest(one.tensor) not in given
         ]
-        return [Start(), *self.given_starts, *built_in]
+        rows = len(self.task.splits["train"])
+        pays = any(pays_with(one.sources[0].name, rows) for one in built_in)
+        return [Start(), *self.given_starts, *(built_in if pays else ())]
 
 
 def suitable_sources(task: Task) -> list[Prompt]:

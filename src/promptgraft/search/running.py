@@ -7,7 +7,6 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from statistics import fmean
 from typing import Any
 
 from promptgraft.backbones.embedder import EMBEDDER, Embedder
@@ -15,9 +14,7 @@ from promptgraft.backbones.for_prompts import as_backbone
 from promptgraft.backbones.loading import FetchError
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.example import Example, Task
-from promptgraft.data.splits import sample
 from promptgraft.errors import InputError, TrainingError
-from promptgraft.evaluation.answer_loss import bounded_costs
 from promptgraft.evaluation.baselines import NO_PROMPT
 from promptgraft.evaluation.held_out import HeldOut, score_answers
 from promptgraft.evaluation.nearest_mean import nearest_mean_answers
@@ -29,18 +26,18 @@ from promptgraft.prompts.files import write_prompt
 from promptgraft.prompts.prompt import Prompt, tensor_digest
 from promptgraft.prompts.provenance import SearchPlan
 from promptgraft.search.model_choice import choose_model, state_download
-from promptgraft.search.planning import SCREENED_ROWS, VALIDATIONS, Planner, described
+from promptgraft.search.planning import VALIDATIONS, Planner, described
 from promptgraft.search.request import SearchRequest
-from promptgraft.search.results import Search, Selection, Untrained, selection_of
+from promptgraft.search.results import Search, Selection, selection_of
 from promptgraft.search.rows import judged_rows, planned_task, scorable_rows, trial_task
+from promptgraft.search.screening import screen
 from promptgraft.search.verdict import BARE, EARLIER, NEAREST_MEAN, WINNER, Contest, without_tokens
-from promptgraft.text.encoding import Encoded
 from promptgraft.training.checkpoints import Checkpoints, resuming
 from promptgraft.training.fit import DIVERGED_FIX, Fit, Fitted
 from promptgraft.training.folds import folds_for
 from promptgraft.training.keys import JobKeys, key_of
 from promptgraft.training.record import prompt_of
-from promptgraft.training.result import Saving, scores_as_served, training_of, with_record
+from promptgraft.training.result import Saving, scores_for_card, training_of, with_record
 from promptgraft.training.setup import Setup, seen_warnings, set_up
 from promptgraft.training.spec import RunSpec
 from promptgraft.training.timing import time_rows
@@ -48,8 +45,8 @@ from promptgraft.training.unused_settings import warn_when_training
 
 DEFAULT_MINUTES = 15.0
 
-# With few rows, its quicker steps pay for the folds.
-_SHORT_PROMPT = 10
+# With few rows, its quicker steps pay for the folds. The newer built-in sources are as long.
+_SHORT_PROMPT = 16
 _TIMED_TOKENS = 300  # More would take a short search's time. These err on the slow side.
 
 
@@ -107,8 +104,7 @@ class SearchRun:
     ) -> None:
         """`spent` is the seconds that have already gone."""
         self._began, self._starts = time.monotonic() - spent, request.starts(backbone)
-        is_alone = len(self._starts) == 1 and not request.earlier
-        if is_alone and not request.task.splits["valid"]:
+        if not (request.given_starts or request.earlier or request.task.splits["valid"]):
             length = {"prompt_length": _SHORT_PROMPT} if request.recipe.name == "default" else {}
             recipe = request.recipe.override(length | dict(request.settings or {}))
             request = replace(request, recipe=recipe)
@@ -152,9 +148,8 @@ class SearchRun:
         announce(setup.warnings)
         logger.info("%s", described(plan))
         judged = judged_rows(request, setup.specs, plan)
-        specs, untrained = self._screen(
-            [self._as_planned(one, plan) for one in setup.specs], judged
-        )
+        planned, rows = [self._as_planned(one, plan) for one in setup.specs], plan.train_rows
+        specs, untrained, note = screen(planned, judged, backbone, bool(request.given_starts), rows)
         self._fit = fit = Fit(specs, backbone, setup.recipe.execution, folds_for(specs, judged))
         fit.checkpoints = self.checkpoints
         if self._saved_fit is not None:
@@ -167,10 +162,9 @@ class SearchRun:
             fitted = without_tokens(fitted, specs[0], contest.card.model_baselines[NO_PROMPT])
         answers = contest.answers[contest.saved]
         prompt = prompt_of(fitted, backbone, setup.recipe, setup.warnings)
-        prompt = with_record(
-            prompt, search=plan, generating=scores_as_served(answers, contest.card)
-        )
-        method = contest.method(fitted, was_screened=bool(untrained))
+        prompt = with_record(prompt, search=plan, generating=scores_for_card(answers, contest.card))
+        method = contest.method(fitted, was_screened=bool(untrained and fitted.spec.name))
+        method += f" {note}" * bool(note and contest.saved == WINNER)
         training = training_of(prompt, fitted, [contest.card], [answers], method)
         model, advice = backbone.identity.name, contest.advice(plan)
         found = Search(plan, model, untrained, contest.scores, contest.saved, advice)
@@ -218,6 +212,7 @@ class SearchRun:
             scorable_rows=scorable_rows(request),
             cross_validated=is_few,
             starts=len(specs),
+            races=bool(request.given_starts),
             keeps_batch_size="batch_size" in recipe.given,
             has_examples=self._with_examples,
             has_embedder=self._embedder is not None,
@@ -231,20 +226,6 @@ class SearchRun:
         if not (spec.data.cross_validated or "validate_every" in self._request.recipe.given):
             changes["validate_every"] = math.ceil(plan.steps / VALIDATIONS)
         return replace(spec, training=spec.training.model_copy(update=changes))
-
-    def _screen(
-        self, specs: Sequence[RunSpec], judged: Sequence[Encoded]
-    ) -> tuple[list[RunSpec], list[Untrained]]:
-        """The fresh start, and of several others the one with the lowest untrained loss."""
-        if len(specs) <= 2:
-            return [*specs], []
-        rows, losses = sample(judged, SCREENED_ROWS, specs[0].data.task.data_seed), {}
-        for spec in specs[1:]:
-            losses[spec] = fmean(bounded_costs(spec.untrained(self._backbone), rows))
-            logger.info("Untrained, %s has a loss of %.3f.", spec.name, losses[spec])
-        ranked = sorted(losses, key=losses.__getitem__)
-        finite = [spec for spec in ranked if math.isfinite(losses[spec])]
-        return [specs[0], ranked[0]], [Untrained(spec.name, losses[spec]) for spec in finite]
 
     def _contest(
         self, fitted: Fitted, judged: HeldOut, apart: Sequence[Example], plan: SearchPlan

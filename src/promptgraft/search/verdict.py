@@ -10,7 +10,6 @@ from promptgraft.evaluation.held_out import Answers
 from promptgraft.evaluation.intervals import clearly_above_0
 from promptgraft.evaluation.scorecard import Margin, Scorecard, margin
 from promptgraft.evaluation.scored_answers import ScoredAnswer, f1_gaps, score_of
-from promptgraft.inference.predictor import bare
 from promptgraft.prompts.provenance import Score, SearchPlan
 from promptgraft.search.planning import shortfall
 from promptgraft.training.adapters import PlainPrompt
@@ -21,9 +20,6 @@ from promptgraft.training.spec import RunSpec
 
 WINNER, BARE, EXAMPLES = "winner", "bare model", "examples in the input"
 NEAREST_MEAN, EARLIER = "nearest class mean", "earlier prompt"
-
-# In standard errors. Few rows seldom prove a real gain, so the bare model has to do the proving.
-_BARE_MODELS_LEAD = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,9 +43,10 @@ class Contest:
 
     @cached_property
     def saved(self) -> str:
+        """Few rows seldom prove a real gain, so the bare model has to do the proving."""
         gaps = f1_gaps(self.answers[BARE], self.answers[WINNER])
         is_noise = self.began_random and not self.is_trained  # If that leads, it is luck.
-        return BARE if is_noise or clearly_above_0(gaps, _BARE_MODELS_LEAD) else WINNER
+        return BARE if is_noise or clearly_above_0(gaps) else WINNER
 
     def advice(self, plan: SearchPlan) -> str:
         sentences = [self._on_use(), self._on_update(), *self._on_rivals(), shortfall(plan)]
@@ -141,7 +138,6 @@ def without_tokens(fitted: Fitted, spec: RunSpec, answers: Answers) -> Fitted:
         spec=replace(spec, adapter=PlainPrompt(), training=empty, name=f"the {BARE}"),
         start=nothing,
         kept=nothing,
-        by_fold=[bare],
         answers=Answers(fitted.answers.scored, answers.threshold),
         history=[],
         diverged_at=None,

@@ -83,7 +83,8 @@ class Routes:
         work = asyncio.wrap_future(self._service.submit(questions))
         leaving = asyncio.ensure_future(request.receive())
         try:
-            await asyncio.wait([work, leaving], return_when=asyncio.FIRST_COMPLETED)
+            either: list[asyncio.Future[Any]] = [work, leaving]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             if not work.done():
                 raise ClientDisconnect
         finally:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import product
@@ -27,6 +27,7 @@ from promptgraft.inference.saved_prompts import (
     fits,
     layout_warnings,
     mismatch_warnings,
+    suited_template,
 )
 from promptgraft.prompts.builtin.overlap import same_task_warnings
 from promptgraft.prompts.files import find_prompt
@@ -170,7 +171,7 @@ def prepare_inputs(
         seen[name] = row_marks(task.splits["train"] + task.splits["valid"])
     data, layout = {}, _study_layout(study, tasks, prompts, backbone, earlier)
     for name, task in tasks.items():
-        task, recipes[name] = _in_layout(study, name, task, layout)
+        task, recipes[name] = _in_layout(study, name, task, layout, [*prompts.values()])
         if name in study.target_names:
             lines = [name, *(part for one in study.source_names for part in study.line_of(one))]
             task = _without_seen_test_rows(
@@ -258,7 +259,7 @@ def _study_layout(
 
 
 def _in_layout(
-    study: StudyFile, name: str, task: Task, layout: StudyLayout | None
+    study: StudyFile, name: str, task: Task, layout: StudyLayout | None, prompts: Sequence[Prompt]
 ) -> tuple[Task, Recipe]:
     recipe = study.recipe_for(name)
     if layout is None or not _is_open(study, name):
@@ -268,6 +269,8 @@ def _in_layout(
     template = layout.template if fits(layout.template, task.splits["train"]) else None
     if template and not layout.settings:  # The model's own, and not that of given prompts.
         template = suited_layout(template, [task])
+    elif prompts:
+        template = suited_template(template, prompts, [task])
     return replace(task, template=template), recipe
 
 

@@ -22,7 +22,7 @@ from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.groups import Origin, group_rows
 from promptgraft.errors import TrainingError
 from promptgraft.evaluation.held_out import Answers, in_row_order
-from promptgraft.evaluation.intervals import chance_above_zero
+from promptgraft.evaluation.intervals import chance_above_zero, clearly_above_0
 from promptgraft.evaluation.metrics import choosing_rows, mean_cost
 from promptgraft.evaluation.scored_answers import ScoredAnswer, mean_scores
 from promptgraft.evaluation.thresholds import best_threshold, with_thresholds
@@ -52,6 +52,7 @@ from promptgraft.training.spec import RunSpec
 DIVERGED_FIX = "Lower learning_rate, or train in fp32."
 
 _STEPS_BETWEEN_CHECKS = 20  # Looking at the loss makes a GPU wait, so it is not done every step.
+_EARLIER_STEPS_LEAD = 1  # In standard errors.
 
 
 @dataclass
@@ -82,8 +83,7 @@ class Fitted:
     folds: Folds
     start: Snapshot
     kept: Snapshot
-    by_fold: list[Adaptation]  # What answers each fold's held-out rows.
-    answers: Answers  # To those rows.
+    answers: Answers  # To the held-out rows.
     history: list[Validation]
     seconds: float
     diverged_at: int | None  # If set, `kept` is the best from before that step.
@@ -198,7 +198,6 @@ class Fit:
             folds=self._folds,
             start=curve.points[0].snapshots[0],
             kept=kept,
-            by_fold=[self._adaptations(*one[:2])[fold] for fold, one in enumerate(of_folds)],
             answers=Answers(self._answers(of_folds).scored, threshold),
             history=history,
             seconds=curve.seconds if self._on_split else sum(one.seconds for one in self._curves),
@@ -232,7 +231,17 @@ class Fit:
                 return loss
             return self._measure(self._validation(candidate, step))
 
-        return choose(cost, candidates, self._folds.steps, self._training)
+        ranking = choose(cost, candidates, self._folds.steps, self._training)
+        return ranking if self._on_split else [self._longest(one, rows) for one in ranking]
+
+    def _longest(self, best: Choice, rows: Sequence[int]) -> Choice:
+        """Among few rows an earlier step often leads by luck, and later ones do better on new rows.
+        So the last step stands, unless the best is clearly ahead or training changed nothing."""
+        last, earlier = (self._costs(best.candidate, s)[rows] for s in (best.reached, best.step))
+        if not np.isfinite(last).all() or (last == earlier).all():
+            return best
+        is_clear = clearly_above_0(last - earlier, _EARLIER_STEPS_LEAD)
+        return best if is_clear else best._replace(step=best.reached)
 
     def _measure(self, validation: Validation) -> float:
         return -validation.f1 if self._training.keep_by == "f1" else validation.loss

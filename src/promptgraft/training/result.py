@@ -19,8 +19,7 @@ from promptgraft.progress import announce, logger
 from promptgraft.prompts.files import write_prompt
 from promptgraft.prompts.prompt import Prompt
 from promptgraft.prompts.provenance import Generating, Score, Validation
-from promptgraft.settings import AnswerMode, Recipe, ScoringRule
-from promptgraft.text.task_data import encode_task
+from promptgraft.settings import AnswerMode, ScoringRule
 from promptgraft.training.checkpoints import resuming
 from promptgraft.training.choosing import START_KEPT
 from promptgraft.training.fit import DIVERGED_FIX, Fit, Fitted
@@ -144,12 +143,9 @@ def training_of(
     )
 
 
-def scores_as_served(answers: Sequence[ScoredAnswer], card: Scorecard) -> Generating | None:
-    """A model card's code generates wherever it can. None if these answers were ranked instead."""
-    wording, rows = card.held_out.data.encoder.wording, card.held_out.examples
-    if wording.ranks and not wording.needs_ranking(rows[0]):
-        return None
-    return Generating(score=score_of(answers), baselines=card.baselines, rows=len(rows))
+def scores_for_card(answers: Sequence[ScoredAnswer], card: Scorecard) -> Generating:
+    score, rows = score_of(answers), len(card.held_out.rows)
+    return Generating(score=score, baselines=card.baselines, rows=rows, as_asked=True)
 
 
 def with_record(prompt: Prompt, **fields: object) -> Prompt:
@@ -167,24 +163,11 @@ def _with_baselines(
         usual = in_usual_layout(data, setup.recipe) if setup.inherits_layout else None
         cards.append(scorecard(held_out, backbone, held_out if with_examples else None, usual))
     if len(cards) == 1:
-        served = scores_as_served(fitted.answers.scored, cards[0])
-        prompt = with_record(
-            prompt, generating=served or _generated(fitted, backbone, setup.recipe)
-        )
+        prompt = with_record(prompt, generating=scores_for_card(fitted.answers.scored, cards[0]))
     by_task = fitted.folds.by_task(fitted.answers.scored)
     training = training_of(prompt, fitted, cards, by_task, method_of(fitted))
     training.warnings.extend(_doubts(fitted, cards[0], training.validation))
     return training
-
-
-def _generated(fitted: Fitted, backbone: Backbone, recipe: Recipe) -> Generating:
-    (ranked,), writing = fitted.folds.held_out, recipe.override({"rank_closed_sets": False})
-    task = ranked.data.task
-    data = replace(encode_task(replace(task, splits={}), backbone.tokenizer, writing), task=task)
-    held_out = replace(ranked.in_layout(data), decoding=writing.decoding)
-    score = score_of(held_out.answers(fitted.by_fold, backbone).scored)
-    baselines = scorecard(held_out, backbone).baselines
-    return Generating(score=score, baselines=baselines, rows=len(held_out.rows))
 
 
 def _mean_of_tasks(

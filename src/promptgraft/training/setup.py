@@ -12,7 +12,7 @@ from promptgraft.data.splits import SPLITS, without_test_rows
 from promptgraft.errors import InputError
 from promptgraft.evaluation.audit import audit_task
 from promptgraft.evaluation.layout_choice import default_layout
-from promptgraft.inference.saved_prompts import commonest_layout, layout_warnings
+from promptgraft.inference.saved_prompts import commonest_layout, layout_warnings, suited_template
 from promptgraft.prompts.builtin.overlap import same_task_warnings
 from promptgraft.prompts.prompt import Prompt, tensor_digest
 from promptgraft.settings import Recipe
@@ -60,6 +60,7 @@ def set_up(
         inherited, kept = commonest_layout(
             sources, [row for t in tasks for row in t.splits["train"]]
         )
+        inherited = suited_template(inherited, sources, tasks)
         if template is None or template == (inherited or backbone.tokenizer.fixed_layout):
             template, recipe = template or inherited, recipe.override(kept | dict(settings or {}))
     elif template is None:

@@ -39,6 +39,8 @@ class BuiltInSource(BaseModel, frozen=True):
     bare_f1: float
     f1: float
     gain_interval: tuple[float, float]  # 95%, paired.
+    # With more training rows than this, it did no better than a fresh start on trial tasks.
+    most_rows: int | None = None
     digest: str  # Of its tensor, as a descendant's lineage has it.
 
 
@@ -46,6 +48,10 @@ class BuiltInSource(BaseModel, frozen=True):
 def built_in_sources() -> dict[str, BuiltInSource]:
     records = (BuiltInSource.model_validate_json(p.read_bytes()) for p in FOLDER.glob("*.json"))
     return {one.name: one for one in sorted(records, key=lambda one: (one.model, one.name))}
+
+
+def pays_with(name: str, rows: int) -> bool:
+    return rows <= (built_in_sources()[name].most_rows or rows)
 
 
 def is_built_in(name: object) -> bool:

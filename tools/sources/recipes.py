@@ -1,4 +1,4 @@
-"""What each built-in source is trained on.
+"""The data sets, and the sources that plain training makes from them.
 
 ROPES, StrategyQA and ARC-Easy are left out. They stand in for a user's task while the rules of
 `select` are chosen, which they can do only with sources that have not seen them.
@@ -20,6 +20,9 @@ CREDITS = {
         ("commonsenseqa", "CommonsenseQA", "Talmor et al. 2019", "MIT"),
         ("wq", "WebQuestions", "Berant et al. 2013", "CC BY 4.0"),
         ("nq_open", "NQ-Open", "Kwiatkowski et al. 2019, Lee et al. 2019", "CC BY-SA 3.0"),
+        ("snips", "SNIPS", "Coucke et al. 2018", "CC0"),
+        ("clinc", "CLINC150", "Larson et al. 2019", "CC BY 3.0"),
+        ("made-up", "Made-up notes", "promptgraft, model-written", "Apache-2.0"),
     ]
 }
 
@@ -34,9 +37,9 @@ class Kind:
     held_out: int = 200  # Rows that score it, shared among its tasks.
 
 
-_WRITTEN: tuple[AnswerFormat, ...] = ("extractive", "freeform")
+WRITTEN: tuple[AnswerFormat, ...] = ("extractive", "freeform")
 KINDS = {
-    "extractive": Kind("Copy the answer from a context", _WRITTEN, {"squad": 5600}),
+    "extractive": Kind("Copy the answer from a context", WRITTEN, {"squad": 5600}),
     "choice": Kind(
         "Pick one of a row's options",
         ("multi-choice",),
@@ -48,14 +51,14 @@ KINDS = {
     ),
     "all": Kind(
         "Any of these",
-        (*_WRITTEN, "categorical", "multi-choice"),
+        (*WRITTEN, "categorical", "multi-choice"),
         {"squad": 600, "boolq": 350, "siqa": 250, "commonsenseqa": 300, "cosmosqa": 100}
         | {"wq": 100, "nq_open": 100},
         parent="extractive",
     ),
     "abstain": Kind(
         "Copy the answer, or say that there is none",
-        _WRITTEN,
+        WRITTEN,
         {"squad2": 1600},
         parent="extractive",
         abstains=True,
