@@ -49,7 +49,7 @@ SHEETS = ("route", "due")
 DRAWS = 3
 
 # On three trial tasks LoRA did alike at 3e-4 and 1e-3, and on two of them no better at 3e-3.
-_RECIPE = RECIPES["default"].override({"lora_rate": 5e-4})
+_RECIPE = RECIPES["default"].override({"lora_rate": 5e-4, "steps": 64})
 _OLDER_TEST_ROWS, _OLDER_MINUTES = 300, 10
 _SNIPS_TEST_ROWS, _MANY_ROWS_MINUTES = 150, 4
 
@@ -147,7 +147,7 @@ def _searched(
 def _rival(
     task: Task, test: Sequence[Example], cell: Cell, model: Backbone
 ) -> tuple[list[ScoredAnswer], Result]:
-    """In the layout of `select`. LoRA takes as many steps, all of them on all the rows."""
+    """In the layout of `select`. LoRA takes all its steps on all the rows."""
     rows = training_task(task, None, True, _RECIPE)
     setup = set_up([Start()], [rows], model, _RECIPE, None, cell.draw)
     (data,), (spec,), decoding = setup.data, setup.specs, _RECIPE.decoding

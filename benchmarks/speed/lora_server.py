@@ -2,12 +2,14 @@
 
 It has the engine's matrix kernels, and one batch holds the rows of any adapters. It generates
 labels, which is quicker for it than ranking them. Its adapters are untrained, and cost what trained
-ones would, so each request says how many tokens its answer has.
+ones would, so each request says how many tokens its answer has. Its `padding`, if it has
+one, is how many times as long a text may be and still share its batch.
 
     python -m benchmarks.speed.lora_server MODEL ADAPTERS
 """
 
 import asyncio
+import math
 import socket
 import sys
 from collections.abc import AsyncIterator
@@ -65,10 +67,15 @@ def application(name: str, adapters: int) -> Starlette:
             batch = [await waiting.get()]
             await asyncio.sleep(_GATHER_SECONDS * (was_busy or not waiting.empty()))
             batch += [waiting.get_nowait() for _ in range(min(waiting.qsize(), _MOST_ROWS - 1))]
-            answers = await asyncio.to_thread(generate, [row for row, _ in batch])
-            for (_, future), answer in zip(batch, answers, strict=True):
-                future.set_result(answer)
             was_busy = len(batch) > 1
+            batch.sort(key=lambda one: len(one[0]["text"]))
+            while batch:
+                longest = len(batch[0][0]["text"]) * batch[0][0].get("padding", math.inf)
+                alike = [one for one in batch if len(one[0]["text"]) <= longest]
+                answers = await asyncio.to_thread(generate, [row for row, _ in alike])
+                for (_, future), answer in zip(alike, answers, strict=True):
+                    future.set_result(answer)
+                del batch[: len(alike)]
 
     async def answer(request: Request) -> JSONResponse:
         future = asyncio.get_running_loop().create_future()

@@ -39,7 +39,7 @@ from promptgraft.prompts.files import write_prompt
 
 RESULTS = Path(__file__).parent / "results"
 _CLIENTS, _PROMPTS, _LONE_ROWS, _ROUNDS = 16, 100, 15, 2
-_MIXED_ROWS = 150
+_MIXED_ROWS = 100
 _SMALL_MODEL, _REQUESTS, _PARTS = "google/flan-t5-small", 10_000, 10
 
 Body = dict[str, Any]
@@ -50,7 +50,7 @@ class Server(NamedTuple):
     process: psutil.Process
 
     def call(self, path: str, body: Body | None = None) -> Body:
-        connection = http.client.HTTPConnection(self.address)
+        connection = http.client.HTTPConnection(self.address, timeout=600)
         connection.request("POST" if body else "GET", path, body and json.dumps(body).encode())
         with connection.getresponse() as response:
             assert response.status == 200, response.read()
@@ -145,11 +145,12 @@ def speed(data: Path, folder: Path) -> Result:
 
     with _started("benchmarks.speed.lora_server", FLAN_T5, _PROMPTS) as server:
         theirs = [for_lora(n % _PROMPTS, *one) for n, one in enumerate(mixed)]
-        server.load(theirs[:4])
-        found["lora mixed"] = server.load(theirs)[0]
-        found["lora mixed, 3 tasks"] = server.load(
-            [for_lora(JOBS.index(one[0]), *one) for one in mixed]
-        )[0]
+        of_three = [for_lora(JOBS.index(one[0]), *one) for one in mixed]
+        server.load(of_three[:_CLIENTS])
+        for tasks, bodies in {"100 tasks": theirs, "3 tasks": of_three}.items():
+            found[f"lora, {tasks}"] = server.load(bodies)[0]
+            by_length = [body | {"padding": 2} for body in bodies]
+            found[f"lora, {tasks}, by length"] = server.load(by_length)[0]
         found["lora lone"] = median(server.load([one], 1)[0] for one in theirs[:_LONE_ROWS])
     return {
         "threads": torch.get_num_threads(),

@@ -68,7 +68,7 @@ class TrainSettings(_Described):
     """The most passes over the data."""
     steps: NonNegativeInt | None = None
     """The most updates, replacing `epochs`. With neither: 5 epochs, within 200 to 5,000 steps.
-    Few rows get 64 steps for 32 rows, and twice the steps for four times the rows."""
+    Few rows get 80 steps for 32 rows, and twice the steps for four times the rows."""
     validate_every: PositiveInt | None = 500
     """The most steps between validations. On a split, each epoch ends with one too."""
     max_valid_rows: PositiveInt | None = 1000
@@ -219,7 +219,7 @@ FEW_ROWS: dict[str, Any] = {
     "patience": 2,
     "min_steps": 0,
 }
-_STEPS_FOR_32_ROWS = 64
+_STEPS_FOR_32_ROWS = 80
 
 
 _PAPER = AllSettings(

@@ -35,6 +35,7 @@ def many_rows(count, labels=4):
 
 ROWS = mostly_green(colour_rows(24))
 SHORT = {"steps": 4, "prompt_length": 3, "max_answer_tokens": 4, "choose_layout": False}
+AS_EXPERT = SHORT | {"prompt_length": 8}
 SPEED = RowSeconds(training=0.1, loss=0.04, answering=0.06)
 
 
@@ -74,7 +75,9 @@ def test_one_command_finds_the_source_and_ask_answers(
     monkeypatch.setattr(model_choice, "USUAL_MODEL", str(tiny_folder))
     name, out = ship("colours", expert, formats=["categorical"]), tmp_path / "p.safetensors"
     ship("choice", scaled(expert, 2), formats=["multi-choice"])
-    settings = [f"--set={key}={value}" for key, value in SHORT.items()] + ["--format=categorical"]
+    settings = [f"--set={key}={value}" for key, value in AS_EXPERT.items()] + [
+        "--format=categorical"
+    ]
     result = cli("select", write_rows(tmp_path / "qa.jsonl", ROWS), "--out", out, *settings)
     assert result.err.index("The plan is up to 4 step(s) on 24 rows") < result.err.index("loss")
     assert "builtin:choice" not in result.err
@@ -94,7 +97,7 @@ def test_with_no_source_it_is_the_training_of_train_on_every_row(tiny):
     assert found.training.prompt.tensor.equal(alone.prompt.tensor)
     assert found.search.scores[WINNER] == found.training.validation == alone.validation
     assert found.search.scores[BARE] == alone.baselines["no prompt"]
-    assert (found.race_steps, found.finishing_steps) == (3 * 5, 3)
+    assert (found.race_steps, found.finishing_steps) == (3 * 3, 5)
 
 
 @pytest.mark.parametrize("minutes", [None, 15])
@@ -134,8 +137,14 @@ def test_a_built_in_source_takes_the_fresh_prompts_place_only_if_it_helps(
     monkeypatch.setattr(verdict.Contest, "saved", WINNER)
     ship("best", expert, formats=["categorical"], most_rows=most_rows)
     ship("second", scaled(expert, 2), formats=["categorical"])
-    found = select(labelled(ROWS), model=tiny, settings=SHORT, baselines=False)
+    found = select(labelled(ROWS), model=tiny, settings=AS_EXPERT, baselines=False)
     assert [one.source for one in found.ranking] == [start]
+    other_length = select(labelled(ROWS), model=tiny, settings=SHORT, baselines=False)
+    assert (other_length.search.untrained, len(other_length.training.prompt.tensor)) == ([], 3)
+    beside_own = select(labelled(ROWS), model=tiny, settings=AS_EXPERT, from_text="Say green.")
+    assert ("builtin:best" in [one.start for one in beside_own.search.untrained]) == (
+        most_rows != 23
+    )
     assert ("loss from 0.50 to 0.30" in found.training.method) == bool(start)
 
 
@@ -233,7 +242,7 @@ def test_a_real_timing_gives_a_plan(tiny, monkeypatch):
 def test_it_stops_when_more_training_does_not_help_and_never_saves_a_random_start(tiny):
     settings = {"max_answer_tokens": 4, "choose_layout": False, "learning_rate": 1e-30}
     found = select(labelled(colour_rows(32)), model=tiny, settings=settings)
-    assert (found.search.plan.steps, found.race_steps, found.finishing_steps) == (64, 3 * 20, 0)
+    assert (found.search.plan.steps, found.race_steps, found.finishing_steps) == (80, 3 * 15, 0)
     assert (found.search.saved, len(found.training.prompt.tensor)) == (BARE, 0)
 
 

@@ -77,6 +77,17 @@ def test_the_hugging_face_client(server):
             client.question_answering(ROW["question"], ROW["context"], **parameter)
 
 
+def test_a_use_that_was_never_scored_is_named(server):
+    (warning,) = server.call("/answer", ROW | {"prompt": "sheet"})[1]["warnings"]
+    assert "only with the question" in warning
+    with_choices = {"prompt": "sheet", "context": "red", "choices": ["a", "b"]}
+    assert "its own labels" in server.call("/answer", with_choices)[1]["warnings"][-1]
+    client = InferenceClient(f"{server.url}/models/sheet", token=KEY)
+    assert client.question_answering("", "red").answer in ("is_red", "other")
+    with pytest.raises(BadRequestError, match="has its own question"):
+        client.question_answering("Which?", "red")
+
+
 def test_the_openai_client(server, chat):
     assert "sheet" in [one.id for one in chat.models.list()]
     label = server.call("/answer", {"prompt": "sheet", "context": ROW["context"]})[1]["answer"]
@@ -139,6 +150,8 @@ def test_a_parameter_that_cannot_be_honoured_is_refused_by_name(chat, parameter)
         (ROW | {"question": {"a": 1}}, 400, "not text"),
         (ROW | {"question": "\ud800"}, 400, "Unicode pair"),
         (ROW | {"question": "a " * 5000}, 400, "Shorten its question"),
+        (ROW | {"question": "a " * 250}, 400, "Send a long text as the context"),
+        (ROW | {"question": "a " * 450, "context": ""}, 400, "Send a long text as the context"),
         (ROW | {"choices": "red"}, 400, "two choices or more"),
         (ROW | {"choices": {"a": 1, "b": 2}}, 400, "list of texts"),
         (ROW | {"choices": [*map(str, range(201))]}, 400, "at most 200"),

@@ -136,6 +136,44 @@ def test_files_are_followed(folder, tiny, caplog):
     assert not loaded.stale
 
 
+def test_a_folder_that_is_gone_leaves_its_prompts_serving(folder, tiny, monkeypatch):
+    monkeypatch.chdir(folder.parents[1])
+    loaded = LoadedPrompts([f"{folder.parent.name}/prompts"], tiny, Hardware("cpu"))
+    folder.rename(folder.with_name("moved"))
+    with pytest.raises(FileNotFoundError):
+        loaded.refresh()
+    assert sorted(loaded.served) == NAMES
+
+
+def test_a_model_that_could_not_be_had_is_tried_again(folder, tiny, monkeypatch):
+    away = (folder / "decoder.safetensors").rename(folder.parent / "decoder.safetensors")
+    loaded = LoadedPrompts([folder], tiny, Hardware("cpu"))
+    away.rename(folder / away.name)
+    monkeypatch.setattr("promptgraft.service.loaded._RETRY_SECONDS", 0)
+    with monkeypatch.context() as broken:
+        broken.setattr("promptgraft.service.loaded.as_backbone", None)
+        loaded.refresh()
+    assert "decoder" not in loaded.served
+    loaded.refresh()
+    assert "decoder" in loaded.served
+
+
+def test_documents_wait_apart_and_are_dropped_unread_when_their_callers_leave(folder, tiny):
+    with closing(service.Service(LoadedPrompts([folder], tiny, Hardware("cpu")))) as running:
+        prepared, real, gate = [], running._prepared, threading.Event()
+        running._prepared = lambda given: prepared.append(given) or real(given)
+        running._long.submit(gate.wait)
+        document = ROW | {"prompt": "colours", "context": LONG * 3}
+        for future in [running.submit([document]) for _ in range(20)]:
+            future.cancel()
+        try:
+            assert running.submit([ROW | {"prompt": "colours"}]).result(120)
+            assert running.waiting >= 20
+        finally:
+            gate.set()
+    assert (len(prepared), running.waiting) == (1, 0)
+
+
 def test_a_lone_prompt_needs_no_name_and_a_span_counts_the_text_as_sent(folder, tiny):
     with promptgraft.load_prompts(folder / "sheet.safetensors", model=tiny) as prompts:
         assert prompts.ask(ROW["context"]) == prompts.ask(context=ROW["context"])

@@ -7,13 +7,22 @@ import pytest
 import torch
 from tiny import choice_rows, colour_rows, write_rows
 
-from promptgraft import InputError, Prompt, evaluate, load_prompt, load_task, select, train
+from promptgraft import (
+    InputError,
+    Prompt,
+    TrainingError,
+    evaluate,
+    load_prompt,
+    load_task,
+    select,
+    train,
+)
 from promptgraft.data.seen_rows import was_seen
 from promptgraft.data.splits import SPLITS, deal_folds
 from promptgraft.evaluation import answer_loss
 from promptgraft.evaluation.metrics import choosing_rows
 from promptgraft.evaluation.scored_answers import ScoredAnswer
-from promptgraft.evaluation.thresholds import best_threshold, with_thresholds
+from promptgraft.evaluation.thresholds import best_threshold, cautious_threshold, with_thresholds
 from promptgraft.settings import RECIPES, TrainSettings
 from promptgraft.text.task_data import encode_task, limit_for_training
 from promptgraft.training import folds, optimizer
@@ -82,16 +91,16 @@ def test_which_rows_are_cross_validated(settings, limits, sizes):
 
 
 def test_given_settings_keep_their_meaning(llama):
-    given = {"batch_size": 16, "learning_rate": 0.01, "validate_every": 3, "patience": None}
+    given = {"batch_size": 16, "learning_rate": 0.01, "validate_every": 2, "patience": None}
     found = train(ROWS, model=llama, settings=FEW | given, baselines=False)
-    assert [point.step for point in found.history] == [0, 3, 5]
+    assert [point.step for point in found.history] == [0, 2, 3]
     assert {name: found.prompt.provenance.settings[name] for name in given} == given
     assert RECIPES["default"].override({"epochs": 1}).for_few_rows(32).total_steps(32) == 8
     assert RECIPES["default"].override({"min_steps": 100}).for_few_rows(32).total_steps(32) == 100
 
 
 def test_the_steps_grow_with_the_rows():
-    assert [RECIPES["default"].for_few_rows(n).steps for n in (8, 32, 128)] == [32, 64, 128]
+    assert [RECIPES["default"].for_few_rows(n).steps for n in (8, 32, 128)] == [40, 80, 160]
 
 
 def test_the_last_steps_go_on_from_the_mean_of_the_folds(llama, monkeypatch):
@@ -105,7 +114,7 @@ def test_the_last_steps_go_on_from_the_mean_of_the_folds(llama, monkeypatch):
 
     monkeypatch.setattr(Optimizer, "step", step)
     found = train(ROWS, model=llama, settings=FEW, baselines=False)
-    torch.testing.assert_close(begun[5][0], torch.stack(begun[4][1]).mean(0))
+    torch.testing.assert_close(begun[3][0], torch.stack(begun[2][1]).mean(0))
     assert found.prompt.tensor.equal(begun[-1][1][0])
 
 
@@ -150,10 +159,10 @@ def test_no_row_is_trained_on_by_the_prompt_that_judges_it(llama, monkeypatch):
     monkeypatch.setattr(folds, "bounded_costs", costs)
     found = train(ROWS, model=llama, settings=FEW, baselines=False)
     every = set().union(*judged)
-    assert (len(every), found.kept_step, len(taught)) == (29, 8, 5 + 3)
+    assert (len(every), found.kept_step, len(taught)) == (29, 8, 3 + 5)
     for fold in range(3):
-        assert set().union(*(step[fold] for step in taught[:5])) == every - judged[fold]
-    assert all(set().union(*(step[0] for step in taught[5:])) & rows for rows in judged[:3])
+        assert set().union(*(step[fold] for step in taught[:3])) == every - judged[fold]
+    assert all(set().union(*(step[0] for step in taught[3:])) & rows for rows in judged[:3])
 
 
 def test_each_fold_is_scored_at_the_choice_of_the_others(llama, monkeypatch):
@@ -172,7 +181,7 @@ def test_each_fold_is_scored_at_the_choice_of_the_others(llama, monkeypatch):
     monkeypatch.setattr(Fit, "_answers", answers)
     found = train(ROWS, model=llama, settings=FEW, baselines=False)
     assert found.kept_step == 8
-    assert used[-1] == [0, 5, 5]
+    assert used[-1] == [0, 3, 3]
 
 
 IMPATIENT = TrainSettings(patience=1, min_steps=0)
@@ -298,7 +307,7 @@ def test_one_row_is_refused_before_the_model_is_loaded():
         train(ROWS[:1], model="no/such-model")
 
 
-@pytest.mark.parametrize(("spread", "kept"), [(0.3, 8), (0.0, 4)], ids=["by luck", "clearly"])
+@pytest.mark.parametrize(("spread", "kept"), [(0.3, 21), (0.0, 10)], ids=["by luck", "clearly"])
 def test_an_earlier_step_must_lead_clearly(llama, monkeypatch, spread, kept):
     def costs(self, spec, adaptations, backbone):
         rows = np.arange(len(self.held_out[0].rows))
@@ -307,6 +316,33 @@ def test_an_earlier_step_must_lead_clearly(llama, monkeypatch, spread, kept):
 
     means = enumerate([0.9, 0.8, 0.7, 0.4, 0.45])
     monkeypatch.setattr(folds.CrossValidation, "costs", costs)
-    found = train(ROWS, model=llama, settings=FEW | {"steps": 12}, baselines=False)
+    found = train(ROWS, model=llama, settings=FEW | {"steps": 21}, baselines=False)
     assert [one.step for one in found.history] == [0, 1, 2, 4, 8]
-    assert found.kept_step == kept + kept // 2
+    assert found.kept_step == kept
+
+
+def test_a_model_that_declines_by_itself_gets_a_threshold_only_for_a_clear_gain():
+    def answers(spurious, declined):
+        rows = [("a", ("a",), 0.9)] * 10 + [("a", (), 0.2)] * spurious + [(None, (), 0)] * declined
+        return [
+            ScoredAnswer(str(n), str(n), text, gold, *[float(sure != 0.2)] * 2, sure)
+            for n, (text, gold, sure) in enumerate(rows)
+        ]
+
+    assert best_threshold(answers(2, 3)) == pytest.approx(0.55)
+    found = [cautious_threshold(answers(*counts)) for counts in [(2, 3), (8, 3), (2, 0)]]
+    assert found == pytest.approx([0, 0.55, 0.55])
+
+
+def test_the_folds_mean_is_saved_if_the_last_steps_diverge(llama, monkeypatch, tmp_path):
+    of_folds, real = [], Optimizer.step
+
+    def step(self, *others):
+        losses = real(self, *others)
+        of_folds[:] = [one.tensors[0].detach() for one in (self, *others)] if others else of_folds
+        return losses if others else losses * torch.nan
+
+    monkeypatch.setattr(Optimizer, "step", step)
+    with pytest.raises(TrainingError, match="not finite by step"):
+        train(ROWS, out := tmp_path / "p.safetensors", model=llama, settings=FEW, baselines=False)
+    torch.testing.assert_close(load_prompt(out).tensor, torch.stack(of_folds).mean(0))

@@ -1,11 +1,12 @@
 """Choose the confidence under which there is no answer, on rows that it is not scored on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from promptgraft.evaluation.scored_answers import ScoredAnswer
+from promptgraft.evaluation.intervals import clearly_above_0
+from promptgraft.evaluation.scored_answers import ScoredAnswer, f1_gaps
 from promptgraft.inference.abstaining import is_withheld
 
 NEVER_ANSWER = 2.0  # Above any confidence.
@@ -26,6 +27,7 @@ def with_thresholds(
     answers: Sequence[ScoredAnswer],
     folds: Sequence[Sequence[int]],
     apart: Sequence[ScoredAnswer] = (),
+    choose: Callable[[Sequence[ScoredAnswer]], float] | None = None,
 ) -> list[ScoredAnswer]:
     """Each fold gets the threshold of all the other answers, those `apart` among them. A
     validation split has no others, and chooses its own."""
@@ -34,7 +36,9 @@ def with_thresholds(
         inside = set(fold)
         held = [answers[row] for row in fold]
         others = [*apart, *(one for row, one in enumerate(answers) if row not in inside)]
-        for row, one in zip(fold, abstained(held, best_threshold(others or held)), strict=True):
+        for row, one in zip(
+            fold, abstained(held, (choose or best_threshold)(others or held)), strict=True
+        ):
             found[row] = one
     return found
 
@@ -51,3 +55,13 @@ def best_threshold(predictions: Sequence[ScoredAnswer]) -> float:
     thresholds = [0, *(distinct[1:] + distinct[:-1]) / 2, NEVER_ANSWER]
     best = np.flatnonzero(totals >= totals.max() - 1e-9)
     return float(thresholds[best[(len(best) - 1) // 2]])
+
+
+def cautious_threshold(predictions: Sequence[ScoredAnswer]) -> float:
+    """From the answers of the folds, for a prompt that has learned more than they did. If the model
+    declines by itself, a threshold adds little and may silence much, so it must clearly pay."""
+    threshold = best_threshold(predictions)
+    if all(one.confidence for one in predictions):
+        return threshold
+    gains = f1_gaps(abstained(predictions, threshold), predictions)
+    return threshold if clearly_above_0(gains) else 0.0

@@ -48,4 +48,4 @@ def _text(value: object, role: str) -> str:
     try:
         return as_text(value, "ask", role)
     except ColumnError as error:  # Its advice is about files.
-        raise InputError(f"ask: {error.cause}. Write it as text.") from None
+        raise InputError(f"Write {role} as text: {error.cause}.") from None

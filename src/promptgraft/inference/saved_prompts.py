@@ -129,6 +129,7 @@ def question_warnings(
     warnings = encoder.wording.warnings(questions)
     if prompt:
         warnings += training_warnings(prompt, questions) + layout_warnings(prompt, encoder)
+        warnings += _unscored_uses(prompt, questions)
     if cut := encoder.cut_contexts(questions):
         which = "the context" if len(questions) == 1 else f"{len(cut):,} context(s)"
         fix = "" if encoder.max_windows else " To read it all, set long_contexts=windows."
@@ -136,6 +137,19 @@ def question_warnings(
             f"Only the first {max(cut):,} characters of {which} fit max_input_tokens.{fix}"
         )
     return warnings
+
+
+def _unscored_uses(prompt: Prompt, questions: Sequence[Question]) -> list[str]:
+    if not (task := prompt.provenance and prompt.provenance.task):
+        return []
+    asks_another = task.question and any(one.question != task.question for one in questions)
+    has_choices = task.labels and any(one.choices for one in questions)
+    return [
+        *[f"It was trained and scored only with the question {task.question!r}."]
+        * bool(asks_another),
+        *["It was trained and scored with its own labels, and not these choices."]
+        * bool(has_choices),
+    ]
 
 
 def layout_warnings(prompt: Prompt, encoder: Encoder) -> list[str]:

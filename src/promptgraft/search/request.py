@@ -54,9 +54,17 @@ class SearchRequest:
             and one.provenance.backbone.weights == backbone.identity.weights
             and tensor_digest(one.tensor) not in given
         ]
+        if "prompt_length" in (self.settings or {}):
+            built_in = [
+                one
+                for one in built_in
+                if len(one.sources[0].tensor) == self.recipe.training.prompt_length
+            ]
         rows = len(self.task.splits["train"])
-        pays = any(pays_with(one.sources[0].name, rows) for one in built_in)
-        return [Start(), *self.given_starts, *(built_in if pays else ())]
+        paying = [one for one in built_in if pays_with(one.sources[0].name, rows)]
+        # The others are screened too: where one of them suits best, no source is wanted.
+        screened = built_in if paying and not self.given_starts else paying
+        return [Start(), *self.given_starts, *screened]
 
 
 def suitable_sources(task: Task) -> list[Prompt]:

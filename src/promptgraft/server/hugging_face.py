@@ -17,6 +17,8 @@ def question_in(body: Any, served: Served) -> dict[str, Any]:
     if "inputs" not in body:
         raise RefusalError(400, "Give inputs, with a question and a context.")
     inputs = checked(body["inputs"], "inputs", {"question": anything, "context": anything})
+    if (own := record and record.task.question) and inputs.get("question", "") not in ("", own):
+        raise RefusalError(400, f"This prompt has its own question, {own!r}. Give that, or none.")
     return inputs | {"prompt": served.prompt.name}
 
 

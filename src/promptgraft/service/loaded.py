@@ -1,5 +1,7 @@
 """The prompts that are being served, kept in step with their files."""
 
+import math
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,6 +19,7 @@ from promptgraft.prompts.prompt import Prompt, check_backbone
 
 Place = str | Path  # A text may also name a built-in source, or an adapter on the hub.
 _Stamp = tuple[tuple[int, ...], ...]  # It changes whenever the file does.
+_RETRY_SECONDS = 60
 
 
 class UnknownPromptError(InputError):
@@ -42,7 +45,9 @@ class Served:
 class LoadedPrompts:
     def __init__(self, places: Sequence[Place], model: Model | None, hardware: Hardware) -> None:
         """`model` is for the prompts that fit it, and for those that name none."""
-        self._places, self._hardware = places, hardware
+        self._places, self._hardware = [*map(_settled, places)], hardware
+        self._folders = {p for p in self._places if isinstance(p, Path) and _is_folder(p)}
+        self._retry_at: dict[str, float] = {}
         self._seen: dict[str, tuple[Place, _Stamp]] = {}
         self._rivals: set[Place] = set()
         self.served: Mapping[str, Served] = {}  # Replaced whole, so that any thread may read it.
@@ -61,7 +66,8 @@ class LoadedPrompts:
 
     def find(self, name: str | None) -> Served:
         """A lone prompt needs no name."""
-        served = self.served
+        if not (served := self.served):
+            raise UnknownPromptError("No prompt is loaded.")
         if name is None and len(served) == 1:
             return next(iter(served.values()))
         if name is None:
@@ -86,11 +92,16 @@ class LoadedPrompts:
             self.stale -= {name}
             logger.info("%s is gone, and is served no more.", name)
         for name, place in files.items():
-            if self._seen.get(name) == (seen := (place, _stamp(place))):
+            seen, now = (place, _stamp(place)), time.monotonic()
+            if self._seen.get(name) == seen and now < self._retry_at.get(name, math.inf):
                 continue
             self._seen[name] = seen
+            self._retry_at.pop(name, None)
             try:
-                self._serve(name, find_prompt(place))
+                prompt = find_prompt(place)
+                self._retry_at[name] = now + _RETRY_SECONDS  # Its model may yet be had.
+                self._serve(name, prompt)
+                del self._retry_at[name]
                 logger.info("Serving %s from %s.", name, place)
             except Exception as error:  # Whatever is wrong with one file, the others go on.
                 self.stale |= {name} & self.served.keys()
@@ -99,8 +110,8 @@ class LoadedPrompts:
 
     def _files(self) -> Iterator[tuple[str, Place]]:
         for place in self._places:
-            path = Path(place).expanduser()
-            if path.is_dir() and not is_prompt(path):
+            path = Path(place)
+            if place in self._folders:  # If it is gone, the error leaves its prompts serving.
                 inside = sorted(one for one in path.iterdir() if not one.name.startswith("."))
                 yield from ((_name(one), one) for one in inside if is_prompt(one))
             else:
@@ -128,17 +139,26 @@ class LoadedPrompts:
         return fitting[0] if fitting else as_backbone(None, [prompt], self._hardware)
 
 
+def _settled(place: Place) -> Place:
+    """What is local at the start stays so. Its name is never looked up on the hub."""
+    return path if (path := Path(place).expanduser()).exists() else place
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not is_prompt(path)
+
+
 def _name(path: Path) -> str:
     is_file = is_prompt(path) and not path.is_dir()
     return path.stem if is_file else path.resolve().name.removeprefix(PREFIX)
 
 
 def _is_same(one: Place, other: Place) -> bool:
-    return one == other or Path(one).expanduser().resolve() == Path(other).expanduser().resolve()
+    return one == other or Path(one).resolve() == Path(other).resolve()
 
 
 def _stamp(place: Place) -> _Stamp:
-    path = Path(place).expanduser()
+    path = Path(place)
     try:
         found = [one.stat() for one in (sorted(path.iterdir()) if path.is_dir() else [path])]
     except OSError:

@@ -17,10 +17,12 @@ from promptgraft.service.batcher import Batcher, Call
 from promptgraft.service.loaded import LoadedPrompts, Served
 
 MOST_WAITING = 1000  # Questions.
+MOST_WAITING_CHARACTERS = 50_000_000
 MOST_CHOICES = 200
+_LONGEST_INPUT = 2  # Times max_input_tokens. Attention's cost grows with the square of it.
+_MUCH_TEXT = 20_000  # Characters. Cutting more into windows is slow, so that has its own thread.
 _KEYS = ("prompt", "question", "context", "choices", "candidate")
 _REFRESH_SECONDS = 1.0
-_PREPARING_THREADS = 16  # A long document keeps one busy while it is cut into windows.
 
 
 class QueueFullError(RuntimeError):
@@ -44,36 +46,47 @@ class Service:
         self, prompts: LoadedPrompts, on_batch: Callable[[int], object] = lambda _: None
     ) -> None:
         self.prompts, self._batcher = prompts, Batcher(on_batch)
-        self._preparing = ThreadPoolExecutor(_PREPARING_THREADS, "promptgraft-questions")
+        self._short = ThreadPoolExecutor(2, "promptgraft-questions")
+        self._long = ThreadPoolExecutor(1, "promptgraft-documents")
         self._lock, self._closed = threading.Lock(), threading.Event()
-        self.waiting = 0
+        self.waiting = self._characters = 0
         threading.Thread(target=self._watch, name="promptgraft-files", daemon=True).start()
 
     def submit(self, questions: Sequence[Mapping[str, Any]]) -> Future[list[Reply]]:
         """It returns at once. Cancelling the future drops what has not been read yet."""
         future: Future[list[Reply]] = Future()
+        count, characters = len(questions), _characters_in(questions)
         with self._lock:
             if self._closed.is_set():
                 raise InputError("These prompts have been closed. Load them again.")
-            if self.waiting + len(questions) > MOST_WAITING:
+            if (
+                self.waiting + count > MOST_WAITING
+                or self._characters + characters > MOST_WAITING_CHARACTERS
+            ):
                 raise QueueFullError(
-                    f"The queue holds at most {MOST_WAITING:,} questions. Try again shortly."
+                    f"The queue holds at most {MOST_WAITING:,} questions and "
+                    f"{MOST_WAITING_CHARACTERS:,} characters. Try again shortly."
                 )
-            self.waiting += len(questions)
-            self._preparing.submit(self._begin, questions, future)
-        future.add_done_callback(lambda _: self._leave(len(questions)))
+            self.waiting, self._characters = self.waiting + count, self._characters + characters
+            threads = self._long if characters > _MUCH_TEXT else self._short
+            begun = threads.submit(self._begin, questions, future)
+        # Until it has begun, even a cancelled call's text is still held.
+        begun.add_done_callback(
+            lambda _: future.add_done_callback(lambda _: self._leave(count, characters))
+        )
         return future
 
     def close(self) -> None:
         """After answering all that was accepted."""
         with self._lock:
             self._closed.set()
-        self._preparing.shutdown()
+        self._short.shutdown()
+        self._long.shutdown()
         self._batcher.close()
 
-    def _leave(self, questions: int) -> None:
+    def _leave(self, questions: int, characters: int) -> None:
         with self._lock:
-            self.waiting -= questions
+            self.waiting, self._characters = self.waiting - questions, self._characters - characters
 
     def _watch(self) -> None:
         trouble = ""
@@ -89,6 +102,8 @@ class Service:
         prepared: list[Prepared] = []
         try:
             for given in questions:
+                if future.cancelled():
+                    return
                 prepared.append(self._prepared(given))
         except Exception as error:
             if isinstance(error, InputError) and len(questions) > 1:
@@ -133,8 +148,26 @@ class Service:
         predictor = served.predictor(question)
         predictor.encoder.wording.require_distinct_options([question])
         (passes,) = passes_of([(predictor, question)])
+        _check_length(passes[0], question)
         warnings = question_warnings(served.prompt, predictor.encoder, [question])
         return Prepared(served, question, passes, warnings)
+
+
+def _check_length(first: Pass, question: Question) -> None:
+    """Only a context can be read in windows."""
+    tokens, limit = max(map(len, first.read.inputs)), first.predictor.encoder.max_input_tokens
+    loses_context = question.context and tokens >= limit and not first.read.context_shown
+    if loses_context or tokens > _LONGEST_INPUT * limit:
+        raise InputError(
+            f"Without its context, the question has {tokens:,} tokens, and this prompt reads "
+            f"{limit:,} at a time. Shorten it or its choices. Send a long text as the context."
+        )
+
+
+def _characters_in(questions: Sequence[object]) -> int:
+    values = [value for one in questions if isinstance(one, Mapping) for value in one.values()]
+    values += [item for value in values if isinstance(value, list | tuple) for item in value]
+    return sum(len(value) for value in values if isinstance(value, str))
 
 
 def _call(model: Backbone, prepared: Sequence[Prepared]) -> Call:

@@ -25,7 +25,7 @@ from promptgraft.evaluation.held_out import Answers, in_row_order
 from promptgraft.evaluation.intervals import chance_above_zero, clearly_above_0
 from promptgraft.evaluation.metrics import choosing_rows, mean_cost
 from promptgraft.evaluation.scored_answers import ScoredAnswer, mean_scores
-from promptgraft.evaluation.thresholds import best_threshold, with_thresholds
+from promptgraft.evaluation.thresholds import best_threshold, cautious_threshold, with_thresholds
 from promptgraft.inference.predictor import Adaptation, Adapted
 from promptgraft.progress import Update, is_watched, logger, notify, progress_bar
 from promptgraft.prompts.prompt import AdamState
@@ -192,6 +192,8 @@ class Fit:
         listed = finite if whole_history or self._on_split else [chosen.step]
         history = [self._validation(chosen.candidate, step) for step in listed]
         diverged_at = None if finite == steps else curve.diverged_at or chosen.reached
+        if self._final and self._final.steps_done and kept.step == chosen.step:
+            diverged_at = chosen.step + self._final.steps_done
         threshold = self._answers([chosen] * len(of_folds)).threshold
         return Fitted(
             spec=self.specs[chosen.candidate],
@@ -264,7 +266,7 @@ class Fit:
             self._final = self._optimizer(replace(spec, training=training))
             self._final.restore(self._saved_final or mean)
         if self._train(chosen.candidate, [self._final], steps, [], chosen.step):
-            raise TrainingError(f"{spec.task_name}: the loss is not finite. {DIVERGED_FIX}")
+            return replace(mean, step=chosen.step)
         return replace(self._final.snapshot(), step=chosen.step + steps)
 
     def _loss(self, candidate: int, step: int) -> float:
@@ -327,7 +329,8 @@ class Fit:
         answers = in_row_order(places, [point.answers[fold] for fold, point in enumerate(points)])
         if not self.specs[0].abstains:
             return Answers(answers, None)
-        return Answers(with_thresholds(answers, places), best_threshold(answers))
+        choose = best_threshold if self._on_split else cautious_threshold
+        return Answers(with_thresholds(answers, places, choose=choose), choose(answers))
 
     def _adaptations(self, candidate: int, step: int) -> list[Adaptation]:
         adapter, point = self.specs[candidate].adapter, self._curves[candidate].points[step]

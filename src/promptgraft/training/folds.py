@@ -19,7 +19,9 @@ from promptgraft.text.encoding import Encoded
 from promptgraft.training.spec import RunSpec, common_rows
 
 _DOUBLINGS = 3
-_FOLDS_SHARE = 5 / 8  # Of the steps. The others are taken on all the rows.
+# Of the steps. The others are taken on all the rows, and must be enough to learn again what only a
+# few rows teach, since the folds' mean blurs that.
+_FOLDS_SHARE = 3 / 8
 
 
 class Folds(ABC):
