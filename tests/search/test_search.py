@@ -392,7 +392,7 @@ def test_source_alone_keeps_its_meaning_and_minutes_widen_it(tiny, expert, ship)
     name = ship("colours", scaled(expert, 1.1), formats=["extractive", "categorical", "freeform"])
     alone = select(ROWS, expert, model=tiny, settings=SHORT)
     assert (alone.search, {one.source for one in alone.ranking}) == (None, {None, expert.name})
-    wide = select(ROWS, expert, model=tiny, settings=SHORT, minutes=5)
+    wide = select(ROWS, expert, model=tiny, settings=AS_EXPERT, minutes=5)
     assert {expert.name, name} == {one.start for one in wide.search.untrained}
 
 
