@@ -69,7 +69,7 @@ def test_check_train_eval_and_ask_keep_their_json_contract(cli, tiny_folder, tmp
     assert len(checked["preview"]) == 5
 
     trained = cli("train", data, "--out", out, "--model", tiny_folder, *QUICK, "--json")
-    assert [point["step"] for point in trained.json["history"]] == [0, 1, 2]
+    assert [point["step"] for point in trained.json["history"]] == [0, 1]
     assert "cross-validated loss" in trained.err
 
     scored = cli("eval", data, "--prompt", out, "--prompt", out, "--json").json

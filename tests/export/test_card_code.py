@@ -162,11 +162,14 @@ def test_the_card_finds_an_answers_sentence_as_ask_does(tiny, tmp_path):
 @pytest.mark.parametrize("to", ["peft", "model"])
 def test_a_card_says_whether_its_scores_are_those_of_its_code(to, tiny, tmp_path):
     prompt, rows = prompt_for("letters", tiny), choice_rows(40)[12:]
-    recorded, fresh = (
-        (convert(prompt, tmp_path / name, to=to, task=task, model=tiny) / "README.md").read_text()
-        for name, task in (("recorded", None), ("fresh", rows))
-    )
-    assert ["those of generated answers" in card for card in (recorded, fresh)] == [True, False]
+    generated = prompt.provenance.generating.model_copy(update={"as_asked": False})
+    record = prompt.provenance.model_copy(update={"generating": generated})
+    earlier = replace(prompt, provenance=record)
+    *_, fresh = cards = [
+        (convert(one, tmp_path / str(n), to=to, task=task, model=tiny) / "README.md").read_text()
+        for n, (one, task) in enumerate([(earlier, None), (prompt, None), (earlier, rows)])
+    ]
+    assert ["those of generated answers" in card for card in cards] == [True, False, False]
     found = evaluate(rows, prompt, model=tiny)
     assert found.mode == "rank"
     assert f"| this prompt | {found.results[0].em:.1f} |" in fresh

@@ -48,9 +48,7 @@ def test_the_card_states_its_scores_and_the_lineage(tiny, colours, cli, tmp_path
     for flags, split in (([], "valid"), (["--task", quiz, "--overwrite"], None)):
         assert cli("convert", file, tmp_path / "adapter", "--to", "peft", *flags).code == 0
         card = (tmp_path / "adapter/README.md").read_text()
-        found = evaluate(
-            quiz, prompt, model=tiny, split=split, settings={"rank_closed_sets": not split}
-        )
+        found = evaluate(quiz, prompt, model=tiny, split=split)
         (result,) = found.results
         assert (
             f"| this prompt | {result.em:.1f} | {result.em_interval[0]:.1f} to "

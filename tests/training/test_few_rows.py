@@ -157,12 +157,12 @@ def test_no_row_is_trained_on_by_the_prompt_that_judges_it(llama, monkeypatch):
 
     monkeypatch.setattr(optimizer, "accumulate_gradients", gradients)
     monkeypatch.setattr(folds, "bounded_costs", costs)
-    found = train(ROWS, model=llama, settings=FEW, baselines=False)
+    found = train(ROWS, model=llama, settings=FEW | {"steps": 16}, baselines=False)
     every = set().union(*judged)
-    assert (len(every), found.kept_step, len(taught)) == (29, 8, 3 + 5)
+    assert (len(every), found.kept_step, len(taught)) == (29, 16, 6 + 10)
     for fold in range(3):
-        assert set().union(*(step[fold] for step in taught[:3])) == every - judged[fold]
-    assert all(set().union(*(step[0] for step in taught[3:])) & rows for rows in judged[:3])
+        assert set().union(*(step[fold] for step in taught[:6])) == every - judged[fold]
+    assert all(set().union(*(step[0] for step in taught[6:])) & rows for rows in judged[:3])
 
 
 def test_each_fold_is_scored_at_the_choice_of_the_others(llama, monkeypatch):
