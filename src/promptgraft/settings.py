@@ -68,7 +68,8 @@ class TrainSettings(_Described):
     """The most passes over the data."""
     steps: NonNegativeInt | None = None
     """The most updates, replacing `epochs`. With neither: 5 epochs, within 200 to 5,000 steps.
-    Few rows get 80 steps for 32 rows, and twice the steps for four times the rows."""
+    Few rows get 80 steps for 32 rows, and twice the steps for four times the rows.
+    [Reading tasks](training.md#few-rows) get fewer, at a lower rate."""
     validate_every: PositiveInt | None = 500
     """The most steps between validations. On a split, each epoch ends with one too."""
     max_valid_rows: PositiveInt | None = 1000
@@ -194,13 +195,17 @@ class Recipe:
     def with_one_split(self) -> "Recipe":
         return self.override({"few_rows": None})
 
-    def for_few_rows(self, rows: int) -> TrainSettings:
-        """The few-row recipe's values, for each setting that the user did not give."""
+    def for_few_rows(self, rows: int, gently: bool = False) -> TrainSettings:
+        """The few-row recipe's values, for each setting that the user did not give.
+
+        A task that the model can already do is trained `gently`. The whole recipe overfits it.
+        """
         has_length = "epochs" in self.given or self.training.steps is not None
         kept = self.given | ({"min_steps"} if has_length else set())  # It is not cut short, then.
-        wanted = {key: value for key, value in FEW_ROWS.items() if key not in kept}
+        usual = FEW_ROWS | ({"learning_rate": _GENTLE_RATE} if gently else {})
+        wanted = {key: value for key, value in usual.items() if key not in kept}
         if not has_length:
-            steps = round(_STEPS_FOR_32_ROWS * math.sqrt(rows / 32))
+            steps = round((_GENTLE_STEPS if gently else _STEPS_FOR_32_ROWS) * math.sqrt(rows / 32))
             wanted["steps"] = max(steps, wanted.get("min_steps", self.training.min_steps))
         return self.training.model_copy(update=wanted)
 
@@ -220,6 +225,7 @@ FEW_ROWS: dict[str, Any] = {
     "min_steps": 0,
 }
 _STEPS_FOR_32_ROWS = 80
+_GENTLE_RATE, _GENTLE_STEPS = 0.05, 32
 
 
 _PAPER = AllSettings(

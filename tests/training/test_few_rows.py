@@ -23,6 +23,7 @@ from promptgraft.evaluation import answer_loss
 from promptgraft.evaluation.metrics import choosing_rows
 from promptgraft.evaluation.scored_answers import ScoredAnswer
 from promptgraft.evaluation.thresholds import best_threshold, cautious_threshold, with_thresholds
+from promptgraft.search.request import suitable_sources
 from promptgraft.settings import RECIPES, TrainSettings
 from promptgraft.text.task_data import encode_task, limit_for_training
 from promptgraft.training import folds, optimizer
@@ -346,3 +347,24 @@ def test_the_folds_mean_is_saved_if_the_last_steps_diverge(llama, monkeypatch, t
     with pytest.raises(TrainingError, match="not finite by step"):
         train(ROWS, out := tmp_path / "p.safetensors", model=llama, settings=FEW, baselines=False)
     torch.testing.assert_close(load_prompt(out).tensor, torch.stack(of_folds).mean(0))
+
+
+@pytest.mark.parametrize(
+    ("changes", "answer_format", "recipe"),
+    [
+        ({}, "extractive", (32, 0.05)),
+        ({"question": "What is the colour?"}, "extractive", (80, 0.1)),
+        ({"context": ""}, "freeform", (80, 0.1)),
+        ({}, "categorical", (80, 0.1)),
+    ],
+    ids=["reading", "a field", "a text to rewrite", "labels"],
+)
+def test_only_reading_is_trained_gently(llama, changes, answer_format, recipe):
+    task = load_task([row | changes for row in ROWS], answer_format=answer_format)
+    task = replace(task, splits={"train": task.unsplit, "valid": ()})
+    data = encode_task(task, llama.tokenizer, RECIPES["default"])
+    training = Start().spec(data, recipe=RECIPES["default"], seed=0).training
+    assert (training.steps, training.learning_rate) == recipe
+    assert ("builtin:flan-t5-base-values" in [one.name for one in suitable_sources(task)]) == (
+        "question" in changes
+    )

@@ -151,5 +151,6 @@ def described(
         f1=round(100 * scores[0].mean(), 1),
         gain_interval=tuple(round(end, 1) for end in gain.interval()),
         most_rows=skill.most_rows,
+        for_reading=False,
         digest=tensor_digest(prompt.tensor),
     )

@@ -89,5 +89,13 @@ class Task:
         """Whether the answer is one of a known few, and so can be chosen by ranking."""
         return self.answer_format in ("categorical", "multi-choice")
 
+    @property
+    def asks_anew(self) -> bool:
+        """Whether nearly every row has a question of its own about a context or some choices. That
+        is reading, which a model has learned, and no recurring field or set of labels."""
+        rows = self.splits.get("train", ())
+        is_read = len(self.labels) <= 2 and any(row.context or row.choices for row in rows)
+        return is_read and len({row.question for row in rows}) >= 0.9 * len(rows)
+
     def options(self, example: Example) -> tuple[str, ...]:
         return example.choices or self.labels

@@ -72,7 +72,9 @@ def suitable_sources(task: Task) -> list[Prompt]:
     records = [
         record
         for record in built_in_sources().values()
-        if task.answer_format in record.formats and (task.abstain or not record.abstains)
+        if task.answer_format in record.formats
+        and (task.abstain or not record.abstains)
+        and (record.for_reading or not task.asks_anew)
     ]
     has_contexts = any(row.context for row in task.splits["train"])
     ranked = sorted(records, key=lambda record: (not record.abstains, len(record.formats)))

@@ -207,7 +207,9 @@ class SearchRun:
         is_few = specs[0].data.cross_validated
         planner = Planner(
             speed=time_rows(longest, self._backbone, recipe.execution, _TIMED_TOKENS),
-            training=recipe.for_few_rows(rows) if is_few else recipe.training,
+            training=recipe.for_few_rows(rows, request.task.asks_anew)
+            if is_few
+            else recipe.training,
             rows=rows,
             scorable_rows=scorable_rows(request),
             cross_validated=is_few,

@@ -21,6 +21,8 @@ from promptgraft.training.spec import RunSpec
 WINNER, BARE, EXAMPLES = "winner", "bare model", "examples in the input"
 NEAREST_MEAN, EARLIER = "nearest class mean", "earlier prompt"
 
+_BARE_MODELS_LEAD = 1  # In standard errors.
+
 
 @dataclass(frozen=True, eq=False)
 class Contest:
@@ -46,7 +48,7 @@ class Contest:
         """Few rows seldom prove a real gain, so the bare model has to do the proving."""
         gaps = f1_gaps(self.answers[BARE], self.answers[WINNER])
         is_noise = self.began_random and not self.is_trained  # If that leads, it is luck.
-        return BARE if is_noise or clearly_above_0(gaps) else WINNER
+        return BARE if is_noise or clearly_above_0(gaps, _BARE_MODELS_LEAD) else WINNER
 
     def advice(self, plan: SearchPlan) -> str:
         sentences = [self._on_use(), self._on_update(), *self._on_rivals(), shortfall(plan)]

@@ -181,7 +181,8 @@ class Estimates:
         elif size := cell.train_rows:
             train = size if part.recipe.cross_validates(size) else int(VALID_FROM * size)
             valid = size - train
-        return _RunSize(training if valid else part.recipe.for_few_rows(train), train, valid)
+        few = part.recipe.for_few_rows(train, self._inputs.tasks[part.tasks[0]].task.asks_anew)
+        return _RunSize(training if valid else few, train, valid)
 
     def _timing(self, cell: Cell) -> RowSeconds:
         """The bare model is timed as a fresh prompt is."""

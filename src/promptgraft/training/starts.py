@@ -68,7 +68,8 @@ class Start:
     def spec(self, data: TaskData, *more: TaskData, recipe: Recipe, seed: int) -> RunSpec:
         """Its data lacks the rows that are written into the start."""
         rows = data.rows["train"]
-        training = recipe.for_few_rows(len(rows)) if data.cross_validated else recipe.training
+        few = recipe.for_few_rows(len(rows), data.task.asks_anew)
+        training = few if data.cross_validated else recipe.training
         self.check_steps(recipe)
         mixes = len(self.sources) > 1
         adapter: Adapter = MixedPrompt(self.sources) if mixes else PlainPrompt(*self.sources)

@@ -41,6 +41,7 @@ class BuiltInSource(BaseModel, frozen=True):
     gain_interval: tuple[float, float]  # 95%, paired.
     # With more training rows than this, it did no better than a fresh start on trial tasks.
     most_rows: int | None = None
+    for_reading: bool = True  # Whether it suits a task whose rows each ask a question of their own.
     digest: str  # Of its tensor, as a descendant's lineage has it.
 
 
