@@ -38,7 +38,7 @@ from promptgraft.outputs import write_atomically
 from promptgraft.prompts.files import write_prompt
 
 RESULTS = Path(__file__).parent / "results"
-_CLIENTS, _PROMPTS, _LONE_ROWS, _ROUNDS = 16, 100, 15, 1
+_CLIENTS, _PROMPTS, _LONE_ROWS, _ROUNDS = 16, 100, 15, 2
 _MIXED_ROWS = 100
 _SMALL_MODEL, _REQUESTS, _PARTS = "google/flan-t5-small", 10_000, 10
 
