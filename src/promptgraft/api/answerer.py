@@ -7,6 +7,7 @@ from typing import Self
 
 from promptgraft.api.asking import Answer
 from promptgraft.api.boundary import public
+from promptgraft.api.models import several
 from promptgraft.api.tasks import PathLike
 from promptgraft.backbones.for_prompts import Hardware, Model
 from promptgraft.errors import InputError, TrainingError
@@ -78,9 +79,8 @@ def load_prompts(
 def loaded_prompts(
     prompts: PathLike | Iterable[PathLike], model: Model | None, hardware: Hardware
 ) -> LoadedPrompts:
-    places = (
-        [*prompts] if isinstance(prompts, Iterable) and not isinstance(prompts, str) else [prompts]
-    )
-    if not all(isinstance(place, str | os.PathLike) for place in places):
+    given = several(prompts)
+    places = [place for place in given if isinstance(place, str | os.PathLike)]
+    if len(places) < len(given):
         raise InputError("A prompt is named after its file. Give the paths of files or folders.")
     return LoadedPrompts([p if isinstance(p, str) else Path(p) for p in places], model, hardware)

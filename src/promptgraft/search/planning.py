@@ -118,9 +118,8 @@ class Planner:
 
     def _scoring_seconds(self, plan: SearchPlan) -> float:
         (_, loss, answering), rows, rivals = self.speed, plan.scored_rows, self.races
-        screened = (
-            self.starts - rivals
-        )  # Without a race, the bare model stands for the fresh start.
+        # Without a race, the bare model stands for the fresh start.
+        screened = self.starts - rivals
         screening = (screened > 1) * screened * min(rows, SCREENED_ROWS) * loss
         embedded = self.has_embedder * (min(self.rows, MOST_ROWS) + rows) * _EMBEDDER_SHARE * loss
         # The bare model answers too, and a fold may choose another step than the others.

@@ -68,8 +68,9 @@ class Start:
     def spec(self, data: TaskData, *more: TaskData, recipe: Recipe, seed: int) -> RunSpec:
         """Its data lacks the rows that are written into the start."""
         rows = data.rows["train"]
-        few = recipe.for_few_rows(len(rows), data.task.asks_anew)
-        training = few if data.cross_validated else recipe.training
+        training = recipe.training
+        if data.cross_validated:
+            training = recipe.for_few_rows(len(rows), data.task.asks_anew)
         self.check_steps(recipe)
         mixes = len(self.sources) > 1
         adapter: Adapter = MixedPrompt(self.sources) if mixes else PlainPrompt(*self.sources)
