@@ -2,8 +2,10 @@
 
 from collections import Counter
 
+import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from promptgraft.backbones.fast.ops import Dropout
 from promptgraft.backbones.protocol import before_end
 from promptgraft.evaluation.answer_loss import row_losses
 from promptgraft.evaluation.held_out import HeldOut
@@ -11,20 +13,38 @@ from promptgraft.inference import losses
 from promptgraft.inference.predictor import Adapted, bare, prompted_by
 from promptgraft.prompts.prompt import Prompt
 from promptgraft.settings import RECIPES
+from promptgraft.training import optimizer
 from promptgraft.training.adapters import PlainPrompt
 from promptgraft.training.gradient import Lesson, accumulate_gradients
 from promptgraft.training.guard import guard_of
 from promptgraft.training.spec import RunSpec
 
 
-def token_losses(backbone, queries, answers, *dropout):
-    return losses.token_losses(backbone.answer_logits(queries, answers, *dropout), answers)
+def token_losses(backbone, queries, answers, dropout=None):
+    queries = [query._replace(dropout=dropout) for query in queries]
+    return losses.token_losses(backbone.answer_logits(queries, answers), answers)
 
 
 def accumulate_gradient(backbone, prompt, rows, size, dropout, penalty=None, compare=False):
-    return accumulate_gradients(backbone, [Lesson(prompt, rows, compare, penalty)], size, dropout)[
-        0
-    ]
+    lesson = Lesson(prompt, rows, compare, penalty, dropout=dropout)
+    return accumulate_gradients(backbone, [lesson], size)[0]
+
+
+def draw_dropout_as_released(monkeypatch):
+    """Versions 1 and 2 drew a step's masks one after another, four from each 64-bit number."""
+    generator, real = torch.Generator(), optimizer.accumulate_gradients
+
+    def gradients(model, lessons, size):
+        generator.manual_seed(lessons[0].dropout or 0)
+        return real(model, lessons, size)
+
+    def places(drop, x, _):
+        words = torch.empty(x.numel() // 4 + 1, dtype=torch.int64)
+        words.random_(-(2**63), None, generator=generator)
+        return words.view(torch.int16)[: x.numel()].view(x.shape) < round(drop.rate * 2**16) - 2**15
+
+    monkeypatch.setattr(optimizer, "accumulate_gradients", gradients)
+    monkeypatch.setattr(Dropout, "places", places)
 
 
 def answers(backbone, prompt, data, examples, recipe=RECIPES["default"]):

@@ -26,7 +26,7 @@ def engine_step(backbone: Backbone, start: torch.Tensor) -> Step:
 
     def step(batch: Sequence[Encoded]) -> float:
         optimizer.zero_grad()
-        loss = accumulate_gradients(backbone, [Lesson(prompt, batch)], None, dropout=None)[0]
+        loss = accumulate_gradients(backbone, [Lesson(prompt, batch)], None)[0]
         optimizer.step()
         return float(loss)
 

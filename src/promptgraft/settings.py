@@ -18,6 +18,7 @@ TokenLimit = Annotated[int, Field(ge=2)]  # One token of text, and the end token
 
 MAX_PROMPT_LENGTH = 2048
 MAX_SEED = 2**32 - 1  # On the CPU, torch ignores the higher bits.
+_GPU_GROUP = 16
 _FITTED_EPOCHS = 5
 _FITTED_STEPS = (200, 5000)
 FEWEST_FOR_FOLDS = 6  # What a lone file of 8 rows may have left beside its test share.
@@ -161,6 +162,12 @@ class Execution(_Described):
 
     micro_batch_size: PositiveInt | None = None
     """Rows in memory at once. With none, a budget of tokens on a CPU, else the batch."""
+    group_size: Annotated[int, Field(gt=0, le=256)] | None = None
+    """The most of a study's jobs, or of a race's candidates, that
+    [share a pass](studies.md#many-runs-in-one-pass). With none, 16 on a GPU and 1 on a CPU."""
+
+    def runs_at_once(self, device_type: str) -> int:
+        return self.group_size or (1 if device_type == "cpu" else _GPU_GROUP)
 
 
 class AllSettings(Execution, DecodeSettings, InputSettings, TrainSettings):

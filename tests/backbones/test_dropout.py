@@ -1,4 +1,4 @@
-"""Dropout draws from the run's own generator, so runs in threads do not disturb each other."""
+"""Dropout draws from the run's own seed, so runs in threads do not disturb each other."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -58,13 +58,12 @@ def test_attention_drops_what_torchs_own_would(options):
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 @pytest.mark.parametrize(("kind", "engine"), MODELS)
-def test_on_a_gpu_the_generator_alone_decides(other_model, kind, engine):
+def test_on_a_gpu_the_seed_alone_decides(other_model, kind, engine):
     model = load_model(other_model(kind, engine).identity.name, device="cuda", engine=engine)
     queries = [Query(torch.ones(2, 32, device="cuda"), (5, 6, 7)[:n]) for n in (2, 3)]
 
     def logits(seed):
-        generator = torch.Generator("cuda").manual_seed(seed)
-        return model.answer_logits(queries, [[(8, 9, 1)]] * 2, generator)
+        return model.answer_logits([q._replace(dropout=seed) for q in queries], [[(8, 9, 1)]] * 2)
 
     state = torch.cuda.get_rng_state()
     torch.testing.assert_close(logits(0), logits(0))

@@ -2,7 +2,9 @@
 
 import random
 from functools import cache
+from itertools import islice
 
+import numpy as np
 import pytest
 import torch
 from middle import Counting, generated, token_losses
@@ -83,8 +85,7 @@ def batch(backbone):
 
 def losses_and_gradient(backbone, dropout=False):
     queries, answers = batch(backbone)
-    generator = torch.Generator(backbone.device).manual_seed(0) if dropout else None
-    losses = token_losses(backbone, queries, answers, generator)
+    losses = token_losses(backbone, queries, answers, 0 if dropout else None)
     gradients = torch.autograd.grad(losses.mean(), [queries[0].prompt, queries[1].prompt])
     return losses.detach(), torch.cat(gradients).flatten()
 
@@ -150,7 +151,9 @@ def test_dropout_acts_at_the_same_places(pair, name, monkeypatch):
     for stack in (plain.model.encoder, plain.model.decoder):
         stack.config._attn_implementation = "eager"
     monkeypatch.setattr(feed_forward, "_MAX_SPARSE_SHARE", 1)
-    monkeypatch.setattr(ops.Dropout, "places", lambda _, x: torch.zeros_like(x, dtype=torch.bool))
+    monkeypatch.setattr(
+        ops.Dropout, "places", lambda _, x, __: torch.zeros_like(x, dtype=torch.bool)
+    )
     monkeypatch.setattr(torch.nn.functional, "dropout", lambda x, p, *_, **__: x / (1 - p))
     ours = losses_and_gradient(fast, dropout=True)
     assert_same(ours, losses_and_gradient(plain, dropout=True))
@@ -158,12 +161,28 @@ def test_dropout_acts_at_the_same_places(pair, name, monkeypatch):
 
 
 def test_dropout_drops_a_tenth_independently():
-    dropped = ops.Dropout(0.1, torch.Generator().manual_seed(0))(torch.ones(100_001, 4)) == 0
-    assert dropped.float().mean(0).tolist() == pytest.approx([0.1] * 4, abs=0.004)
-    assert (dropped[:, 0] & dropped[:, 1]).float().mean() == pytest.approx(0.01, abs=0.002)
+    drop = ops.Dropout(0.1, torch.from_numpy(ops.odd_keys(np.random.default_rng(1), 100_001)))
+    at_places = islice(drop.by_head(3).at_each_place(), 8)
+    dropped = torch.cat([one(torch.ones(100_001, 3, 8)).flatten(1) == 0 for one in at_places], 1)
+    both = dropped.float().T @ dropped.float() / len(dropped)  # Of any columns, heads and places.
+    expected = 0.01 + 0.09 * torch.eye(len(both))
+    torch.testing.assert_close(both, expected, atol=0.0015, rtol=0.03)
 
 
-@pytest.mark.parametrize("dropout", [None, torch.Generator()], ids=["plain", "dropout"])
+@pytest.mark.parametrize("name", ["relu-tied", "gated-untied"])
+def test_a_rows_dropout_is_the_same_in_any_batch(pair, name, either_packing, monkeypatch):
+    fast = pair(name)[0]
+    queries, answers = batch(fast)
+    alone = [token_losses(fast, [q], [a], 7) for q, a in zip(queries, answers, strict=True)]
+    monkeypatch.setattr(feed_forward, "_MAX_SPARSE_SHARE", 1)
+    monkeypatch.setattr(feed_forward, "_CHUNK_TOKENS", 50)
+    monkeypatch.setattr(engine, "_CPU_ENCODER_TOKENS", 200)
+    together = token_losses(fast, queries, answers, 7)
+    torch.testing.assert_close(together, torch.cat(alone), atol=2e-4, rtol=1e-4)
+    assert not torch.allclose(together, token_losses(fast, queries, answers, 8), atol=1e-2)
+
+
+@pytest.mark.parametrize("dropout", [None, 0], ids=["plain", "dropout"])
 def test_off_the_cpu_a_step_never_waits_and_launches_the_same_for_any_batch(pair, dropout):
     """The meta device has no values, so reading one back, as a wait for a GPU would, fails."""
     fast, meta = pair("relu-tied")[0], torch.device("meta")

@@ -108,13 +108,11 @@ def test_an_engine_asks_nothing_that_mps_lacks(tmp_path, variant, precision):
     build = off_the_cpu(tmp_path, variant, precision)
     with AsIfMps() as device:
         engine = build()
-        # The meta device has no generator, so dropout is given the CPU's below.
-        settings = FAST | {"steps": 1, "dropout": False}
+        settings = FAST | {"steps": 1, "dropout": True}
         prompt = train(colour_rows(12), model=engine, settings=settings).prompt
         evaluate(choice_rows(2), model=engine)
         tensor = prompt.tensor.to(META).requires_grad_()
         queries = [Query(tensor, (5,) * length) for length in (40, 43)]
-        engine.answer_logits(queries, [[(5, 1)]] * 2, torch.Generator()).sum().backward()
         engine.decoder_activations(queries)
         for beams in (1, 2):
             generated(engine, queries, Decoding(3, beams, no_repeat_ngram=1))

@@ -6,6 +6,7 @@ from collections import Counter
 
 import pytest
 import torch
+from middle import draw_dropout_as_released
 from version_1 import VERSION_1, answers_of, recorded, results_of, stored_model
 
 import promptgraft
@@ -106,7 +107,8 @@ def test_the_redoing_is_announced_before_anything_is_rewritten(tmp_path, monkeyp
     assert {path: path.read_bytes() for path in before} == before
 
 
-def test_a_fresh_study_gives_the_released_scores(name, tmp_path):
+def test_a_fresh_study_gives_the_released_scores(name, tmp_path, monkeypatch):
+    draw_dropout_as_released(monkeypatch)
     if name == "paper" and not torch.backends.mkl.is_available():
         pytest.skip("the stored scores rest on dropout masks that MKL's generator drew")
     found = unaffected(name, results_of(run(name, tmp_path, settings=FIRST_SETTINGS)))

@@ -7,6 +7,7 @@ from collections import Counter
 
 import pytest
 import torch
+from middle import draw_dropout_as_released
 from version_1 import VERSION_1, results_of, stored_model
 
 import promptgraft
@@ -108,7 +109,8 @@ def test_a_rerun_redoes_only_what_would_differ(name, folder, caplog):
     assert bool(results.at("vanilla", None, reused)[0].history) == (name == "paper")
 
 
-def test_a_fresh_study_gives_the_released_prompts_and_answers(name, tmp_path):
+def test_a_fresh_study_gives_the_released_prompts_and_answers(name, tmp_path, monkeypatch):
+    draw_dropout_as_released(monkeypatch)
     if name == "paper" and not torch.backends.mkl.is_available():
         pytest.skip("the stored scores rest on dropout masks that MKL's generator drew")
     stored = promptgraft.read_study(VERSION_2 / "studies" / name)

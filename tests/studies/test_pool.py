@@ -98,14 +98,15 @@ class Autoscaled(SimulatedRay):
             setup, threads = call.given
             self.devices[call.number] = setup.device
             call.given = replace(setup, device="cpu"), threads
-        elif call.name == "perform" and call.given[0].key.startswith(("train", "score")):
+        elif call.name == "perform" and call.keys[0].startswith(("train", "score")):
             self.jobs.append((self.devices[call.number], self.gpus[call.number]))
 
 
 class Call:
     def __init__(self, worker, number, name, given):
         self.worker, self.number, self.name, self.given = worker, number, name, given
-        self.trains = name == "perform" and given[0].key.startswith("train")
+        self.keys = [job.key for job, _ in given[0]] if name == "perform" else []
+        self.trains = any(key.startswith("train") for key in self.keys)
 
 
 def die():

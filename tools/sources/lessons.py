@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cache
@@ -24,6 +25,9 @@ _KINDS = [
 _REWRITTEN = [*_KINDS, *[values.date] * 10, *[values.duration] * 3]
 _COPIED = [*_KINDS, values.thing]
 _ABSENT_SHARE = 0.3
+_SQUAD_FILES = {"train": "train-part.json", "test": "dev-v1.1.json"}
+_SHORT_CONTEXT = 650  # Characters.
+_ENDS = {None: r"[,;:.?!]\s|$", "sentence": r"[.?!]\s|$"}
 _COMMONEST_SHARE = {"copied": 0.6, "rewritten": 0.8}
 
 
@@ -94,3 +98,28 @@ def labelling(data: Data, size: int, random: Random) -> Episode:
         for label in random.choices(labels, k=size)
     ]
     return Episode(rows, None, labels=tuple(random.sample(labels, len(labels))))
+
+
+@cache
+def _squad_spans(data: Data) -> list[tuple[str, str, int, int]]:
+    """Each question with its context, and where its answer begins and ends."""
+    articles = json.loads((data.folder / "squad" / _SQUAD_FILES[data.split]).read_bytes())["data"]
+    return [
+        (qa["question"], text, span["answer_start"], span["answer_start"] + len(span["text"]))
+        for article in articles
+        for paragraph in article["paragraphs"]
+        if len(text := paragraph["context"]) <= _SHORT_CONTEXT
+        for qa in paragraph["qas"]
+        for span in qa["answers"][:1]
+    ]
+
+
+def widening(data: Data, size: int, random: Random) -> Episode:
+    """The clause around a SQuAD answer, or in some houses its sentence."""
+    house, rows = random.choice([None, None, "sentence"]), []
+    for question, context, first, last in random.sample(_squad_spans(data), size):
+        ends = [*re.finditer(_ENDS[house], context)]
+        first = max((end.end() for end in ends if end.end() <= first), default=0)
+        last = min(end.start() for end in ends if end.start() >= last)
+        rows.append(_example(question, context, context[first:last].strip()))
+    return Episode(rows, house)

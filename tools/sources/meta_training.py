@@ -21,10 +21,8 @@ from tools.sources.lessons import Episode
 RECIPE = RECIPES["default"].override({"prompt_length": 16, "batch_size": 8, "learning_rate": 0.12})
 EPISODE_ROWS = 4
 
-_OFFSET_RATE, _OFFSET_DECAY = (
-    0.07,
-    0.08,
-)  # The decay is a share of the offset, at each of its steps.
+_OFFSET_RATE = 0.07
+_OFFSET_DECAY = 0.08  # A share of the offset, at each of its steps.
 
 
 def encoder_for(episode: Episode, model: Backbone) -> Encoder:
@@ -51,7 +49,7 @@ def meta_train(model: Backbone, episode_at: Callable[[int], Episode], steps: int
             Lesson(prompt, encoder_for(episode, model).encode(episode.rows), weight=1 / each)
             for prompt, episode in zip(prompts, episodes, strict=True)
         ]
-        accumulate_gradients(model, lessons, None, None)
+        accumulate_gradients(model, lessons, None)
         shared.grad = sum(prompt.grad for prompt in prompts)
         factor = min(1.0, 2 * (1 - step / steps))
         adam.param_groups[0]["lr"] = size * training.learning_rate * factor

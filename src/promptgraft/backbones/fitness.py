@@ -46,7 +46,7 @@ def check_fit(name: str, backbone: PlainModel) -> None:
     prompt = _foreign_vectors(model)[0].requires_grad_()
     query = Query(prompt, tuple(_TOKENS[0]), place=1)
     with _trying(name, model, "to learn"), torch.enable_grad():
-        logits = backbone.answer_logits([query], [[(6, 7)]], torch.Generator())
+        logits = backbone.answer_logits([query._replace(dropout=0)], [[(6, 7)]])
         (gradient,) = torch.autograd.grad(logits.log_softmax(-1)[:, 6].sum(), prompt)
     if not gradient.any():
         raise refusal(name, model.config, "a prompt has no effect on its answers")

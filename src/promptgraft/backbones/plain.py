@@ -52,10 +52,7 @@ class PlainModel(LoadedModel, ABC):
 
     @abstractmethod
     def answer_logits(
-        self,
-        queries: Sequence[Query],
-        answers: Sequence[Sequence[Tokens]],
-        dropout: torch.Generator | None = None,
+        self, queries: Sequence[Query], answers: Sequence[Sequence[Tokens]]
     ) -> torch.Tensor: ...
 
     @abstractmethod
@@ -96,8 +93,11 @@ class PlainModel(LoadedModel, ABC):
         return torch.stack(found).view(len(queries), -1, len(found[0]))
 
     @contextmanager
-    def _running(self, dropout: torch.Generator | None = None) -> Iterator[None]:
+    def _running(self, first: Query | None = None) -> Iterator[None]:
         """One thread at a time: the model's mode, hooks and generation settings are shared."""
+        dropout = None
+        if first and first.dropout is not None:
+            dropout = torch.Generator(self.device).manual_seed(int(first.draws().integers(2**32)))
         with self._lock, SeededDraws(dropout) if dropout else nullcontext():
             self.model.train(bool(dropout))
             yield
@@ -131,17 +131,14 @@ class ReferenceBackbone(PlainModel):
         )
 
     def answer_logits(
-        self,
-        queries: Sequence[Query],
-        answers: Sequence[Sequence[Tokens]],
-        dropout: torch.Generator | None = None,
+        self, queries: Sequence[Query], answers: Sequence[Sequence[Tokens]]
     ) -> torch.Tensor:
         embeddings, mask = self._embed(queries)
         owners = [index for index, group in enumerate(answers) for _ in group]
         rows = [[*self.answer_start, *answer[:-1]] for group in answers for answer in group]
         shifted, scored = _padded([*map(torch.tensor, rows)], self.device)
         scored[:, : len(self.answer_start) - 1] = 0
-        with self._running(dropout):
+        with self._running(queries[0]):
             states = self.model.get_encoder()(inputs_embeds=embeddings, attention_mask=mask)[0]
             logits: torch.Tensor = self.model(
                 encoder_outputs=(states[owners],),
@@ -185,10 +182,7 @@ class CausalBackbone(PlainModel):
     cpu_training_tokens = 1024
 
     def answer_logits(
-        self,
-        queries: Sequence[Query],
-        answers: Sequence[Sequence[Tokens]],
-        dropout: torch.Generator | None = None,
+        self, queries: Sequence[Query], answers: Sequence[Sequence[Tokens]]
     ) -> torch.Tensor:
         pairs = [(q, answer) for q, group in zip(queries, answers, strict=True) for answer in group]
         taught = [q._replace(tokens=q.tokens + a[:-1]) for q, a in pairs]
@@ -202,7 +196,7 @@ class CausalBackbone(PlainModel):
         # Only the answers' states reach the head. A hook keeps whatever the model does after it.
         head = self.model.get_output_embeddings()
         with (
-            self._running(dropout),
+            self._running(queries[0]),
             # Padding comes last, where no model's positions or attention can depend on it.
             prompted(self.model, taught) as inputs,
             head.register_forward_pre_hook(lambda _, given: given[0][rows, places][None]),
@@ -246,7 +240,7 @@ def prompted(
     table, stand_in = model.get_input_embeddings(), stand_in_token(model)
     rows = [
         torch.tensor([*tokens[:place], *[-1] * len(prompt), *tokens[place:]])
-        for prompt, tokens, place in queries
+        for prompt, tokens, place, _ in queries
     ]
     ids, mask = _padded(rows, table.weight.device, side)
     places = ids < 0

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, ClassVar, NamedTuple, Protocol
 
+import numpy as np
 import torch
 
 from promptgraft.errors import InputError, TrainingError
@@ -18,6 +19,11 @@ class Query(NamedTuple):
     prompt: torch.Tensor  # [length, width] on the model's device; length 0 is the bare model
     tokens: Tokens
     place: int = 0  # The prompt stands before `tokens[place]`.
+    dropout: int | None = None  # A seed turns it on. A batch has seeds for all, or for none.
+
+    def draws(self) -> np.random.Generator:
+        """For its dropout. Rows with one seed get different draws."""
+        return np.random.default_rng(np.array([self.dropout, *self.tokens], dtype=np.uint32))
 
 
 @dataclass(frozen=True)
@@ -55,7 +61,8 @@ def before_end(tokens: Iterable[int], *ends: int) -> Tokens:
 
 
 class Backbone(Protocol):
-    """A query's result never depends on the other queries of its batch, nor on other threads."""
+    """A query's result never depends on other threads, nor on the other queries of its batch. The
+    one exception is the dropout of `transformers`, which is drawn for a whole batch."""
 
     identity: ModelIdentity
     configuration: str  # A digest of the settings that shape the model's output beside its weights.
@@ -84,15 +91,11 @@ class Backbone(Protocol):
         rows of logits. It may be 0 for a query that is over the budget by itself."""
 
     def answer_logits(
-        self,
-        queries: Sequence[Query],
-        answers: Sequence[Sequence[Tokens]],
-        dropout: torch.Generator | None = None,
+        self, queries: Sequence[Query], answers: Sequence[Sequence[Tokens]]
     ) -> torch.Tensor:
         """Teacher-forced logits for each query's answers: [all their tokens in order, vocabulary].
 
-        They are float32, and differentiable in the prompts. Given a generator on the model's
-        device, dropout is on and draws from it alone.
+        They are float32, and differentiable in the prompts.
         """
 
     def write(self, queries: Sequence[Query], decoding: Decoding) -> list[Written]:

@@ -1,6 +1,7 @@
 """How unlikely a model finds given answers."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch.nn.functional import cross_entropy
@@ -8,6 +9,7 @@ from torch.nn.functional import cross_entropy
 from promptgraft.backbones.fast.packing import upload
 from promptgraft.backbones.protocol import Backbone, Query
 from promptgraft.inference.batching import in_batches
+from promptgraft.inference.groups import jointly
 from promptgraft.text.tokens import Tokens
 
 Scoring = tuple[Query, tuple[Tokens, ...]]  # An input, and the answers to score after it.
@@ -19,14 +21,17 @@ def token_losses(logits: torch.Tensor, answers: Sequence[Sequence[Tokens]]) -> t
     return cross_entropy(logits, upload(targets, logits.device), reduction="none")
 
 
-@torch.no_grad()
 def answer_losses(backbone: Backbone, rows: Sequence[Sequence[Scoring]]) -> list[torch.Tensor]:
     """For each row, the losses of all its answers' tokens, in order and on the CPU."""
     distinct = [*dict.fromkeys(scoring for row in rows for scoring in row)]
-    found = dict(zip(distinct, _losses(backbone, distinct), strict=True))
+    # In a shared pass, the NaN of a run that has diverged could leak through a mask.
+    finite = all(prompt.isfinite().all() for prompt in {query.prompt for query, _ in distinct})
+    losses = jointly(("losses", id(backbone), finite), distinct, partial(_losses, backbone))
+    found = dict(zip(distinct, losses, strict=True))
     return [torch.cat([found[scoring] for scoring in row]) for row in rows]
 
 
+@torch.no_grad()
 def _losses(backbone: Backbone, work: Sequence[Scoring]) -> list[torch.Tensor]:
     queries, answers = zip(*work, strict=True)
     counts = [sum(map(len, of_query)) for of_query in answers]

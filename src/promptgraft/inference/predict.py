@@ -11,6 +11,7 @@ from promptgraft.backbones.protocol import (
     Backbone,
     Decoding,
     Query,
+    Written,
     before_end,
     require_finite,
 )
@@ -18,6 +19,7 @@ from promptgraft.data.example import Question
 from promptgraft.data.spans import Span, find_span
 from promptgraft.inference.abstaining import declines
 from promptgraft.inference.batching import in_batches
+from promptgraft.inference.groups import jointly
 from promptgraft.inference.losses import Scoring, answer_losses
 from promptgraft.inference.predictor import Predictor
 from promptgraft.inference.ranking import best_option, option_costs
@@ -175,8 +177,11 @@ def _decoding(predictor: Predictor) -> Decoding:
 def _generate(
     passes: Sequence[_Prompted], decoding: Decoding, model: Backbone
 ) -> list[tuple[str, float]]:
-    queries, beams = [one.query(one.read.inputs[0]) for one in passes], decoding.beams
-    written = in_batches(model, queries, beams, beams, lambda _, some: model.write(some, decoding))
+    def write(queries: Sequence[Query]) -> list[Written]:
+        beams = decoding.beams
+        return in_batches(model, queries, beams, beams, lambda _, some: model.write(some, decoding))
+
+    written = jointly((decoding, id(model)), [one.query(one.read.inputs[0]) for one in passes], write)
     found = []
     for one, (tokens, log_probability) in zip(passes, written, strict=True):
         encoder, settings, asked = one.predictor.encoder, one.predictor.decoding, one.read.asked

@@ -38,6 +38,9 @@ class JobList:
                 self.done[need] = name
         return redo_notices(self.store, [need for need in self.needs if need not in self.done])
 
+    def group_size(self, device_type: str) -> int:
+        return min(one.execution.runs_at_once(device_type) for one in self.inputs.recipes.values())
+
     def stored(self, key: str) -> str | None:
         return next(filter(self.store.has, [key, self._earlier_names.get(key, key)]), None)
 
@@ -63,7 +66,9 @@ class JobList:
             key = keys.in_context(data, recipe.decoding, recipe.training.folds)
             return Job(*key, partial(jobs.in_context, part))
         if cell.kind == "lora":
-            return Job(*keys.lora(part.spec(Start(), data_of)), partial(jobs.lora, part))
+            return Job(
+                *keys.lora(part.spec(Start(), data_of)), partial(jobs.lora, part), alone=True
+            )
         scored = self._scored(cell, part, data)
         key = keys.scoring(data, recipe.decoding, scored.tensor, scored.threshold)
         return Job(*key, partial(jobs.score, part, scored))

@@ -1,6 +1,5 @@
 """A study's jobs as plain values, and the doing of one. None of it touches the study's folder."""
 
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from promptgraft.errors import InputError, TrainingError, memory_advice
 from promptgraft.evaluation.baselines import constant_answer_warnings
 from promptgraft.evaluation.held_out import Answers, HeldOut
 from promptgraft.evaluation.in_context import InContext
+from promptgraft.inference.groups import own_seconds
 from promptgraft.inference.predictor import prompted_by
 from promptgraft.inference.signatures import signature_of
 from promptgraft.prompts.files import prompt_bytes
@@ -53,6 +53,7 @@ class Job(NamedTuple):
     key: str
     inputs: dict[str, Any]  # What the key is a digest of.
     perform: Callable[[JobContext], Output]
+    alone: bool = False  # It cannot share its passes with other jobs.
 
     def attempt(self, context: JobContext) -> Output | Failure:
         """One job's fault must not end the others. A full disk would, so that is raised."""
@@ -90,10 +91,10 @@ def score(part: Part, prompt: Scored, context: JobContext) -> Output:
 
 
 def in_context(part: Part, context: JobContext) -> Output:
-    data, recipe, began = part.data(context.data), part.recipe, time.perf_counter()
+    data, recipe, began = part.data(context.data), part.recipe, own_seconds()
     teaching = HeldOut.for_choosing(data, recipe.decoding, recipe.training.folds)
     rival, test = InContext(teaching, context.backbone), rows_to_score(data, recipe)
-    cost = {"parameters": 0, "seconds": time.perf_counter() - began, "examples": rival.count}
+    cost = {"parameters": 0, "seconds": own_seconds() - began, "examples": rival.count}
     return _scoring(test, rival.answers(test), rival.tokens, cost)
 
 

@@ -1,4 +1,4 @@
-"""Where a study's jobs run: one after another in this process, or on Ray."""
+"""Where a study's jobs run: in this process, or on Ray."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -11,6 +11,7 @@ import torch
 
 from promptgraft.backbones.hardware import choose_device
 from promptgraft.errors import InputError
+from promptgraft.inference.groups import Group
 from promptgraft.studies.cluster.connection import connected
 from promptgraft.studies.job_list import JobList
 from promptgraft.studies.jobs import Failure, Job, JobContext, Output
@@ -66,20 +67,27 @@ class Workers(Protocol):
 class ThisProcess:
     def __init__(self, jobs: JobList, checkpoint_seconds: float) -> None:
         self._jobs, self._seconds = jobs, checkpoint_seconds
-        self._started: list[Job] = []
+        self._size = jobs.group_size(jobs.backbone.device.type)
+        self._group: Group[tuple[Job, Output | Failure]] = Group()
         self._lora = lru_cache(maxsize=1)(partial(Lora, jobs.backbone))
 
     def has_room(self) -> bool:
-        return not self._started
+        return len(self._group) < self._size
 
     def start(self, job: Job) -> None:
-        self._started.append(job)
+        self._group.add(partial(self._attempt, job), alone=job.alone or self._size == 1)
 
     def wait(self) -> list[tuple[Job, Output | Failure]]:
-        job, jobs = self._started.pop(), self._jobs
+        return [self._group.next_result()]
+
+    def close(self) -> None:
+        self._group.close()
+
+    def _attempt(self, job: Job) -> tuple[Job, Output | Failure]:
+        jobs = self._jobs
         checkpoints = file_checkpoints(jobs.store.checkpoint(job.key), self._seconds)
         context = JobContext(jobs.backbone, jobs.inputs.tasks.__getitem__, checkpoints, self._lora)
-        return [(job, job.attempt(context))]
+        return job, job.attempt(context)
 
 
 @contextmanager
@@ -88,7 +96,8 @@ def open_workers(jobs: JobList, placement: Placement) -> Iterator[Workers]:
     if not placement.uses_ray:
         torch.set_num_threads(threads or before)
         try:
-            yield ThisProcess(jobs, placement.checkpoint_seconds)
+            with closing(ThisProcess(jobs, placement.checkpoint_seconds)) as here:
+                yield here
         finally:
             torch.set_num_threads(before)
         return

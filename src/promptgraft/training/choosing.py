@@ -20,6 +20,7 @@ START_KEPT = "Training did not beat the untrained start on held-out rows, so the
 _BUDGET_SHARE = 0.2  # Of the steps of a transfer from every source, with no early stop.
 
 CostAt = Callable[[int, int], float]  # Of a candidate at a step. Infinite once it has diverged.
+Notice = Callable[[Sequence[int], int], object]  # These candidates' costs at that step come next.
 
 
 class Choice(NamedTuple):
@@ -39,13 +40,18 @@ class Standing(BaseModel, frozen=True):
 
 
 def choose(
-    cost: CostAt, candidates: Sequence[int], steps: Sequence[int], training: TrainSettings
+    cost: CostAt,
+    candidates: Sequence[int],
+    steps: Sequence[int],
+    training: TrainSettings,
+    notice: Notice = lambda *_: None,
 ) -> list[Choice]:
     """The best first. After each step that is judged, the better half of those that still improve
     go on. For one candidate, that is early stopping."""
     curves: dict[int, dict[int, float]] = {candidate: {} for candidate in candidates}
     alive = list(candidates)
     for step in steps:
+        notice(alive, step)
         for candidate in alive:
             curves[candidate][step] = cost(candidate, step)
         most = math.ceil(len(alive) / 2) if step else len(alive)
@@ -110,15 +116,15 @@ def race_steps(rounds: Sequence[Round]) -> int:
     return sum(r.candidates * (r.steps - done) for r, done in zip(rounds, before, strict=False))
 
 
-def race(loss: CostAt, rounds: Sequence[Round], keep_start: bool) -> list[Choice]:
+def race(
+    loss: CostAt, rounds: Sequence[Round], keep_start: bool, notice: Notice = lambda *_: None
+) -> list[Choice]:
     """The winner first: by the rounds that they ran, and then by loss. A tie goes to the first
     candidate. The better half goes on to each round."""
     order = [Choice(candidate, 0, 0) for candidate in range(rounds[0].candidates)]
     for count, step in rounds:
-        ran = [
-            Choice(candidate, race_step(loss, candidate, step, keep_start), step)
-            for candidate in sorted(choice.candidate for choice in order[:count])
-        ]
+        notice(alive := sorted(choice.candidate for choice in order[:count]), step)
+        ran = [Choice(one, race_step(loss, one, step, keep_start), step) for one in alive]
         order[:count] = sorted(ran, key=lambda choice: loss(choice.candidate, choice.step))
     return order
 

@@ -6,14 +6,13 @@ Every answer is kept, so after an interruption they simply ask again from the be
 """
 
 import math
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -26,6 +25,7 @@ from promptgraft.evaluation.intervals import chance_above_zero, clearly_above_0
 from promptgraft.evaluation.metrics import choosing_rows, mean_cost
 from promptgraft.evaluation.scored_answers import ScoredAnswer, mean_scores
 from promptgraft.evaluation.thresholds import best_threshold, cautious_threshold, with_thresholds
+from promptgraft.inference.groups import in_group, own_seconds
 from promptgraft.inference.predictor import Adaptation, Adapted
 from promptgraft.progress import Update, is_watched, logger, notify, progress_bar
 from promptgraft.prompts.prompt import AdamState
@@ -102,11 +102,23 @@ class Fitted:
         return self.spec.adapter.apply(self.kept.tensors, backbone)
 
 
+class _Runs(NamedTuple):
+    """Of one candidate: its folds, or its final run."""
+
+    candidate: int
+    optimizers: Sequence[Optimizer]
+    losses: list[float]  # Each step's is added.
+
+    @property
+    def done(self) -> int:
+        return self.optimizers[0].steps_done
+
+
 class Fit:
     """The specs differ only in their adapters. In a race, the first is the fresh prompt's.
 
     Every candidate meets the same batches, on the schedule of a whole run. So a race's winner is
-    the very prompt that training from its start alone would give.
+    the prompt that training from its start alone would give, up to rounding if they share passes.
     """
 
     saved_classes = (Curve, Point, Snapshot, AdamState, ScoredAnswer, Origin, Validation)
@@ -128,6 +140,7 @@ class Fit:
             self._rounds = plan_rounds(len(specs) - 1, folds.steps[-1], budget)
         self._stops = sorted({*folds.steps, *(one.steps for one in self._rounds)})
 
+        self._group_size = execution.runs_at_once(backbone.device.type)
         self._optimizer = partial(Optimizer, backbone=backbone, execution=execution)
         self._optimizers = [[*map(self._optimizer, folds.runs(spec))] for spec in specs]
         self._final: Optimizer | None = None
@@ -209,7 +222,7 @@ class Fit:
     def _ranking(self) -> list[Choice]:
         everyone = range(len(self.specs))
         if self._rounds:
-            ranking = race(self._loss, self._rounds, self._training.keep_start)
+            ranking = race(self._loss, self._rounds, self._training.keep_start, self._reach)
         else:
             ranking = self._chosen(everyone, choosing_rows(self._folds.places)[-1], False)
         self._require_finite(ranking[0])
@@ -233,7 +246,7 @@ class Fit:
                 return loss
             return self._measure(self._validation(candidate, step))
 
-        ranking = choose(cost, candidates, self._folds.steps, self._training)
+        ranking = choose(cost, candidates, self._folds.steps, self._training, self._reach)
         return ranking if self._on_split else [self._longest(one, rows) for one in ranking]
 
     def _longest(self, best: Choice, rows: Sequence[int]) -> Choice:
@@ -265,7 +278,7 @@ class Fit:
             training = spec.training.model_copy(update={"steps": steps})
             self._final = self._optimizer(replace(spec, training=training))
             self._final.restore(self._saved_final or mean)
-        if self._train(chosen.candidate, [self._final], steps, [], chosen.step):
+        if self._train([_Runs(chosen.candidate, [self._final], [])], steps, chosen.step):
             return replace(mean, step=chosen.step)
         return replace(self._final.snapshot(), step=chosen.step + steps)
 
@@ -338,15 +351,26 @@ class Fit:
 
     def _point(self, candidate: int, step: int) -> Point | None:
         """Train that far. None if the candidate diverges on the way."""
-        curve = self._curves[candidate]
-        while step not in curve.points and curve.diverged_at is None:
-            stop = next(stop for stop in self._stops if stop not in curve.points)
-            self._train(candidate, self._optimizers[candidate], stop, curve.losses)
-            if curve.diverged_at is None:
-                curve.points[stop] = self._point_now(candidate, fmean(curve.losses), curve.seconds)
-                if stop in self._folds.steps:
-                    curve.losses = []
-        return curve.points.get(step)
+        self._reach([candidate], step)
+        return self._curves[candidate].points.get(step)
+
+    def _reach(self, candidates: Sequence[int], step: int) -> None:
+        for stop in (stop for stop in self._stops if stop <= step):
+            behind = [
+                one
+                for one in candidates
+                if stop not in self._curves[one].points and self._curves[one].diverged_at is None
+            ]
+            for first in range(0, len(behind), self._group_size):
+                some = behind[first : first + self._group_size]
+                runs = [_Runs(one, self._optimizers[one], self._curves[one].losses) for one in some]
+                self._train(runs, stop)
+            for candidate in behind:
+                if (curve := self._curves[candidate]).diverged_at is None:
+                    loss = fmean(curve.losses)
+                    curve.points[stop] = self._point_now(candidate, loss, curve.seconds)
+                    if stop in self._folds.steps:
+                        curve.losses = []
 
     def _point_now(self, candidate: int, train_loss: float | None, seconds: float) -> Point:
         snapshots = [optimizer.snapshot() for optimizer in self._optimizers[candidate]]
@@ -354,36 +378,34 @@ class Fit:
             snapshots = [Snapshot.of(one.step, one.tensors) for one in snapshots]
         return Point(snapshots, train_loss, seconds)
 
-    def _train(
-        self,
-        candidate: int,
-        optimizers: Sequence[Optimizer],
-        until: int,
-        losses: list[float],
-        earlier: int = 0,
-    ) -> bool:
-        """Add each step's loss to `losses`, and say whether one was not finite. `earlier` are the
-        steps of the folds that a final run goes on from."""
-        curve, first, name = self._curves[candidate], optimizers[0], self.specs[candidate].name
-        while first.steps_done < until:
-            began, burst = time.perf_counter(), []
-            for _ in range(min(_STEPS_BETWEEN_CHECKS, until - first.steps_done)):
-                burst.append(first.step(*optimizers[1:]).mean())
-                self._advance(len(optimizers))
+    def _train(self, together: Sequence[_Runs], until: int, earlier: int = 0) -> bool:
+        """Say whether any diverged. `earlier` are the steps of the folds that a final run goes on
+        from."""
+        diverged: set[int] = set()
+        while going := [r for r in together if r.done < until and r.candidate not in diverged]:
+            first, *others = chain(*(runs.optimizers for runs in going))
+            began, burst = own_seconds(), []
+            for _ in range(min(_STEPS_BETWEEN_CHECKS, *(until - runs.done for runs in going))):
+                burst.append(first.step(*others))
+                self._advance(1 + len(others))
                 if self.checkpoints.due or is_watched():
                     break
-            new = torch.stack(burst).tolist()
-            curve.seconds += time.perf_counter() - began
-            losses += new
-            if broken := [n for n, loss in enumerate(new, 1) if not math.isfinite(loss)]:
-                curve.diverged_at = first.steps_done - len(new) + broken[0]
-            else:
+            losses = torch.stack(burst).view(len(burst), len(going), -1).mean(-1).T.tolist()
+            seconds = (own_seconds() - began) / len(going)
+            for runs, new in zip(going, losses, strict=True):
+                curve = self._curves[runs.candidate]
+                curve.seconds += seconds
+                runs.losses.extend(new)
+                if broken := [n for n, loss in enumerate(new, 1) if not math.isfinite(loss)]:
+                    curve.diverged_at = runs.done - len(new) + broken[0]
+                    diverged.add(runs.candidate)
+            if not diverged:
                 self.checkpoints.offer()
-            step, total = earlier + first.steps_done, earlier + first.total_steps
-            notify(Update(name, step, total, len(optimizers) > 1, new[-1]))
-            if broken:
-                return True
-        return False
+            for runs in going:
+                name, has_folds = self.specs[runs.candidate].name, len(runs.optimizers) > 1
+                step, total = earlier + runs.done, earlier + first.total_steps
+                notify(Update(name, step, total, has_folds, runs.losses[-1]))
+        return bool(diverged)
 
     def _report(self, candidate: int, step: int, **scores: float) -> None:
         spec, total = self.specs[candidate], self._folds.steps[-1]
@@ -391,7 +413,8 @@ class Fit:
         kind = "validation" if self._on_split else "cross-validated"
         answers = f", EM {scores['em']:.1f}, F1 {scores['f1']:.1f}" if "em" in scores else ""
         where = f"{spec.task_name}{start}, step {step} of {total}"
-        logger.info("%s: %s loss %.3f%s", where, kind, scores["loss"], answers)
+        if not in_group():  # There the lines of many runs would mix.
+            logger.info("%s: %s loss %.3f%s", where, kind, scores["loss"], answers)
         notify(Update(spec.name, step, total, not self._on_split, **scores))
 
     @contextmanager

@@ -27,13 +27,11 @@ class Lesson(NamedTuple):
     compare: bool = False
     penalty: Penalty | None = None
     weight: float = 1.0
+    dropout: int | None = None  # Its seed.
 
 
 def accumulate_gradients(
-    backbone: Backbone,
-    lessons: Sequence[Lesson],
-    micro_batch_size: int | None,
-    dropout: torch.Generator | None,
+    backbone: Backbone, lessons: Sequence[Lesson], micro_batch_size: int | None
 ) -> torch.Tensor:
     """Add the gradient of each lesson's weighted mean token loss to its prompt's, and return
     those losses. A penalty is in the gradient, and not in the loss returned."""
@@ -41,12 +39,12 @@ def accumulate_gradients(
     for parts in _passes(backbone, lessons, micro_batch_size):
         requests = [[targets_of(row, lessons[i].compare) for row in rows] for i, rows in parts]
         queries = [
-            Query(lessons[index].prompt, one.input, rows[0].place)
+            Query(lessons[index].prompt, one.input, rows[0].place, lessons[index].dropout)
             for (index, rows), of_part in zip(parts, requests, strict=True)
             for one in chain(*of_part)
         ]
         answers = [one.answers for of_part in requests for one in chain(*of_part)]
-        losses = token_losses(backbone.answer_logits(queries, answers, dropout), answers)
+        losses = token_losses(backbone.answer_logits(queries, answers), answers)
         sizes = [[sum(one.tokens for one in of_row) for of_row in of_part] for of_part in requests]
         terms = []
         for (index, rows), part_losses, size in zip(

@@ -56,10 +56,7 @@ class LlamaEngine(LoadedModel):
         return budget // (tokens * for_a_token + 3 * logit_rows * len(model.embeddings))
 
     def answer_logits(
-        self,
-        queries: Sequence[Query],
-        answers: Sequence[Sequence[Tokens]],
-        dropout: torch.Generator | None = None,  # A model that has any is not given to this engine.
+        self, queries: Sequence[Query], answers: Sequence[Sequence[Tokens]]
     ) -> torch.Tensor:
         pairs = [(q, answer) for q, group in zip(queries, answers, strict=True) for answer in group]
         batch = self._pack([q._replace(tokens=q.tokens + answer[:-1]) for q, answer in pairs])
@@ -100,7 +97,7 @@ class LlamaEngine(LoadedModel):
         numbers: dict[int, Tokens] = {}
         prompts: list[torch.Tensor] = []
         sequences = []
-        for prompt, tokens, place in queries:
+        for prompt, tokens, place, _ in queries:
             if id(prompt) not in numbers:
                 first = len(table) + sum(map(len, prompts))
                 numbers[id(prompt)] = tuple(range(first, first + len(prompt)))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from promptgraft.backbones.fast.ops import NO_DROPOUT, Dropout
+from promptgraft.backbones.fast.ops import NO_DROPOUT, Dropout, odd_keys
 from promptgraft.backbones.fast.packing import Padded, Unpadded, upload
 from promptgraft.backbones.fast.search import search
 from promptgraft.backbones.protocol import Decoding, LoadedModel, Query, Written
@@ -15,6 +15,7 @@ from promptgraft.text.tokens import Tokens
 
 _CPU_ENCODER_TOKENS = 2048  # Encoded at once. More leave the cache and gain nothing.
 _BATCH_NUMBERS = 2**26  # Encoder states and logits in one scoring batch: 256 MB in float32.
+_GPU_BYTES_FOR_A_NUMBER = 64  # Of the whole memory, so that those take a sixteenth of it.
 
 
 class T5Engine(LoadedModel):
@@ -32,39 +33,51 @@ class T5Engine(LoadedModel):
 
     def batch_rows(self, input_tokens: int, answers: int, logit_rows: int) -> int:
         vocabulary, width = self.model.embeddings.shape
+        budget = _BATCH_NUMBERS
+        if self.device.type == "cuda":
+            memory: int = torch.cuda.get_device_properties(self.device).total_memory
+            budget = memory // _GPU_BYTES_FOR_A_NUMBER
         # The states exist about four times over while decoding, and the logits twice.
-        return _BATCH_NUMBERS // (4 * input_tokens * width + 2 * logit_rows * vocabulary)
+        return budget // (4 * input_tokens * width + 2 * logit_rows * vocabulary)
 
     def answer_logits(
-        self,
-        queries: Sequence[Query],
-        answers: Sequence[Sequence[Tokens]],
-        dropout: torch.Generator | None = None,
+        self, queries: Sequence[Query], answers: Sequence[Sequence[Tokens]]
     ) -> torch.Tensor:
-        drop = Dropout(self.model.dropout_rate, dropout) if dropout else NO_DROPOUT
-        states, lengths = self._encode(queries, drop)
-        memory = Memory(states, lengths, [sum(map(len, group)) for group in answers])
+        readers = [sum(map(len, group)) for group in answers]
+        draws = [query.draws() for query in queries if query.dropout is not None]
+        memory = Memory(*self._encode(queries, draws), readers)
+        drop = self._dropout(draws, readers)
         flat = [answer for group in answers for answer in group]
         shifted = [token for answer in flat for token in (self.model.start_token, *answer[:-1])]
         return self.model.decode(upload(shifted, self.device), list(map(len, flat)), memory, drop)
 
     @torch.no_grad()
     def write(self, queries: Sequence[Query], decoding: Decoding) -> list[Written]:
-        stepper = T5Stepper(self.model, *self._encode(queries, NO_DROPOUT))
+        stepper = T5Stepper(self.model, *self._encode(queries))
         return search(stepper, len(queries), decoding, {self.tokenizer.end_token})
 
     @torch.no_grad()
     def decoder_activations(self, queries: Sequence[Query]) -> torch.Tensor:
-        memory = Memory(*self._encode(queries, NO_DROPOUT), [1] * len(queries))
+        memory = Memory(*self._encode(queries), [1] * len(queries))
         return self.model.first_activations(len(queries), memory)
 
-    def _encode(self, queries: Sequence[Query], drop: Dropout) -> tuple[torch.Tensor, list[int]]:
+    def _dropout(self, draws: Sequence[np.random.Generator], lengths: Sequence[int]) -> Dropout:
+        if not draws:
+            return NO_DROPOUT
+        keys = np.concatenate([*map(odd_keys, draws, lengths)])
+        return Dropout(self.model.dropout_rate, upload(keys, self.device))
+
+    def _encode(
+        self, queries: Sequence[Query], draws: Sequence[np.random.Generator] = ()
+    ) -> tuple[torch.Tensor, list[int]]:
         lengths = [len(query.prompt) + len(query.tokens) for query in queries]
         parts = math.ceil(sum(lengths) / _CPU_ENCODER_TOKENS) if self.device.type == "cpu" else 1
         size = math.ceil(len(queries) / parts)
         states = [
-            self.model.encode(self._embed(queries[i : i + size]), lengths[i : i + size], drop)
-            for i in range(0, len(queries), size)
+            self.model.encode(
+                self._embed(queries[part]), lengths[part], self._dropout(draws[part], lengths[part])
+            )
+            for part in (slice(i, i + size) for i in range(0, len(queries), size))
         ]
         return torch.cat(states), lengths
 
@@ -74,7 +87,7 @@ class T5Engine(LoadedModel):
         sources, rows = [self.model.embeddings[tokens].float()], []
         prompt_starts: dict[int, int] = {}
         text_start = 0
-        for prompt, text, place in queries:
+        for prompt, text, place, _ in queries:
             if id(prompt) not in prompt_starts:
                 prompt_starts[id(prompt)] = sum(map(len, sources))
                 sources.append(prompt.to(self.device))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,8 @@ class SparseFeedForward:
     def __call__(self, x: torch.Tensor, drop: Dropout) -> torch.Tensor:
         if len(x) <= _CHUNK_TOKENS:
             return self._chunk(x, drop)
-        return torch.cat([self._chunk(part, drop) for part in x.chunk(len(x) // _CHUNK_TOKENS + 1)])
+        split = partial(torch.chunk, chunks=len(x) // _CHUNK_TOKENS + 1)
+        return torch.cat([*map(self._chunk, split(x), drop.parts(split))])
 
     def pre_activations(self, x: torch.Tensor) -> torch.Tensor:
         return self.dense.pre_activations(x)
@@ -63,12 +65,14 @@ class SparseFeedForward:
             return self.dense.finish(hidden, drop)
         count = len(self.up_rows)
         starts = np.searchsorted(fired, np.arange(len(x) + 1) * count)
-        neurons = torch.from_numpy(fired - np.repeat(np.arange(len(x)) * count, np.diff(starts)))
+        tokens = np.repeat(np.arange(len(x)), np.diff(starts))
+        neurons = torch.from_numpy(fired - tokens * count)
         offsets = torch.from_numpy(starts)
         values = _Fired.apply(  # type: ignore[no-untyped-call]
             x, torch.from_numpy(flat[fired]), neurons, offsets, self.up_rows
         )
-        return _weighted_rows(self.down_rows, neurons, offsets, drop(values))
+        values = drop.arranged(lambda keys: keys[torch.from_numpy(tokens)])(values, neurons)
+        return _weighted_rows(self.down_rows, neurons, offsets, values)
 
 
 class _Fired(torch.autograd.Function):

@@ -57,8 +57,9 @@ class SelfAttention:
     def __call__(
         self, x: torch.Tensor, packing: Packing, biases: Sequence[torch.Tensor], drop: Dropout
     ) -> torch.Tensor:
-        blocks = []
+        blocks, drops = [], drop.by_head(self.heads).parts(packing.split)
         for block, bias in zip(packing.split(self.qkv(x)), biases, strict=True):
+            drop = next(drops).arranged(lambda keys: keys.mT)
             q, k, v = block.unflatten(-1, (3, self.heads, -1)).unbind(2)  # [B, length, H, K]
             mixed = attend(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), bias, drop)
             blocks.append(mixed.transpose(1, 2).flatten(2))
@@ -113,11 +114,12 @@ class CrossAttention:
         heads = len(self.key)
         q = self.query(x).unflatten(1, (heads, -1)).transpose(0, 1)  # [H, M, K]
         q = (q @ self.key).transpose(0, 1).contiguous()  # [M, H, D]
-        blocks = []
+        blocks, drops = [], drop.by_head(heads).parts(memory.readers.split)
         for block, states in zip(memory.readers.split(q), memory.blocks, strict=True):
             scores = torch.bmm(block.flatten(1, 2), states.mT)  # [B, readers x H, length]
             if memory.key_mask is not None:
                 scores = scores + memory.key_mask
+            drop = next(drops).arranged(lambda keys: keys.flatten(1))
             weights = drop(scores.softmax(-1)).to(states.dtype)
             blocks.append(torch.bmm(weights, states).unflatten(1, (-1, heads)))
         mixed = memory.readers.join(blocks).transpose(0, 1) @ self.value  # [H, M, K]
@@ -160,11 +162,12 @@ class T5:
         biases = [self.encoder_bias(block.shape[1]) for block in packing.split(x.detach()[:, :0])]
         if packing.key_mask is not None:
             biases = [bias + packing.key_mask[:, None].to(bias.dtype) for bias in biases]
-        x = drop(x)
+        new = drop.at_each_place().__next__
+        x = new()(x)
         for layer in self.encoder:
-            x = x + drop(layer.attention(normalize(x, self.eps), packing, biases, drop))
-            x = x + drop(layer.feed_forward(normalize(x, self.eps), drop))
-        return drop(normalize(x, self.eps) * self.encoder_norm).to(self.embeddings.dtype)
+            x = x + new()(layer.attention(normalize(x, self.eps), packing, biases, new()))
+            x = x + new()(layer.feed_forward(normalize(x, self.eps), new()))
+        return new()(normalize(x, self.eps) * self.encoder_norm).to(self.embeddings.dtype)
 
     def decode(
         self, tokens: torch.Tensor, lengths: Sequence[int], memory: Memory, drop: Dropout
@@ -172,13 +175,14 @@ class T5:
         """[M] packed answers, each after its start token, to [M, vocabulary] logits."""
         packing = Padded(lengths, tokens.device)  # The causal bias already hides the padding.
         biases = [self.decoder_bias(max(lengths))]
-        x = drop(self.embeddings[tokens].float())
+        new = drop.at_each_place().__next__
+        x = new()(self.embeddings[tokens].float())
         for layer in self.decoder:
-            x = x + drop(layer.attention(normalize(x, self.eps), packing, biases, drop))
+            x = x + new()(layer.attention(normalize(x, self.eps), packing, biases, new()))
             assert layer.cross_attention is not None
-            x = x + drop(layer.cross_attention(normalize(x, self.eps), memory, drop))
-            x = x + drop(layer.feed_forward(normalize(x, self.eps), drop))
-        return self.head(drop(normalize(x, self.eps))).float()
+            x = x + new()(layer.cross_attention(normalize(x, self.eps), memory, new()))
+            x = x + new()(layer.feed_forward(normalize(x, self.eps), new()))
+        return self.head(new()(normalize(x, self.eps))).float()
 
     def decode_step(
         self, tokens: torch.Tensor, past: Sequence[torch.Tensor], block: Block

@@ -1,8 +1,8 @@
 """What runs on a cluster's worker. It shares no files with the driver."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from importlib.metadata import version
@@ -17,10 +17,13 @@ from promptgraft.backbones.hardware import device_fault
 from promptgraft.backbones.loading import load_backbone
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.errors import InputError
+from promptgraft.inference.groups import Group
 from promptgraft.prompts.provenance import ModelIdentity
 from promptgraft.studies.jobs import Failure, Job, JobContext, Output
 from promptgraft.training.checkpoints import Checkpoints
 from promptgraft.training.lora import Lora
+
+Answer = Output | Failure | bytes  # Bytes are a checkpoint to go on from.
 
 
 @dataclass(frozen=True)
@@ -79,12 +82,20 @@ class Worker:
         """Never returns. It holds its place, or its replacement would land on the same node."""
         threading.Event().wait()
 
-    def perform(self, job: Job, checkpoint: bytes | None) -> Output | Failure | bytes:
+    def perform(self, jobs: Sequence[tuple[Job, bytes | None]]) -> dict[str, Answer]:
+        """Each job comes with its checkpoint, and is answered under its key."""
+        with closing(Group[tuple[str, Answer]]()) as group:
+            for job, checkpoint in jobs:
+                group.add(partial(self._attempt, job, checkpoint), job.alone or len(jobs) == 1)
+            return dict(group.next_result() for _ in jobs)
+
+    def _attempt(self, job: Job, checkpoint: bytes | None) -> tuple[str, Answer]:
         checkpoints = Checkpoints(checkpoint, _pause, self._seconds)
         try:
-            return job.attempt(JobContext(self._backbone, self._data, checkpoints, self._lora))
+            context = JobContext(self._backbone, self._data, checkpoints, self._lora)
+            return job.key, job.attempt(context)
         except Paused as paused:
-            return paused.checkpoint
+            return job.key, paused.checkpoint
 
 
 @contextmanager

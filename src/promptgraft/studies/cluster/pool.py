@@ -6,6 +6,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Mapping
 from dataclasses import replace
 from importlib.metadata import version
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -64,7 +65,7 @@ class RayPool:
         files = (
             [path for path in folder.iterdir() if path.is_file()] if folder.is_absolute() else []
         )
-        self._store, self._placement = jobs.store, placement
+        self._store, self._placement, self._group_size = jobs.store, placement, jobs.group_size
         self._gpus = int(placement.device == "cuda")  # Under "auto", 0 until a node has one.
         self._setup = WorkerSetup(
             release=version("promptgraft"),
@@ -80,29 +81,27 @@ class RayPool:
         self._threads = placement.threads or (1 if self._gpus else 0)  # 0 until a node shows it.
         self._demand = Demand()
         self._idle: list[Any] = []
-        self._calls: dict[Any, tuple[Any, Job | Errand]] = {}
-        self._stranded: deque[Job] = deque()
+        self._calls: dict[Any, tuple[Any, tuple[Job, ...] | Errand]] = {}
+        self._waiting: deque[Job] = deque()
         self._deaths: Counter[str] = Counter()
         self._places: int | None = None
         self._load_deaths, self._load_trouble = 0, ""
         self._hired_at, self._warn_at = -math.inf, time.monotonic() + _PATIENCE_SECONDS
 
     def has_room(self) -> bool:
-        return len(self._idle) > len(self._stranded)
+        return len(self._waiting) < len(self._idle) * self._group_size(self._setup.device)
 
     def start(self, job: Job) -> None:
-        path = self._store.checkpoint(job.key)
-        self._send(self._idle.pop(), job, path.read_bytes() if path.is_file() else None)
+        self._waiting.append(job)
 
     def wait(self) -> list[tuple[Job, Output | Failure]]:
+        self._deal()
         self._hire()
-        while self._stranded and self._idle:
-            self.start(self._stranded.popleft())
         if not self._calls:
             time.sleep(_POLL_SECONDS)
             return []
         ready, _ = ray.wait(list(self._calls), timeout=_POLL_SECONDS)
-        return [ended for call in ready if (ended := self._collect(call))]
+        return [ended for call in ready for ended in self._collect(call)]
 
     def close(self) -> None:
         if not head_answers():
@@ -113,27 +112,42 @@ class RayPool:
     def _dismiss(self) -> None:
         for actor in [*self._idle, *(actor for actor, _ in self._calls.values())]:
             ray.kill(actor)
-        self._stranded += self._running()
+        self._waiting += chain(*self._running())
         self._idle, self._calls = [], {}
 
-    def _running(self) -> list[Job]:
-        return [job for _, job in self._calls.values() if not isinstance(job, str)]
+    def _running(self) -> list[tuple[Job, ...]]:
+        return [work for _, work in self._calls.values() if not isinstance(work, str)]
 
-    def _send(self, actor: Any, job: Job, checkpoint: bytes | None) -> None:
-        self._calls[actor.perform.remote(job, checkpoint)] = actor, job
+    def _deal(self) -> None:
+        """Share the waiting jobs evenly among the idle workers. One whose worker died goes alone,
+        so that only the job that kills workers is given up."""
+
+        def shares(job: Job) -> bool:
+            return not (job.alone or self._deaths[job.key])
+
+        while self._waiting and self._idle:
+            even = math.ceil(len(self._waiting) / len(self._idle))
+            size = min(even, self._group_size(self._setup.device))
+            first = self._waiting[0]
+            jobs = (*islice(filter(shares, self._waiting), size),) if shares(first) else (first,)
+            self._waiting = deque(job for job in self._waiting if job not in jobs)
+            paths = [self._store.checkpoint(job.key) for job in jobs]
+            saved = [path.read_bytes() if path.is_file() else None for path in paths]
+            actor = self._idle.pop()
+            self._calls[actor.perform.remote([*zip(jobs, saved, strict=True)])] = actor, jobs
 
     def _run_errand(self, actor: Any, errand: Errand, *arguments: Any) -> None:
         self._calls[getattr(actor, errand).remote(*arguments)] = actor, errand
 
-    def _collect(self, call: Any) -> tuple[Job, Output | Failure] | None:
-        actor, job = self._calls.pop(call)
+    def _collect(self, call: Any) -> list[tuple[Job, Output | Failure]]:
+        actor, work = self._calls.pop(call)
         try:
             answer = ray.get(call)
         except ray.exceptions.RayError as error:
             check_head()
             ray.kill(actor)
-            return self._after_death(job, error)
-        if isinstance(job, str):
+            return self._after_death(work, error)
+        if isinstance(work, str):
             if answer is None:
                 self._idle.append(actor)
                 self._warn_at = math.inf
@@ -141,42 +155,44 @@ class RayPool:
                 self._load_trouble = answer.cause
                 logger.warning("A worker cannot start, and sits out. %s", answer.cause)
                 self._run_errand(actor, "sit_out")
-            return None
-        if isinstance(answer, bytes):
-            write_atomically(self._store.checkpoint(job.key), answer)
-            self._deaths[job.key] = 0
-            self._send(actor, job, answer)
-            return None
-        if isinstance(answer, Failure) and not answer.diverged:
+            return []
+        ended = [(job, answer[job.key]) for job in work if not isinstance(answer[job.key], bytes)]
+        for job in reversed(work):
+            if isinstance(checkpoint := answer[job.key], bytes):
+                write_atomically(self._store.checkpoint(job.key), checkpoint)
+                self._deaths[job.key] = 0
+                self._waiting.appendleft(job)
+        if any(isinstance(one, Failure) and not one.diverged for _, one in ended):
             check_head()
             ray.kill(actor)  # After a CUDA error, a process fails every job that it is given.
             self._load_deaths = 0
         else:
             self._idle.append(actor)
-        return job, answer
+        return ended
 
-    def _after_death(self, job: Job | Errand, error: Exception) -> tuple[Job, Failure] | None:
+    def _after_death(
+        self, work: tuple[Job, ...] | Errand, error: Exception
+    ) -> list[tuple[Job, Output | Failure]]:
         last_line = str(error).strip().rpartition("\n")[2][:300]
         cause = f"{type(error).__name__}: {last_line}"
-        if job == "load":
+        if work == "load":
             logger.warning("A worker died while it loaded the model. (%s)", cause)
             self._load_deaths += 1
             self._load_trouble = f"Does every node have promptgraft and enough memory? ({cause})"
-            return None
+            return []
         self._load_deaths = 0  # The place of one that did load is worth another try.
-        if isinstance(job, str):
-            return None
-        self._deaths[job.key] += 1
-        if self._deaths[job.key] >= _MAX_DEATHS:
-            return job, Failure(
-                f"Its worker died {_MAX_DEATHS} times, perhaps out of memory. ({cause})"
-            )
+        if isinstance(work, str):
+            return []
+        self._deaths.update(job.key for job in work)
+        if self._deaths[work[0].key] >= _MAX_DEATHS:  # By then it ran alone.
+            why = f"Its worker died {_MAX_DEATHS} times, perhaps out of memory. ({cause})"
+            return [(work[0], Failure(why))]
         logger.warning("A worker was lost. Its job goes on from its last checkpoint. (%s)", cause)
         # The idle workers of a lost node would each take the job and fail it in turn.
         while self._idle:
             self._run_errand(self._idle.pop(), "check")
-        self._stranded.append(job)
-        return None
+        self._waiting += work
+        return []
 
     def _hire(self) -> None:
         if time.monotonic() - self._hired_at < _POLL_SECONDS:
