@@ -5,7 +5,6 @@
 DATA holds a folder of the makers' files for each task in tools/sources/recipes.py. A run that is
 stopped goes on from its last checkpoint, but one of tools/sources/skills.py starts over. To train a
 source again, delete it from runs/sources.
-`squad-350` serves only a benchmark, and is built only when it is named.
 """
 
 import argparse
@@ -35,7 +34,7 @@ from promptgraft.prompts.prompt import tensor_digest
 from promptgraft.settings import RECIPES
 from promptgraft.text.task_data import encode_task
 from tools.sources import skills
-from tools.sources.recipes import CREDITS, FAMILIES, KINDS, SMALL_KIND, SMALL_SOURCE, Kind
+from tools.sources.recipes import CREDITS, FAMILIES, KINDS, Kind
 
 WORK = Path("runs/sources")
 SCORES = Path("benchmarks/quality/results/sources")  # Also of those that do not ship.
@@ -75,12 +74,8 @@ def _whole_contexts(rows: tuple[Example, ...], count: int, draw: str) -> tuple[E
     return tuple(chain(*in_random_order([*groups.values()], draw)))[:count]
 
 
-def trained(data: Path, family: str, name: str) -> promptgraft.Prompt:
-    return trained_on(data, family, name, KINDS[name], WORK / f"{family}-{name}.safetensors")
-
-
-def trained_on(data: Path, family: str, draw: str, kind: Kind, path: Path) -> promptgraft.Prompt:
-    """With one `draw`, a smaller source's rows lie inside a larger one's."""
+def trained(data: Path, family: str, draw: str) -> promptgraft.Prompt:
+    kind, path = KINDS[draw], WORK / f"{family}-{draw}.safetensors"
     if path.exists():
         return promptgraft.load_prompt(path)
     tasks, model_family = [], FAMILIES[family]
@@ -219,19 +214,9 @@ def _ship_if_it_helps(
         tensor_file.unlink(missing_ok=True)
 
 
-def build_small_source(data: Path) -> None:
-    """It never ships, and stays in `WORK`, where the study's file looks for it."""
-    path = WORK / f"{SMALL_SOURCE}.safetensors"
-    prompt = trained_on(data, "smollm2", "extractive", SMALL_KIND, path)
-    record = described(data, SMALL_SOURCE, SMALL_KIND, prompt)
-    scores = record.model_dump(include={"train_rows", "held_out_rows", "bare_f1", "f1"})
-    write_atomically(SCORES / f"{SMALL_SOURCE}.json", (json.dumps(scores) + "\n").encode())
-    print(f"{SMALL_SOURCE}: {record.f1} against {record.bare_f1} bare.", flush=True)
-
-
 def main() -> None:
     every = {f"{family}-{kind}": (family, kind) for family in FAMILIES for kind in KINDS}
-    names = [*skills.SKILLS, *every, SMALL_SOURCE]
+    names = [*skills.SKILLS, *every]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"Of: {', '.join(names)}.")
@@ -239,10 +224,8 @@ def main() -> None:
     if unknown := set(arguments.names) - set(names):
         parser.error(f"There is no recipe for {', '.join(sorted(unknown))}.")
     WORK.mkdir(parents=True, exist_ok=True)
-    for name in arguments.names or [*skills.SKILLS, *every]:
-        if name == SMALL_SOURCE:
-            build_small_source(arguments.data)
-        elif name in skills.SKILLS:
+    for name in arguments.names or names:
+        if name in skills.SKILLS:
             build_skill(arguments.data, name)
         else:
             build(arguments.data, *every[name])

@@ -9,7 +9,6 @@ minutes come from the last draw, so give that a core of its own. No rule may be 
 """
 
 import argparse
-import gzip
 import json
 import time
 from collections.abc import Iterator, Sequence
@@ -23,12 +22,11 @@ import torch
 
 import promptgraft
 from benchmarks.kernels import LoraOnEngineKernels
-from benchmarks.quality.tasks import FLAN_T5, JOBS, OLDER_TASKS, SCORING, SMOLLM, public_task
+from benchmarks.quality.tasks import FLAN_T5, JOBS, OLDER_TASKS, SCORING, SHEETS, SMOLLM, draw_of
 from benchmarks.runs import Result, cpu_model
 from promptgraft.backbones.embedder import Embedder
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.example import Example, Task
-from promptgraft.data.splits import sample, split_lone_file
 from promptgraft.evaluation.held_out import HeldOut, score_answers, task_predictor
 from promptgraft.evaluation.nearest_mean import nearest_mean_answers
 from promptgraft.evaluation.scored_answers import ScoredAnswer
@@ -36,6 +34,7 @@ from promptgraft.inference.predictor import bare
 from promptgraft.inference.saved_prompts import answering_recipe, laid_out_for, predictor_of
 from promptgraft.outputs import write_atomically
 from promptgraft.prompts.files import write_prompt
+from promptgraft.prompts.prompt import Prompt
 from promptgraft.settings import RECIPES
 from promptgraft.training.optimizer import Optimizer
 from promptgraft.training.setup import set_up, training_task
@@ -45,11 +44,13 @@ FOLDER = Path(__file__).parent / "results/one-command"
 _KEPT = Path("runs/benchmarks/one-command")  # Never committed: the answers quote the data.
 MODELS = {"flan-t5-base": FLAN_T5, "flan-t5-large": "google/flan-t5-large", "smollm2": SMOLLM}
 SELECT, LORA, NEAREST_MEAN, BARE = "select", "lora", "nearest-mean", "bare"
-SHEETS = ("route", "due")
+NO_BUILT_IN, HURRIED, IN_BF16 = "no-built-in", "hurried", "bf16"
 DRAWS = 3
+_SOURCE_FOR = {"contracts": "values", "bookings": "fields", "banking": "labels"}
 
 # On three trial tasks LoRA did alike at 3e-4 and 1e-3, and on two of them no better at 3e-3.
-_RECIPE = RECIPES["default"].override({"lora_rate": 5e-4, "steps": 64})
+_RECIPE = RECIPES["default"].override({"lora_rate": 5e-4})
+_LORA_STEPS = {8: 32, 32: 64}  # By the rows, as a prompt's are.
 _OLDER_TEST_ROWS, _OLDER_MINUTES = 300, 10
 _SNIPS_TEST_ROWS, _MANY_ROWS_MINUTES = 150, 4
 
@@ -72,7 +73,12 @@ def cells() -> Iterator[Cell]:
     yield from (Cell(usual, sheet, SELECT, 40, 0) for sheet in SHEETS)
     for draw in range(DRAWS):
         yield from (Cell(usual, job, method, 32, draw) for method in (SELECT, LORA) for job in JOBS)
-        yield Cell(usual, "banking", NEAREST_MEAN, 32, draw)
+        yield from (Cell(usual, "banking", NEAREST_MEAN, rows, draw) for rows in (8, 32))
+        for method in (SELECT, NO_BUILT_IN, LORA, IN_BF16):
+            yield from (Cell(usual, job, method, 8, draw) for job in JOBS)
+        # With 32 rows `select` starts the other two jobs fresh, so their cells are their own twins.
+        yield Cell(usual, "contracts", NO_BUILT_IN, 32, draw)
+        yield from (Cell(usual, job, HURRIED, 32, draw) for job in JOBS)
     yield from (Cell(usual, job, BARE, 32, 0) for job in JOBS)
     yield from (Cell(usual, task, SELECT, 32, 0) for task in OLDER_TASKS)
     yield from (Cell(model, "snips", SELECT, 8, 0) for model in MODELS)
@@ -89,44 +95,20 @@ def read_cells(folder: Path) -> dict[Cell, Result]:
 
 
 def rows_of(data: Path, cell: Cell) -> tuple[Task, Sequence[Example]]:
-    """The draw as a user's lone file, and the test rows."""
-    if cell.task in SHEETS:
-        files = (
-            data.parent / f"inputs/defaults/{cell.task}_{part}.csv" for part in ("train", "test")
-        )
-        return promptgraft.load_task(next(files)), promptgraft.load_task(
-            next(files), abstain=True
-        ).unsplit
-    if cell.task in OLDER_TASKS:
-        whole = public_task(data, cell.task)
-        rows = sample(whole.splits["train"], cell.rows, cell.draw)
-        task = replace(whole, splits=split_lone_file(rows, 0)[0], unsplit=rows)
-        return task, sample(whole.splits["test"], _OLDER_TEST_ROWS, 0)
-    train, test = (
-        [
-            *map(
-                json.loads,
-                gzip.decompress((data / cell.task / f"{part}.jsonl.gz").read_bytes()).splitlines(),
-            )
-        ]
-        for part in ("train", "test")
-    )
-    if cell.task == "snips":
-        test = [*sample(test, _SNIPS_TEST_ROWS, 0)]
-    abstain = not all(row["answer"] for row in train)
-    task = promptgraft.load_task(sample(train, cell.rows, cell.draw), abstain=abstain)
-    return task, promptgraft.load_task(test, abstain=abstain).unsplit
+    test_rows = _SNIPS_TEST_ROWS if cell.task == "snips" else None
+    test_rows = _OLDER_TEST_ROWS if cell.task in OLDER_TASKS else test_rows
+    return draw_of(data, cell.task, cell.rows, cell.draw, test_rows)
 
 
 def _searched(
     task: Task, test: Sequence[Example], cell: Cell, model: Backbone
 ) -> tuple[list[ScoredAnswer], Result]:
-    """The test rows are answered as `ask` would, so only with the labels that the draw has."""
     is_older, began, worked = cell.task in OLDER_TASKS, time.monotonic(), time.process_time()
     found = promptgraft.select(
         task,
         model=model,
         seed=cell.draw,
+        built_in=cell.method != NO_BUILT_IN,
         minutes=_OLDER_MINUTES if is_older else _MANY_ROWS_MINUTES if cell.rows > 300 else None,
         settings={"scoring": SCORING} if is_older else None,
     )
@@ -138,10 +120,32 @@ def _searched(
         "kept": [found.search.saved, found.winner, found.training.kept_step],
         "printed": {name: asdict(score) for name, score in found.search.scores.items()},
     }
-    write_prompt(prompt := found.training.prompt, prompt_file(cell))
+    write_prompt(found.training.prompt, prompt_file(cell))
+    return _asked(found.training.prompt, test, model), facts
+
+
+def _hurried(
+    task: Task, test: Sequence[Example], cell: Cell, model: Backbone
+) -> tuple[list[ScoredAnswer], Result]:
+    """From the source for its kind of job, in a third of the usual steps."""
+    steps = round(RECIPES["default"].for_few_rows(cell.rows).total_steps(cell.rows) / 3)
+    found = promptgraft.train(
+        task,
+        source=f"builtin:flan-t5-base-{_SOURCE_FOR[cell.task]}",
+        all_rows=True,
+        baselines=False,
+        model=model,
+        seed=cell.draw,
+        settings={"steps": steps},
+    )
+    return _asked(found.prompt, test, model), {"steps": steps}
+
+
+def _asked(prompt: Prompt, test: Sequence[Example], model: Backbone) -> list[ScoredAnswer]:
+    """As `ask` would answer, so only with the labels that the draw has."""
     laid_out = laid_out_for(prompt, test, None, answering_recipe(prompt, None, None), None)
     predictor = predictor_of(prompt, model.tokenizer, *laid_out)
-    return score_answers([(predictor, row) for row in test], model), facts
+    return score_answers([(predictor, row) for row in test], model)
 
 
 def _rival(
@@ -156,7 +160,8 @@ def _rival(
         return nearest_mean_answers(held_out, Embedder()), {}
     if cell.method == BARE:
         return held_out.answers([bare], model).scored, {}
-    spec = replace(spec, adapter=LoraOnEngineKernels(model, spec.training.lora_rank))
+    training = spec.training.model_copy(update={"steps": _LORA_STEPS[cell.rows]})
+    spec = replace(spec, adapter=LoraOnEngineKernels(model, training.lora_rank), training=training)
     optimizer, began = Optimizer(spec, model, _RECIPE.execution), time.monotonic()
     while optimizer.steps_done < optimizer.total_steps:
         optimizer.step()
@@ -169,7 +174,8 @@ def _rival(
 
 
 def measure(task: Task, test: Sequence[Example], cell: Cell, model: Backbone) -> Result:
-    answers, facts = (_searched if cell.method == SELECT else _rival)(task, test, cell, model)
+    ways = {HURRIED: _hurried} | dict.fromkeys((SELECT, NO_BUILT_IN, IN_BF16), _searched)
+    answers, facts = ways.get(cell.method, _rival)(task, test, cell, model)
     write_atomically(
         _KEPT / f"{cell.name}.json",
         json.dumps([[one.prediction, one.answers] for one in answers]).encode(),
@@ -188,7 +194,8 @@ def main() -> None:
         path = FOLDER / f"{cell.name}.json"
         wanted = (value in (vars(given)[k] or [value]) for k, value in cell._asdict().items())
         if all(wanted) and not path.exists():
-            found = measure(*rows_of(given.data, cell), cell, cpu_model(MODELS[cell.model]))
+            model = cpu_model(MODELS[cell.model], "bf16" if cell.method == IN_BF16 else "fp32")
+            found = measure(*rows_of(given.data, cell), cell, model)
             write_atomically(path, (json.dumps(found) + "\n").encode())
             print(f"{cell.name}: EM {100 * fmean(found['em']):.1f}", flush=True)
 

@@ -77,8 +77,9 @@ def trials() -> Iterator[Trial]:
             few = [FRESH, OWN, *{"clauses": [], "labels": [JOINT]}.get(skill, [JOINT, PLAIN])]
             more = [FRESH, OWN, *[HURRIED] * (skill != "clauses")]
             for task in tasks:
-                yield from (Trial(task, 8, start, draw) for start in few)
-                yield from (Trial(task, 32, start, draw) for start in more)
+                if draw == 0 or skill != "clauses":  # The slower runs have one draw.
+                    yield from (Trial(task, 8, start, draw) for start in few)
+                yield from (Trial(task, 32, start, draw) for start in more if draw == 0)
 
 
 def _trained(name: str, episode_at: Callable[[int], Episode], steps: int) -> torch.Tensor:

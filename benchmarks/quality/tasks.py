@@ -14,7 +14,7 @@ from promptgraft.data.splits import sample, split_lone_file
 from promptgraft.settings import ScoringRule
 
 # The stored figures were scored under this rule, which is not the product's default. To change it,
-# here and in matrix.toml, measure each table again as a whole.
+# measure each table again as a whole.
 SCORING: ScoringRule = "unicode"
 SOURCES = (
     *("siqa", "cosmosqa", "commonsenseqa", "arc_easy", "boolq", "strategyqa"),

@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 
 from benchmarks.llama_server import llama_source
-from benchmarks.speed import decoder_scoring, int8, memory, recipe, scoring, steps
+from benchmarks.speed import decoder_scoring, groups, int8, memory, recipe, scoring, steps
 from benchmarks.speed.made_up import with_random_weights
 from benchmarks.speed.workloads import DECODER, Workload
 from benchmarks.tables import Row, Table, add_table_flags, print_tables, versions
@@ -28,6 +28,8 @@ TABLES: dict[str, Callable[[Workload], list[Row]]] = {
     "step": steps.run,
     "memory": memory.run,
     "scoring": scoring.run,
+    "groups": groups.run,
+    "calls": groups.calls,
     **DECODER_TABLES,
     "recipe": lambda workload: recipe.run(workload.data),
     "int8": lambda workload: int8.run(workload.data),

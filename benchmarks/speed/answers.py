@@ -72,14 +72,18 @@ def compare(
     task: str, contenders: Mapping[str, Contender], rounds: Sequence[Sequence[Encoded]]
 ) -> list[Row]:
     """Speed and answers are against the first contender's."""
-    answers: dict[str, list[str]] = {name: [] for name in contenders}
+    by_round: dict[tuple[str, int], list[str]] = {}
 
     def take_turn(name: str, number: int) -> None:
-        answers[name] += contenders[name](rounds[number])
+        by_round[name, number] = contenders[name](rounds[number])
 
     for contender in contenders.values():
         contender(rounds[-1][-1:])  # Warms up.
     seconds = interleave({name: partial(take_turn, name) for name in contenders}, len(rounds))
+    answers = {
+        name: [text for number in range(len(rounds)) for text in by_round[name, number]]
+        for name in contenders
+    }
     expected = next(iter(answers.values()))
     return [
         {

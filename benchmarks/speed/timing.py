@@ -3,11 +3,14 @@
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from statistics import median
 
 import torch
 
 from benchmarks.tables import Row
+
+_GPU_SECONDS = 1.0
 
 
 def interleave(
@@ -17,13 +20,26 @@ def interleave(
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     for number in range(rounds):
         for name in list(contenders)[:: -1 if number % 2 else 1]:
-            _wait_for_gpu()
-            began = time.perf_counter()
-            contenders[name](number)
-            _wait_for_gpu()
-            seconds[name].append(time.perf_counter() - began)
+            seconds[name].append(_seconds(partial(contenders[name], number)))
             print(f"round {number + 1}, {name}: {seconds[name][-1]:.2f} s", file=sys.stderr)
     return seconds
+
+
+def _seconds(turn: Callable[[], object]) -> float:
+    """On a GPU, the first call with a new shape picks kernels and allocates, which can take longer
+    than the work. So there that call is left out, and the median is taken of a second's calls."""
+
+    def once() -> float:
+        began = time.perf_counter()
+        turn()
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        return time.perf_counter() - began
+
+    first, later = once(), []
+    while torch.cuda.is_initialized() and (len(later) < 3 or sum(later) < _GPU_SECONDS):
+        later.append(once())
+    return median(later or [first])
 
 
 def speed_ups(task: str, seconds: Mapping[str, Sequence[float]]) -> list[Row]:
@@ -46,8 +62,3 @@ def speed_ups(task: str, seconds: Mapping[str, Sequence[float]]) -> list[Row]:
         }
         for name in seconds
     ]
-
-
-def _wait_for_gpu() -> None:
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from promptgraft.api.converting import convert
     from promptgraft.api.demo import demo
     from promptgraft.api.evaluating import evaluate
-    from promptgraft.api.models import list_sources, load_model, load_prompt
+    from promptgraft.api.models import list_sources, load_model, load_prompt, make_prompt
     from promptgraft.api.reports import Report, report
     from promptgraft.api.selecting import select
     from promptgraft.api.studies import plan_study, run_study
@@ -61,6 +61,7 @@ __all__ = [
     "load_prompt",
     "load_prompts",
     "load_task",
+    "make_prompt",
     "plan_study",
     "read_study",
     "report",
@@ -79,7 +80,7 @@ _MODULES = {
     "api.converting": ["convert"],
     "api.demo": ["demo"],
     "api.evaluating": ["evaluate"],
-    "api.models": ["list_sources", "load_model", "load_prompt"],
+    "api.models": ["list_sources", "load_model", "load_prompt", "make_prompt"],
     "api.reports": ["Report", "report"],
     "api.selecting": ["select"],
     "api.studies": ["plan_study", "run_study"],

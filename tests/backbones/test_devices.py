@@ -105,3 +105,20 @@ def test_a_sound_gpu_bounds_the_workers(present):
     present(cuda=nullcontext())
     with pytest.raises(InputError, match="1 GPU"):
         Placement(None, 2, None, "auto", 30).check()
+
+
+@pytest.mark.parametrize(
+    ("device", "capability", "recipe", "expected"),
+    [
+        ("cuda", (9, 0), "default", "bf16"),
+        ("cuda", (7, 5), "default", "fp32"),
+        ("cuda", (9, 0), "paper", "fp32"),
+        ("cpu", (9, 0), "default", "fp32"),
+    ],
+)
+def test_training_takes_bf16_on_a_gpu_that_has_it(
+    monkeypatch, device, capability, recipe, expected
+):
+    monkeypatch.setattr(hardware, "choose_device", torch.device)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    assert hardware.training_precision(device, recipe) == expected

@@ -16,7 +16,7 @@ ROWS = colour_rows(20)
 @pytest.fixture
 def task(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(one_command, "_RECIPE", one_command._RECIPE.override({"steps": 2}))
+    monkeypatch.setattr(one_command, "_LORA_STEPS", {8: 2})
     return load_task(ROWS[:8], template="paper", answer_format="categorical")
 
 

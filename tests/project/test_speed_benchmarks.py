@@ -1,11 +1,13 @@
 """The speed benchmarks, on tiny made-up models. No time is judged."""
 
+from collections import Counter
 from types import SimpleNamespace
 
 import pytest
+import torch
 
 from benchmarks import kernels
-from benchmarks.speed import decoder_scoring, steps
+from benchmarks.speed import decoder_scoring, groups, steps, timing
 from benchmarks.speed.made_up import with_random_weights
 from benchmarks.speed.tables import by_contender
 from benchmarks.speed.timing import speed_ups
@@ -60,3 +62,22 @@ def test_the_pages_table_has_each_rounds_ratio_against_both_rivals():
         "| PEFT, same kernels | 3.0x (2.0 to 6.0) |  |",
         "| promptgraft | 6.0x (3.0 to 8.0), **2.0x** | 2.0 GB, 0.25x |",
     ]
+
+
+def test_a_group_saves_operator_calls_and_no_step_reads_the_device(tmp_path):
+    rows = groups.calls(tiny(tmp_path, decoder_only=False))
+    assert [row["host reads a row"] for row in rows] == [0] * 4
+    for apart, together in (rows[:2], rows[2:]):
+        assert together["operator calls a row"] < apart["operator calls a row"] / 3
+    counts = Counter()
+    groups._counted(counts, lambda: torch.ones(2, device="meta").sum().item())
+    assert counts == {"operator calls": 2, "host reads": 1}
+
+
+def test_on_a_gpu_a_slow_first_call_is_not_timed(monkeypatch):
+    clock, costs = [0.0], iter([9.0, 0.25, 0.25, 0.3, 0.25])
+    monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
+    found = timing.interleave({"a": lambda _: clock.append(clock.pop() + next(costs))}, 1)
+    assert found == {"a": [pytest.approx(0.25)]}

@@ -14,7 +14,7 @@ from simulated import at_sizes, simulate
 
 from promptgraft.data.catalog import CATALOG
 from promptgraft.reporting.files import write_report
-from promptgraft.studies.table import SeedResult
+from promptgraft.studies.table import Results, SeedResult
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "chrome"))), None)
 HOSTILE = [
@@ -26,6 +26,7 @@ HOSTILE = [
 LONG = [f"customer_support_tickets_in_english_2023_q{n}" for n in (1, 2)]
 DESKTOP, PHONE = {"width": 1440, "height": 900}, {"width": 390, "height": 800}
 A4_TEXT_WIDTH = 703  # Pixels between the margins.
+NUMBER = r"[-+]?\d+(?:\.\d+)?"
 UNFOLD = "document.querySelectorAll('details').forEach(d => d.open = true)"
 # Pairs of texts in one figure that run into each other. A slanted label's box is far larger than
 # its letters, so those are compared by the gap between their baselines.
@@ -398,3 +399,105 @@ def test_what_is_missing_is_said_where_it_would_stand(browser, written, desktop)
         table = saved(page, "table4-transfer", "CSV").read_text(encoding="utf-8-sig")
         assert table.startswith("Kind,Source,Target")
     assert desktop.locator(".no-script:visible, .missing").count() == 0
+
+
+def test_every_saved_table_holds_each_row_and_note_of_the_screens(browser, written):
+    whole = at_sizes(["a", "b", "c"], rows=40)
+    runs = {place: {0: cell[0]} if "c" in place else cell for place, cell in whole.runs.items()}
+    del runs["transfer", "a", "b"]
+    with opened(browser, written(replace(whole, runs=runs))) as page:
+        page.evaluate(UNFOLD)
+        for table in page.locator(".wide table").all():
+            text = saved(page, table.get_attribute("id"), "CSV").read_text(encoding="utf-8-sig")
+            cells = [cell for line in csv.reader(text.splitlines()) for cell in line]
+            numbers = [float(cell) for cell in cells if re.fullmatch(NUMBER, cell)]
+            pieces = table.evaluate("""table => [...table.querySelectorAll("td")].flatMap(
+              cell => [...cell.childNodes].map(node => node.textContent.trim()))""")
+            for piece in pieces:
+                plain = re.sub(r"(?<=\d),(?=\d{3})|^F1 ", "", piece)
+                if re.sub(
+                    rf"{NUMBER}| to |[ \N{{EN DASH}}\N{{PLUS-MINUS SIGN}}\N{{DAGGER}}]", "", plain
+                ):
+                    words = {"no prompt": "no_prompt", "random prompt": "random", "LoRA": "lora"}
+                    words["in-context learning"] = "in_context"
+                    assert piece in cells or words.get(piece) in cells, (table, piece)
+                    continue
+                for number in re.findall(NUMBER, plain):
+                    near = 0.51 * 10 ** -len(number.partition(".")[2])
+                    assert any(abs(float(number) - one) <= near for one in numbers), (table, piece)
+        assert {"best trivial", "majority answer", "missing", "1 of 3 seeds"} <= set(cells)
+
+
+def test_a_transfer_that_loses_rows_with_several_seeds(browser, written):
+    results = simulate(["a", "b", "c"], seeds=3, effects={"a": -20})
+    runs = {**results.runs, ("zero_shot", "a", "b"): results.at("vanilla", None, "b")}
+    before, after = runs["zero_shot", "a", "b"], runs["transfer", "a", "b"]
+    lost = [(before[seed].rows["em"] > after[seed].rows["em"]).sum() for seed in range(3)]
+    with opened(browser, written(replace(results, runs=runs)), viewport=PHONE) as page:
+        page.evaluate(UNFOLD)
+        expect(page.locator("#targets dd").nth(1)).to_contain_text(re.compile("from a .* hurts"))
+        cell = page.locator("""#forgetting button[data-pair='["a", "b"]']""")
+        right = sum(before[seed].rows["em"].sum() for seed in range(3))
+        expect(cell).to_have_text(f"{100 * sum(lost) / right:.1f}")
+        cell.click()
+        dialog = page.locator("dialog")
+        expect(dialog).to_contain_text(f"Forgotten: {lost[0]} of 300 rows, with seed 0")
+        expect(dialog).to_contain_text(f"5 of these {lost[0]} are shown.")
+        rows = dialog.locator("table").first.locator("tr:has(td)")
+        assert [row.locator("td").all_inner_texts()[3:] for row in rows.all()] == [
+            ["right", "wrong"]
+        ] * 5
+        assert dialog.evaluate("one => (one.scrollTop = 9999, one.scrollTop)") > 0
+        expect(dialog.get_by_text("Close")).to_be_in_viewport(ratio=1)
+
+
+def test_headings_stay_and_nothing_covers_the_focus(sixteen):
+    page = sixteen
+    page.set_viewport_size({"width": 800, "height": 600})
+    page.evaluate(UNFOLD)
+    frame = page.locator(".wide:has(#gains)")
+    frame.scroll_into_view_if_needed()
+    assert frame.evaluate("frame => (frame.scrollTop = 2000, frame.scrollTop)") == 2000
+    expect(page.locator("#gains th").first).to_be_in_viewport(ratio=1)
+    page.locator("#table4-transfer button.open").last.focus()
+    for _ in range(120):
+        page.keyboard.press("Shift+Tab")
+        assert page.evaluate("""() => {
+          const focused = document.activeElement, box = focused.getBoundingClientRect();
+          return document.elementFromPoint(box.left + 1, box.top + 2).closest("td, th")
+            === focused.closest("td");
+        }""")
+    page.evaluate(UNFOLD.replace("true", "false"))
+    page.set_viewport_size(DESKTOP)
+
+
+def test_the_page_explains_its_marks_and_terms(sixteen):
+    text = sixteen.locator("body").inner_text()
+    for words in ("EM: exact match", "F1: a score", "Evidence: how", "-noctx: a task", "NAACL"):
+        assert words in text
+    for words in ("bold figure", "grey row", "dotted underline", "Orange text", "A box spans"):
+        assert words in text
+    empty = sixteen.locator("#fig1a-transferability .full text", has_text="\N{MULTIPLICATION SIGN}")
+    assert empty.count() == 16
+    saved_figure = saved(sixteen, "fig1b-similarity-mean-token", "SVG").read_text()
+    assert "Cosine of mean tokens" in saved_figure
+
+
+def test_warnings_stand_beside_the_advice_and_scores_alone_open_nothing(browser, written):
+    scores = {("vanilla", None, "t"): 50, ("vanilla", None, "u"): 50}
+    scores |= {("transfer", source, "t"): 57 for source in "abc"}
+    scores |= {("transfer", source, "u"): 50.03 for source in "abc"}
+    runs = {place: {0: SeedResult({"em": em})} for place, em in scores.items()}
+    runs["constructor", None, "t"] = {0: SeedResult({"em": 40})}
+    warnings = ["The rates differed.", "u: Its rows repeat."]
+    results = Results("s", [*"abc"], [*"tu"], {}, runs, [0], warnings=warnings, train_rows=8)
+    with opened(browser, written(replace(results, sizes={8: results}))) as page:
+        expect(page.locator("#warnings:has(+ #advice-by-target) li")).to_have_text(warnings[:1])
+        first, second = page.locator("#advice-by-target dd").all()
+        expect(first).to_contain_text("Try any of 3 tied sources, such as a, against a fresh")
+        expect(first).to_contain_text("It ties with b and c.")
+        expect(second.locator("b")).to_have_text("Start fresh.")
+        expect(second.locator(".caution")).to_have_text(warnings[1:])
+        assert page.locator("button.open").count() == 0
+        page.locator("#fig1a-transferability .mark-rect.role-mark path").first.click(force=True)
+        expect(page.locator("dialog")).to_be_hidden()

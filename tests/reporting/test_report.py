@@ -76,7 +76,11 @@ def test_the_published_scores_give_the_papers_figures(shared, cli, tmp_path):
     assert "Figure 3, and the examples lost and gained. This needs more than scores" in result.err
     assert "siqa: Vanilla scores 99.4" in result.out
     assert "check its labels" in result.out
-    assert {advice["use"] for advice in summary["advice"]} == {"undecided"}
+    for advice in summary["advice"]:
+        assert advice["use"] == (
+            "fresh" if f"{advice['gain']['points']:.1f}" == "0.0" else "undecided"
+        )
+    assert "any of 8 tied sources, such as nq_open," in result.out
     assert "boolq: Try siqa-noctx against a fresh start." in result.out
     assert "none of this is proven" in result.out
 
@@ -171,7 +175,7 @@ def test_names_stay_text_in_every_file(tmp_path):
         r"{[}{*}]50\%\_\textbackslash{}input\{a\}\#\$\textasciitilde{}\textasciicircum{}-{}- b"
         in latex
     )
-    assert re.search(r"\d\$\^\\dagger\$ / \d\d\.\d\d &", latex)
+    assert re.search(r"\d\$\^\\dagger\$ \$\\pm\$ [\d.]+ / \d\d\.\d\d &", latex)
     assert "Does not beat" in rows_of(tmp_path / "tables/table1-tasks.csv")[1]["marks"]
 
 
@@ -270,7 +274,6 @@ def test_a_size_in_a_spreadsheets_number_format(tmp_path, size):
         (SCORES.replace(",em", ",accuracy"), None, "no 'em' scores"),
         (SCORES + "transfer,a,b,1,1\n", None, "line 9: .*listed twice.*`seed`"),
         (SCORES + "transfer,,b,1,1\n", None, "line 9: .*needs a source"),
-        (SCORES + "vanila,,c,1,1\n", None, "line 9: kind: .*'vanilla'"),
         (SCORES + "vanilla,,c,n/a,1\n", None, "line 9: em: .*number"),
         (SCORES + "vanilla,,c,nan,1\n", None, "line 9: em: "),
         (SCORES + "vanilla,,c,140,1\n", None, "line 9: em: .*100"),

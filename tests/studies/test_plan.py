@@ -5,6 +5,7 @@ import torch
 from tiny import FAST, choice_rows, write_rows
 
 from promptgraft import Prompt, plan_study, run_study
+from promptgraft.data.catalog import CATALOG, download_bytes
 from promptgraft.prompts.files import write_prompt
 from promptgraft.training.timing import RowSeconds
 
@@ -22,6 +23,8 @@ def test_the_papers_study_is_planned_with_no_download(hub, cli, tiny_folder, tmp
     assert {tuple(run["steps"]) for run in found["runs"] if run["target"] == "wq"} == {(852, 10437)}
     assert 0 < found["seconds"][0] < found["seconds"][1]
     assert (len(found["not_downloaded"]), found["warnings"]) == (16, [])
+    assert "no effect" not in result.err
+    assert 30e9 < found["download_bytes"] < 32e9
     assert not (tmp_path / "out").exists()
     assert not (tmp_path / "cache").exists()
 
@@ -70,3 +73,24 @@ def test_the_estimate_adds_up_rows_at_the_timed_pace(tiny, tmp_path, monkeypatch
     found = plan_study(tmp_path / "study.toml", model=tiny, recipe="paper")
     scoring = 3 * 2032 * 0.2
     assert found.seconds == pytest.approx([n * 160 + (n + 1) * 50 * 0.3 + scoring for n in (4, 49)])
+
+
+def test_made_up_rows_are_timed_only_at_their_shortest_and_longest(tiny, monkeypatch):
+    def timed(spec, *_):
+        names.append(spec.task_name)
+        return RowSeconds(spec.data.rows["train"][0].input_tokens(0), 0, 0)
+
+    names = []
+    monkeypatch.setattr("promptgraft.studies.plan.time_rows", timed)
+    runs = plan_study(PAPER, model=tiny, limit=16).runs
+    seconds = {run.target: run.seconds[1] for run in runs}
+    assert len(set(names)) == 2
+    assert seconds["wq"] < seconds["siqa"] < seconds["squad"] <= seconds["duorc"]
+
+
+def test_twins_share_a_download():
+    def size(*names):
+        return download_bytes(CATALOG[name] for name in names)
+
+    assert size("squad-noctx") == size("squad", "squad-noctx") == size("squad")
+    assert size("triviaqa-noctx") < size("squad") < size("triviaqa")

@@ -98,8 +98,8 @@ class Autoscaled(SimulatedRay):
             setup, threads = call.given
             self.devices[call.number] = setup.device
             call.given = replace(setup, device="cpu"), threads
-        elif call.name == "perform" and call.keys[0].startswith(("train", "score")):
-            self.jobs.append((self.devices[call.number], self.gpus[call.number]))
+        counted = [key for key in call.keys if key.startswith(("train", "score"))]
+        self.jobs += [(self.devices[call.number], self.gpus[call.number]) for _ in counted]
 
 
 class Call:
@@ -168,9 +168,20 @@ def test_a_job_that_kills_three_workers_fails_alone(run, tmp_path):
     assert read_study(tmp_path / "out").missing == 1
 
 
+def test_jobs_are_dealt_in_groups_and_a_killer_is_singled_out(run, tmp_path):
+    def fault(call):
+        sizes.extend([len(call.keys)] * bool(call.keys))
+        return call.trains and die()
+
+    sizes = []
+    with pytest.raises(TrainingError, match=r"1 job.*died 3 times"):
+        run(SimulatedRay(1, fault), settings=FAST | {"group_size": 16})
+    assert (sizes, read_study(tmp_path / "out").missing) == ([3, 1, 1, 1, 1], 1)
+
+
 def test_a_worker_that_failed_a_job_is_replaced(run, tmp_path):
     def fault(call):
-        return Failure("CUDA error") if (call.number, call.name) == (0, "perform") else None
+        return dict.fromkeys(call.keys, Failure("CUDA error")) if call.number == 0 else None
 
     with pytest.raises(TrainingError, match="1 job"):
         run(SimulatedRay(1, fault))
@@ -231,7 +242,7 @@ def test_work_moves_from_the_heads_cores_to_a_gpu_that_comes_late(run):
 def test_a_job_that_is_running_when_a_gpu_joins_goes_on_there_from_its_checkpoint(run):
     def note(call):
         if call.trains:
-            sent.append((ray.devices[call.number], call.given[1] is not None))
+            sent.append((ray.devices[call.number], call.given[0][0][1] is not None))
         ray.note(call)
 
     ray, sent = Autoscaled(1, [WITH_GPU], ready=lambda _: sent), []

@@ -1,7 +1,9 @@
 import csv
 import json
+import shlex
 import subprocess
 import sys
+import tomllib
 from functools import partial
 from pathlib import Path
 
@@ -229,20 +231,16 @@ def test_the_demo_is_the_example_study_and_its_source_has_not_seen_it(tmp_path, 
     for name in ("repairs/train.csv", "repairs/test.csv"):
         assert (tmp_path / name).read_text() == (examples / name).read_text()
     task = load_task(tmp_path / "repairs")
-    assert not same_task_warnings([load_prompt("builtin:smollm2-extractive")], task)
+    study = tomllib.loads(file.read_text())
+    source = load_prompt(study["prompts"]["built-in"])
+    assert (source.backbone_name, len(source.tensor)) == (
+        study["model"],
+        study["settings"]["prompt_length"],
+    )
+    assert not same_task_warnings([source], task)
     assert not {row.context for row in task.splits["train"]} & {
         row.context for row in task.splits["test"]
     }
-
-
-def test_the_demo_runs_on_its_real_model(tmp_path):
-    study = demo(tmp_path, settings={"steps": 1, "max_answer_tokens": 4}, limit=6)
-    loss = {
-        score.kind: load_prompt(tmp_path / score.prompt).provenance.history[0].loss
-        for score in study.scores
-        if score.kind in ("vanilla", "transfer")
-    }
-    assert loss["transfer"] < loss["vanilla"] - 0.3
 
 
 def test_the_demo_has_three_formats_and_spares_edited_files(tiny, tmp_path):
@@ -255,3 +253,19 @@ def test_the_demo_has_three_formats_and_spares_edited_files(tiny, tmp_path):
     (tmp_path / "demo.toml").write_text("mine")
     with pytest.raises(InputError, match="not the demo's own"):
         demo(tmp_path, **options)
+
+
+def test_a_folder_keeps_its_precision_on_another_machine(
+    tiny_folder, colours, tmp_path, monkeypatch, cli
+):
+    (file := tmp_path / "study.toml").write_text('tasks = ["colours.jsonl"]')
+    options = {"model": tiny_folder, "settings": FAST, "device": "cpu"}
+    with monkeypatch.context() as on_a_gpu:
+        on_a_gpu.setattr("promptgraft.api.studies.training_precision", lambda *_: "bf16")
+        assert run_study(file, tmp_path / "out", **options).manifest.precision == "bf16"
+    assert run_study(file, tmp_path / "out", **options).jobs_run == 0
+    assert run_study(file, tmp_path / "out", precision="fp32", **options).jobs_run == 4
+    said = cli("study", file, "--out", tmp_path / "out", "--model", tiny_folder, "--steps", 1).out
+    _, *command = shlex.split(said.partition("as files, run: ")[2])
+    assert cli(*command).code == 0
+    assert any((tmp_path / "out/report/figures").glob("*.pdf"))

@@ -4,7 +4,7 @@ ROPES, StrategyQA and ARC-Easy are left out. They stand in for a user's task whi
 `select` are chosen, which they can do only with sources that have not seen them.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from promptgraft.data.example import AnswerFormat
 from promptgraft.prompts.builtin import Credit
@@ -64,9 +64,6 @@ KINDS = {
         abstains=True,
     ),
 }
-# For the study of source sizes: `smollm2-extractive`, on the first sixteenth of its rows.
-SMALL_SOURCE = "squad-350"
-SMALL_KIND = replace(KINDS["extractive"], rows={"squad": 350})
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from promptgraft.evaluation.intervals import over_targets
 from promptgraft.inference.predictor import Predictor, bare, prompted_by
 from promptgraft.prompts.builtin import PREFIX, BuiltInSource
 from promptgraft.prompts.prompt import Prompt, tensor_digest
-from promptgraft.prompts.provenance import Provenance, TaskRecord
+from promptgraft.training.own_tensor import untrained_record
 from tools.sources import lessons
 from tools.sources.lessons import Data, Episode, Teacher
 from tools.sources.meta_training import EPISODE_ROWS, RECIPE, encoder_for, meta_train
@@ -73,38 +73,19 @@ def trained(data: Path, name: str, model: Backbone) -> Prompt:
 
 def with_record(tensor: torch.Tensor, name: str, model: Backbone, seconds: float) -> Prompt:
     skill = SKILLS[name]
-    task = TaskRecord(
-        name=" + ".join(skill.data),
-        answer_format="freeform",  # Its labels differ from batch to batch.
-        evidence=None,
-        labels=(),
-        template="lettered",
-        has_contexts=True,
-        has_choices=False,
-        has_candidates=False,
-        data_seed=0,
-        train_rows=skill.steps * RECIPE.training.batch_size,
-        valid_rows=0,
-        answer_tokens=_ANSWER_TOKENS,
-    )
-    record = Provenance(
-        backbone=model.identity,
-        task=task,
-        recipe=RECIPE.name,
-        settings=RECIPE.flat() | {"steps": skill.steps},
-        seed=0,
-        engine=model.engine,
-        precision=model.precision,
-        lineage=(),
-        history=(),
-        scoring=RECIPE.decoding.scoring,
-        kept_step=skill.steps,
-        warnings=(),
-        seconds=seconds,
-        # A task with labels has the same text in both.
-        other_layouts=("unanswerable",),
-    )
-    return Prompt(name, tensor, record)
+    record = untrained_record(" + ".join(skill.data), len(tensor), model, "lettered")
+    learned = {
+        "train_rows": skill.steps * RECIPE.training.batch_size,
+        "answer_tokens": _ANSWER_TOKENS,
+    }
+    trained = {
+        "task": record.task.model_copy(update=learned),
+        "settings": RECIPE.flat() | {"steps": skill.steps},
+        "kept_step": skill.steps,
+        "seconds": seconds,
+        "other_layouts": ("unanswerable",),  # A task with labels has the same text in both.
+    }
+    return Prompt(name, tensor, record.model_copy(update=trained))
 
 
 def described(

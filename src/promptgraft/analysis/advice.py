@@ -13,11 +13,12 @@ from promptgraft.analysis.gains import Gain, mean_rows, transfer_gains
 from promptgraft.analysis.matrices import best_baseline, shortcut
 from promptgraft.evaluation.intervals import Interval, paired_differences
 from promptgraft.evaluation.metrics import ROUNDING
-from promptgraft.studies.manifest import RIVALS, Rival
 from promptgraft.studies.table import Place, Results
 
 Use = Literal["source", "fresh", "bare model", "undecided"]
 Side = Literal["ahead", "behind", "unclear"]
+
+LEAST_GAIN = 0.05  # Less would be shown as +0.0.
 
 _STARTS = {"transfer": "The transfer", "vanilla": "The fresh start", "no_prompt": "The bare model"}
 
@@ -40,11 +41,12 @@ class Advice:
     seeds: int = 0
     sources: int = 0  # How many were scored beside the vanilla run.
     source: str | None = None  # The one that helps most, or else the top transfer source.
+    tied: list[str] = field(default_factory=list)  # The other sources with its score.
     written: bool = False  # Whether that one is only written text.
     gain: Lead | None = None  # That source's, with the interval that its verdict follows.
     mean_gain: float | None = None  # Over the sources, so no picking has raised it.
     over_bare_model: Lead | None = None  # Of the trained start, even if the bare model is advised.
-    rivals: dict[Rival, Lead] = field(default_factory=dict)  # Each over what `score` belongs to.
+    rivals: dict[str, Lead] = field(default_factory=dict)  # Each over what `score` belongs to.
     cautions: list[str] = field(default_factory=list)
 
 
@@ -61,7 +63,7 @@ def _on_target(results: Results, target: str, gains: Sequence[Gain]) -> Advice:
     top = max(gains, key=lambda gain: (gain.verdict == "helps", gain.gain), default=None)
     use: Use = "fresh"
     start = fresh
-    if top and (top.verdict == "helps" or (top.verdict is None and top.gain > ROUNDING)):
+    if top and (top.verdict == "helps" or (top.verdict is None and top.gain >= LEAST_GAIN)):
         use, start = "source" if top.verdict else "undecided", ("transfer", top.source, target)
 
     # Every planned start counts, so that an unfinished study is judged no more loosely.
@@ -72,7 +74,7 @@ def _on_target(results: Results, target: str, gains: Sequence[Gain]) -> Advice:
         use, start = "bare model", bare
 
     starts.append(bare)
-    present = [rival for rival in RIVALS if results.at(rival, None, target)]
+    present = [rival for rival in results.rivals if results.at(rival, None, target)]
     rivals = {}
     for rival in present:
         place: Place = (rival, None, target)
@@ -87,6 +89,11 @@ def _on_target(results: Results, target: str, gains: Sequence[Gain]) -> Advice:
         seeds=seeds,
         sources=len(gains),
         source=top.source if top else None,
+        tied=[
+            gain.source
+            for gain in gains
+            if top and gain is not top and abs(gain.gain - top.gain) <= ROUNDING
+        ],
         written=top is not None and top.source in results.written_only,
         gain=_judged(top.gain, top.corrected_interval) if top else None,
         mean_gain=fmean(gain.gain for gain in gains) if gains else None,

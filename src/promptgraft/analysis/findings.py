@@ -11,8 +11,9 @@ from promptgraft.analysis.methods import Method, SizeGain, methods, size_gains
 from promptgraft.analysis.selectors import Selector, selectors
 from promptgraft.analysis.similarity import PromptSimilarities, prompt_similarities
 from promptgraft.analysis.size import SizeEffect, size_effect
-from promptgraft.studies.manifest import RIVALS
 from promptgraft.studies.table import Place, Results
+
+_PAIRED = ("vanilla", "zero_shot", "transfer")
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ def with_even_seeds(results: Results) -> Results:
         cells = [
             runs
             for (kind, _, name), runs in results.runs.items()
-            if name == target and kind in ("vanilla", "zero_shot", "transfer")
+            if name == target and kind in _PAIRED
         ]
         counts = {seed: sum(seed in runs for runs in cells) for seed in results.seeds}
         fullest = max(counts, key=lambda seed: counts[seed])
@@ -58,7 +59,7 @@ def with_even_seeds(results: Results) -> Results:
         for (kind, source, target), cell in results.runs.items()
         if (
             found := cell
-            if kind in ("no_prompt", "random", *RIVALS)
+            if kind not in _PAIRED
             else {seed: cell[seed] for seed in kept[target] if seed in cell}
         )
     }

@@ -1,12 +1,12 @@
 """Scores averaged over seeds, each with the reasons not to take it at face value."""
 
 from dataclasses import dataclass
+from statistics import stdev
 
 import numpy as np
 
 from promptgraft.evaluation.baselines import NO_PROMPT
 from promptgraft.evaluation.metrics import METRICS, ROUNDING, bootstrap_interval
-from promptgraft.studies.manifest import Kind
 from promptgraft.studies.table import Place, Results
 
 RANDOM_PROMPT = "random prompt"
@@ -20,6 +20,7 @@ class Entry:
     scores: dict[str, float]  # By both, where both are known.
     interval: tuple[float, float] | None  # It covers the choice of test rows.
     seeds: int
+    spread: float | None  # The standard deviation of the seeds' scores.
     marks: tuple[str, ...]
 
 
@@ -54,7 +55,7 @@ def entries(results: Results) -> dict[Place, Entry]:
     return {place: _entry(results, *place) for place in results.runs}
 
 
-def _entry(results: Results, kind: Kind, source: str | None, target: str) -> Entry:
+def _entry(results: Results, kind: str, source: str | None, target: str) -> Entry:
     runs = results.at(kind, source, target)
     scores: dict[str, float] = {
         metric: float(np.mean([run.scores[metric] for run in runs.values()]))
@@ -70,4 +71,5 @@ def _entry(results: Results, kind: Kind, source: str | None, target: str) -> Ent
     rows = results.row_scores(runs)
     groups = results.facts(target).groups
     interval = bootstrap_interval(rows[0].mean(0).tolist(), groups) if rows else None
-    return Entry(score, scores, interval, len(runs), tuple(marks))
+    spread = stdev(run.scores[results.metric] for run in runs.values()) if len(runs) > 1 else None
+    return Entry(score, scores, interval, len(runs), spread, tuple(marks))

@@ -8,10 +8,7 @@ import numpy as np
 
 from promptgraft.analysis.gains import interval_of, mean_rows
 from promptgraft.evaluation.intervals import Interval, over_targets
-from promptgraft.studies.manifest import RIVALS, Kind
 from promptgraft.studies.table import Place, Results, common_seeds
-
-KINDS: tuple[Kind, ...] = ("no_prompt", "vanilla", "transfer", *RIVALS)
 
 
 @dataclass(frozen=True)
@@ -21,7 +18,7 @@ class Method:
 
     target: str
     train_rows: int | None
-    kind: Kind
+    kind: str
     score: float
     interval: Interval | None
     over_vanilla: float | None
@@ -40,15 +37,19 @@ class SizeGain:
     interval: Interval | None  # Corrected for the number of sizes.
 
 
+def kinds_of(results: Results) -> list[str]:
+    return ["no_prompt", "vanilla", "transfer", *results.rivals]
+
+
 def methods(results: Results) -> list[Method]:
     """Nothing for a study with neither rivals nor sizes."""
-    if not results.sizes and not any(kind in RIVALS for kind, _, _ in results.runs):
+    if not results.sizes and not results.rivals:
         return []
     return [
         method
         for target in results.targets
         for at_size in results.sizes.values() or [results]
-        for kind in KINDS
+        for kind in kinds_of(results)
         if (method := _method(at_size, kind, target))
     ]
 
@@ -69,18 +70,18 @@ def size_gains(results: Results) -> list[SizeGain]:
     return found
 
 
-def _places(results: Results, kind: Kind, target: str) -> list[Place]:
+def _places(results: Results, kind: str, target: str) -> list[Place]:
     """What a merely written start gains is no gain of transfer."""
     prompts = [source for source in results.sources if source not in results.written_only]
     sources: Sequence[str | None] = prompts if kind == "transfer" else [None]
     return [(kind, source, target) for source in sources if results.at(kind, source, target)]
 
 
-def _gap(results: Results, kind: Kind, target: str) -> np.ndarray | None:
+def _gap(results: Results, kind: str, target: str) -> np.ndarray | None:
     return mean_rows(results, _places(results, kind, target), ("vanilla", None, target))
 
 
-def _method(results: Results, kind: Kind, target: str) -> Method | None:
+def _method(results: Results, kind: str, target: str) -> Method | None:
     places = _places(results, kind, target)
     if (values := mean_rows(results, places)) is None:
         return None

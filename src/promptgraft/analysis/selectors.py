@@ -9,6 +9,7 @@ import numpy as np
 
 from promptgraft.analysis.ranking import Agreement, agreement
 from promptgraft.analysis.similarity import PromptSimilarities
+from promptgraft.errors import InputError
 from promptgraft.evaluation.intervals import Interval, over_targets
 from promptgraft.prompts.similarity import MEASURES
 from promptgraft.studies.table import Results, common_seeds
@@ -147,6 +148,10 @@ def predictors(results: Results, similarities: PromptSimilarities) -> dict[str, 
         },
         "source size": lambda source, _: results.facts(source).rows.get("train"),
     }
+    for name, values in results.predictors.items():
+        if name in (*single, *MEASURES.values(), RACING) or name.startswith(RANDOM_PICK):
+            raise InputError(f"{name!r} is the name of a built-in predictor. Give yours another.")
+        single[name] = partial(lambda values, *pair: values.get(pair), values)
     found: dict[str, Variants] = {name: {None: predictor} for name, predictor in single.items()}
     # Each seed's race is judged by itself, since a user runs one.
     if seeds := sorted({seed for _, seed in results.races}):
@@ -166,6 +171,11 @@ def selectors(results: Results, similarities: PromptSimilarities) -> dict[str, S
         known = {s for s, t in results.pairs if any(p(s, t) is not None for p in variants.values())}
         without = tuple(source for source in results.sources if source in used - known)
         judged[name] = _judge(name, variants, fields(without), without)
+        if name in results.predictors and not judged[name].targets:
+            raise InputError(
+                f"The predictor {name!r} ranks no target's sources. It needs a value for each "
+                "source of a target that has two finished transfers or more."
+            )
     # A random pick from each set of sources that some predictor ranked.
     for without in sorted({(), *(found.without for found in judged.values() if found.targets)}):
         name = f"{RANDOM_PICK} without {', '.join(without)}" if without else RANDOM_PICK

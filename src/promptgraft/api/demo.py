@@ -16,24 +16,24 @@ from promptgraft.outputs import check_writable, csv_text, write_atomically
 from promptgraft.studies.results import Study
 from promptgraft.studies.store import Store
 
-_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_MODEL = "google/flan-t5-base"
 _TRANSFER = f"""\
-# Does a built-in source beat a fresh start on 16 rows and 8 steps? The repair notes are synthetic,
-# made up by promptgraft, and no source has trained on them. Copy this file to start your own study.
+# Does a built-in source beat a fresh start on 8 rows? The repair notes are synthetic, made up by
+# promptgraft, and no source has trained on them. Copy this file to start your own study.
 model = "{_MODEL}"
 seeds = [0]
 sources = ["built-in"]
 
-# A source's lead is largest in a short run. With 16 steps, a fresh start closes most of the gap.
 [settings]
+prompt_length = 16  # As long as the source.
+steps = 80  # Twice the usual for 8 rows, so that the fresh prompt has learned all that it can.
 folds = 2
-steps = 8
 
 [tasks.synthetic-repairs]
 data = "repairs"
 
 [prompts]
-built-in = "builtin:smollm2-extractive"
+built-in = "builtin:flan-t5-base-values"
 """
 # For a model that the built-in source does not fit.
 _THREE_TASKS = """\

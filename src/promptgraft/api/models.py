@@ -3,17 +3,22 @@
 import os
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import torch
 
 from promptgraft.api.boundary import public
 from promptgraft.api.tasks import PathLike
+from promptgraft.backbones.for_prompts import Hardware, Model, as_backbone
 from promptgraft.backbones.loading import DEFAULT_MODEL, load_backbone
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.errors import InputError
 from promptgraft.prompts.builtin import BuiltInSource, built_in_sources
-from promptgraft.prompts.files import find_prompt
-from promptgraft.prompts.prompt import Prompt, check_shape
+from promptgraft.prompts.files import find_prompt, prompt_destination, write_prompt
+from promptgraft.prompts.prompt import Prompt, check_backbone, check_shape
+from promptgraft.text.template import check_template
+from promptgraft.training.own_tensor import untrained_record
 
 
 @public()
@@ -36,6 +41,30 @@ def load_prompt(path: PathLike) -> Prompt:
     return find_prompt(path)
 
 
+@public(file="out")
+def make_prompt(
+    tensor: Any,
+    out: PathLike | None = None,
+    *,
+    model: Model,
+    template: str | None = None,
+    overwrite: bool = False,
+) -> Prompt:
+    """Turn your own [length, width] tensor or array into a prompt for `model`, and write it to
+    `out` if that is given. `template` is the layout that it was made for, if it has one."""
+    path = None if out is None else prompt_destination(Path(out), overwrite)
+    prompt = as_prompt(Prompt(str(path or "your tensor"), tensor))
+    if template is not None:
+        check_template(template)
+    backbone = as_backbone(model, [], Hardware())
+    check_backbone(prompt, backbone.identity)
+    record = untrained_record(Path(prompt.name).stem, len(prompt.tensor), backbone, template)
+    prompt = replace(prompt, provenance=record)
+    if path:
+        write_prompt(prompt, path)
+    return prompt
+
+
 def as_prompt(prompt: Prompt | PathLike) -> Prompt:
     if not isinstance(prompt, Prompt | str | os.PathLike):
         raise InputError(
@@ -45,7 +74,11 @@ def as_prompt(prompt: Prompt | PathLike) -> Prompt:
     if not isinstance(prompt, Prompt):
         return load_prompt(prompt)
     # One that the caller built may hold an array, another type of number, or a parameter.
-    tensor = torch.as_tensor(prompt.tensor).detach().to("cpu", torch.float32, copy=True)
+    try:
+        tensor = torch.as_tensor(prompt.tensor).detach().to("cpu", torch.float32, copy=True)
+    except (TypeError, ValueError, RuntimeError):
+        kind = type(prompt.tensor).__name__
+        raise InputError(f"{prompt.name} is a {kind}. Give a matrix of numbers.") from None
     check_shape(prompt := replace(prompt, tensor=tensor))
     return prompt
 

@@ -1,5 +1,7 @@
 """Report on a study's folder or a table of scores. This needs neither the model nor torch."""
 
+import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +12,12 @@ from promptgraft.api.tasks import PathLike
 from promptgraft.errors import InputError
 from promptgraft.evaluation.metrics import Metric, check_metric
 from promptgraft.reporting.files import write_report
+from promptgraft.studies.additions import (
+    PromptMeasure,
+    with_answers,
+    with_measures,
+    with_predictor_table,
+)
 from promptgraft.studies.results import read_study
 from promptgraft.studies.score_files import read_scores, with_task_facts
 from promptgraft.studies.store import REPORT
@@ -31,6 +39,8 @@ def report(
     metric: Metric = "em",
     compare: PathLike | None = None,
     train_rows: int | None = None,
+    answers: PathLike | None = None,
+    predictors: Mapping[str, PromptMeasure] | PathLike | None = None,
     overwrite: bool = False,
 ) -> Report:
     """Write `report.html`, `summary.json`, and each figure and table as files, into `out`.
@@ -38,9 +48,16 @@ def report(
     `results` and `compare` are each a study's folder or a file of scores. `tasks` is a table of
     each task's answer format, evidence and sizes, which a file of scores lacks. In a study of
     sizes, `train_rows` is the one to analyse: by default the smallest.
+
+    `answers` is a table of your own methods' answers to a study's test rows. `predictors` are your
+    own ways to rank the sources: a table of numbers, or named functions of two prompts' arrays.
     """
     check_metric(metric)
     first = _read(results, tasks, metric, train_rows)
+    if answers is not None:
+        first = with_answers(first, Path(answers).expanduser())
+    if predictors is not None:
+        first = _with_predictors(first, predictors)
     second = None if compare is None else _read(compare, tasks, metric, first.train_rows)
     if second and second.train_rows != first.train_rows:
         raise InputError(
@@ -54,6 +71,14 @@ def report(
     folder = Path(out).expanduser()
     summary = write_report(first, second, folder, separate_files=True, overwrite=overwrite)
     return Report(folder / REPORT, summary)
+
+
+def _with_predictors(results: Results, given: Mapping[str, PromptMeasure] | PathLike) -> Results:
+    if isinstance(given, Mapping):
+        if not all(isinstance(name, str) and callable(one) for name, one in given.items()):
+            raise InputError("predictors maps names to functions. Give numbers in a file.")
+        return with_measures(results, given)
+    return with_predictor_table(results, Path(os.fspath(given)).expanduser())
 
 
 def _read(place: PathLike, tasks: PathLike | None, metric: Metric, size: int | None) -> Results:

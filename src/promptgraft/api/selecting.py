@@ -13,6 +13,7 @@ from promptgraft.api.tasks import Data, PathLike, as_task
 from promptgraft.api.training import start_of
 from promptgraft.api.watching import check_watchers, watched
 from promptgraft.backbones.for_prompts import Hardware, Model
+from promptgraft.backbones.hardware import training_precision
 from promptgraft.data.example import Task
 from promptgraft.errors import InputError
 from promptgraft.progress import Callback, announce, announce_unused, show_progress
@@ -51,7 +52,7 @@ def select(
     seed: int = 0,
     limit: int | None = None,
     device: str = "auto",
-    precision: str = "fp32",
+    precision: str | None = None,
     engine: str = "auto",
     checkpoint_seconds: float = DEFAULT_SECONDS,
     overwrite: bool = False,
@@ -109,7 +110,7 @@ def select(
         built_in=suitable_sources(task) if searches and built_in and not earlier else (),
         earlier=earlier,
         model=model,
-        hardware=Hardware(device, precision, engine),
+        hardware=Hardware(device, precision or training_precision(device, recipe), engine),
         files=files,
     )
     saving = Saving(path, checkpoint_seconds, baselines)

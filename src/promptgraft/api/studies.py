@@ -9,6 +9,7 @@ from typing import Any
 from promptgraft.api.boundary import public
 from promptgraft.api.tasks import PathLike
 from promptgraft.backbones.for_prompts import Hardware, Model, as_backbone
+from promptgraft.backbones.hardware import training_precision
 from promptgraft.errors import TrainingError
 from promptgraft.progress import UnusedRule, announce, announce_unused, show_progress
 from promptgraft.prompts.sharing import alias_for
@@ -56,6 +57,7 @@ def run_study(
     placement.check()
     store = Store(Path(out).expanduser())
     store.check_usable()
+    study_file = _with_precision(study_file, store, device if ray is None else "cpu")
     # With workers, the model here only names itself and gives its tokenizer and embeddings.
     jobs = _job_list(
         study_file, store, model, "cpu" if placement.uses_ray else device, stand_ins=()
@@ -108,7 +110,7 @@ def plan_study(
         store.check_usable()
         used = manifest.tasks if (manifest := store.find_manifest()) else {}
         sizes = {name: rows for name, rows in catalog_rows(study_file).items() if name not in used}
-        jobs = _job_list(study_file, store, model, device, stand_ins=sizes)
+        jobs = _job_list(_with_precision(study_file, store, device), store, model, device, sizes)
         with show_progress(progress):
             return make_plan(jobs, sizes)
 
@@ -139,6 +141,14 @@ def _read(
     return study
 
 
+def _with_precision(study: StudyFile, store: Store, device: str) -> StudyFile:
+    """Unless one is named, a folder keeps its own, or another machine would redo every job."""
+    manifest = store.find_manifest()
+    kept = manifest.precision if manifest and manifest.precision != "int8" else None
+    precision = study.precision or kept or training_precision(device, study.recipe)
+    return study.model_copy(update={"precision": precision})
+
+
 def _job_list(
     study_file: StudyFile,
     store: Store,
@@ -148,10 +158,8 @@ def _job_list(
 ) -> JobList:
     manifest = store.find_manifest()
     tasks, prompts = read_inputs(study_file, stand_ins)
-    hardware, earlier = (
-        Hardware(device, study_file.precision, study_file.engine),
-        manifest.model if manifest else None,
-    )
+    hardware = Hardware(device, study_file.precision or "fp32", study_file.engine)
+    earlier = manifest.model if manifest else None
     backbone = as_backbone(model or study_file.model, [*prompts.values()], hardware, earlier)
     inputs = prepare_inputs(study_file, tasks, prompts, backbone, stand_ins, manifest)
     return JobList(inputs, backbone, store)

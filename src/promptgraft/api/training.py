@@ -13,6 +13,7 @@ from promptgraft.api.sources import Sources
 from promptgraft.api.tasks import Data, PathLike, as_task
 from promptgraft.api.watching import check_watchers, watched
 from promptgraft.backbones.for_prompts import Hardware, Model, as_backbone
+from promptgraft.backbones.hardware import training_precision
 from promptgraft.data.example import Task
 from promptgraft.errors import InputError
 from promptgraft.progress import Callback, show_progress
@@ -44,7 +45,7 @@ def train(
     seed: int = 0,
     limit: int | None = None,
     device: str = "auto",
-    precision: str = "fp32",
+    precision: str | None = None,
     engine: str = "auto",
     checkpoint_seconds: float = DEFAULT_SECONDS,
     overwrite: bool = False,
@@ -72,7 +73,11 @@ def train(
     tasks = _named_apart([training_task(as_task(one), limit, all_rows, splitting) for one in given])
     start = start_of(source, from_text, from_examples, tasks[0])
     check_start(start, resolved)
-    backbone = as_backbone(model, start.sources, Hardware(device, precision, engine))
+    backbone = as_backbone(
+        model,
+        start.sources,
+        Hardware(device, precision or training_precision(device, recipe), engine),
+    )
     with show_progress(progress), watched(callback, log_dir):
         setup = set_up([start], tasks, backbone, resolved, settings, seed)
         (spec,) = setup.specs

@@ -23,6 +23,7 @@ from promptgraft.prompts.provenance import ModelIdentity
 PRECISIONS = ("fp32", "bf16", "int8")
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")  # It holds "max" where there is none.
 
+_FIRST_WITH_BF16 = (8, 0)  # Earlier GPUs emulate it.
 _WIDTH = 32
 _TOLERANCE = 0.02  # Of a norm. It allows for TF32, which a caller may have turned on.
 _T5_BLOCKS = ("relu", "gated-gelu")
@@ -76,6 +77,13 @@ def memory_bytes(device: torch.device) -> int:
 def device_is_full(error: RuntimeError) -> bool:
     """Whether a smaller batch may fit. On MPS, torch raises no error class of its own."""
     return isinstance(error, torch.OutOfMemoryError) or "MPS backend out of memory" in str(error)
+
+
+def training_precision(device: str, recipe: str) -> str:
+    """Where the caller names none. The paper's protocol is in fp32."""
+    if recipe != "default" or (place := choose_device(device)).type != "cuda":
+        return "fp32"
+    return "bf16" if torch.cuda.get_device_capability(place) >= _FIRST_WITH_BF16 else "fp32"
 
 
 def check_precision(precision: str, device: torch.device) -> list[str]:

@@ -24,6 +24,12 @@ def command(
     train_rows: Annotated[
         int | None, Option(metavar="N", help="The size to analyse. By default the smallest.")
     ] = None,
+    answers: Annotated[
+        Path | None, Option(metavar="CSV", help="Your own methods' answers to the test rows.")
+    ] = None,
+    predictors: Annotated[
+        Path | None, Option(metavar="CSV", help="Your own numbers for ranking the sources.")
+    ] = None,
     options: flags.Options,
     overwrite: Annotated[
         bool, Option("--overwrite", help="Move aside your files that are in the way.")
@@ -37,6 +43,8 @@ def command(
         tasks=tasks,
         compare=compare,
         train_rows=train_rows,
+        answers=answers,
+        predictors=predictors,
         overwrite=overwrite,
         **options,
     )

@@ -1,6 +1,8 @@
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+from rich.filesize import decimal
 from typer import Argument, Option
 
 import promptgraft
@@ -66,9 +68,11 @@ def show_study(study: Study, as_json: bool) -> None:
         )
     else:
         _print_matrices(study)
+        files = study.folder / "report"
         say(
             f"\nRan {study.jobs_run} trainings and scorings.\nScores: {study.folder / SCORES}\n"
-            f"Report: {study.folder / REPORT}"
+            f"Report: {study.folder / REPORT}\nFor its figures and tables as files, run: "
+            + shlex.join(["promptgraft", "report", f"{study.folder}", "--out", f"{files}"])
         )
     print_warnings(warning for warning in manifest.warnings if warning.startswith(ALARM))
 
@@ -122,10 +126,13 @@ def _show_plan(plan: "Plan") -> None:
     if plan.runs or plan.scorings or plan.races:
         say(f"Estimated time for {plan.model} on {plan.device}: {_duration(plan.seconds)}.", "bold")
         say("This is from a short timing. A range runs from the earliest stop to no early stop.")
+        if plan.device != "cpu":
+            say("It times one run at a time, so runs that share passes may take less.")
     if plan.not_downloaded:
         say(
             f"Sized from the catalog and timed on made-up rows, with no download: "
-            f"{', '.join(plan.not_downloaded)}."
+            f"{', '.join(plan.not_downloaded)}. The study will download their data, which holds "
+            f"about {decimal(plan.download_bytes, precision=0)} unpacked."
         )
 
 

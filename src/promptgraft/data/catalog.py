@@ -1,11 +1,13 @@
 """The paper's 16 tasks, and where the hub keeps their data."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from promptgraft.data.example import AnswerFormat, Evidence
 from promptgraft.data.options import LabelStyle, ReadOptions
 from promptgraft.data.splits import VALID_FROM
+
+_BYTES_FOR_A_TOKEN = 4
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,13 @@ class CatalogTask:
     labels: LabelStyle | None = None
     unanswerable: Mapping[str, int] = field(default_factory=dict)
     no_context: bool = False
+    unread_bytes: int = 0  # What its files hold beside the text that the model reads.
+
+    @property
+    def unpacked_bytes(self) -> int:
+        """Roughly. The download is compressed, and so smaller."""
+        tokens = self.question_tokens + self.context_tokens + self.answer_tokens
+        return self.unread_bytes + _BYTES_FOR_A_TOKEN * tokens * sum(self.hub_rows.values())
 
     @property
     def rows(self) -> dict[str, int]:
@@ -113,6 +122,7 @@ _WITH_CONTEXT = {
         commit="0f7faf33a3908546c6fd5b73a660e0f8ff173c2f",
         files="unfiltered/{split}-*",
         hub_rows={"train": 87_622, "validation": 11_313},
+        unread_bytes=30 * 10**9,  # Whole web pages.
         question_tokens=24,
         context_tokens=900,
         answer_tokens=5,
@@ -150,6 +160,7 @@ def _without_context(task: CatalogTask) -> CatalogTask:
         files=task.files.replace("unfiltered/", "unfiltered.nocontext/"),
         context_tokens=0,
         no_context=True,
+        unread_bytes=0,
     )
 
 
@@ -161,3 +172,9 @@ CATALOG = _WITH_CONTEXT | {
 
 def catalog_task(name: str, no_context: bool) -> CatalogTask:
     return _without_context(CATALOG[name]) if no_context else CATALOG[name]
+
+
+def download_bytes(tasks: Iterable[CatalogTask]) -> int:
+    """Unpacked. A task with no context shares its twin's files, if it has none of its own."""
+    whole = {(task.repository, task.files): task for task in reversed(CATALOG.values())}
+    return sum(whole[files].unpacked_bytes for files in {(t.repository, t.files) for t in tasks})

@@ -1,6 +1,7 @@
 """Made-up tasks, for the demos and for timing. They measure nothing real."""
 
 import random
+from datetime import date, timedelta
 from itertools import cycle, islice, product
 from typing import Any
 
@@ -22,26 +23,14 @@ _SPLIT_ROWS = {"train": 240, "valid": 24, "test": 60}
 
 _PEOPLE = ["Amara", "Boris", "Chen", "Dalia", "Erik", "Farah", "Goran", "Hana", "Ivo", "Jonas"]
 _MACHINES = ["boiler", "freezer", "printer", "lift", "oven", "forklift", "dryer", "scanner"]
-_PARTS = ["belt", "fuse", "valve", "filter", "cable", "bearing", "switch", "hose"]
-_DAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday"]
-_NOTE_ROWS = {"train": 16, "test": 100}
-
+_MONTHS = "January February March April May June July August September October November December"
+_COUNTS = "two three four five six seven eight nine ten eleven twelve"
+_NOTE_ROWS = {"train": 8, "test": 100}
 _NOTES = [
-    "{reporter} reported the {machine} on {reported}. {mender} replaced its {part} on {mended}, "
-    "then checked the {other}.",
-    "On {mended}, {mender} put a new {part} in the {machine}, which {reporter} had reported on "
-    "{reported}. The {other} was fine.",
-    "The {other} works, but {reporter} reported the {machine} on {reported}. It had a worn {part}, "
-    "and {mender} mended it on {mended}.",
+    "{mender} mended the {machine} on {day}, and guarantees it for {period}.",
+    "The {machine} is under guarantee for {period}. {mender} repaired it on {day}.",
+    "On {day}, {mender} fixed the {machine}. Guarantee: {period}.",
 ]
-_QUESTIONS = {
-    "reporter": "Who reported the fault?",
-    "mender": "Who did the repair?",
-    "machine": "Which machine was faulty?",
-    "part": "Which part was changed?",
-    "reported": "When was the fault reported?",
-    "mended": "When was the repair done?",
-}
 
 _STAND_IN_ROWS = 64
 # Each word is one token.
@@ -95,23 +84,34 @@ def _choice(name: str, colour: str, thing: str, place: str, generator: random.Ra
 
 
 def repair_notes() -> dict[str, list[dict[str, str]]]:
-    """Split name to rows. A note names two people, two machines and two days, so a prompt that only
-    learns the form of an answer still gets many wrong."""
+    """Split name to rows. Answers are in a house format, and a few rows cannot show every month
+    and number. So more steps on them cannot teach all that the test rows need."""
     generator = random.Random("repair notes")
-    asked = [*_QUESTIONS]
     return {
-        split: [_note_row(asked[number % len(asked)], generator) for number in range(rows)]
+        split: [_note_row(number % 4 > 0, generator) for number in range(rows)]
         for split, rows in _NOTE_ROWS.items()
     }
 
 
-def _note_row(asked: str, generator: random.Random) -> dict[str, str]:
-    facts = {"part": generator.choice(_PARTS)}
-    facts["reporter"], facts["mender"] = generator.sample(_PEOPLE, 2)
-    facts["machine"], facts["other"] = generator.sample(_MACHINES, 2)
-    facts["reported"], facts["mended"] = sorted(generator.sample(_DAYS, 2), key=_DAYS.index)
-    context = generator.choice(_NOTES).format(**facts)
-    return {"question": _QUESTIONS[asked], "context": context, "answer": facts[asked]}
+def _note_row(asks_day: bool, generator: random.Random) -> dict[str, str]:
+    day = date(2024, 1, 1) + timedelta(generator.randrange(1500))
+    month = _MONTHS.split()[day.month - 1]
+    forms = [f"{day.day} {month}", f"{month} {day.day},", f"{month[:3]} {day.day},"]
+    count, word = generator.choice([*enumerate(_COUNTS.split(), 2)])
+    unit = generator.choice(["weeks", "months", "years"])
+    context = generator.choice(_NOTES).format(
+        mender=generator.choice(_PEOPLE),
+        machine=generator.choice(_MACHINES),
+        day=f"{generator.choice(forms)} {day.year}",
+        period=f"{word} {unit}",
+    )
+    if asks_day:
+        return {"question": "When was it repaired?", "context": context, "answer": f"{day}"}
+    return {
+        "question": "How long is the guarantee?",
+        "context": context,
+        "answer": f"{count} {unit}",
+    }
 
 
 def stand_in(name: str, entry: CatalogTask, options: ReadOptions) -> Task:
@@ -132,5 +132,7 @@ def stand_in(name: str, entry: CatalogTask, options: ReadOptions) -> Task:
         }
 
     rows = {split: [row(split, number) for number in range(_STAND_IN_ROWS)] for split in SPLITS}
-    plain = entry.read_options(options).model_copy(update={"columns": {}, "labels": "text"})
+    plain = entry.read_options(options).model_copy(
+        update={"columns": {}, "labels": "text" if entry.choices else None}
+    )
     return read_task(rows, plain, 0, name)

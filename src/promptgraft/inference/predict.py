@@ -181,7 +181,9 @@ def _generate(
         beams = decoding.beams
         return in_batches(model, queries, beams, beams, lambda _, some: model.write(some, decoding))
 
-    written = jointly((decoding, id(model)), [one.query(one.read.inputs[0]) for one in passes], write)
+    written = jointly(
+        (decoding, id(model)), [one.query(one.read.inputs[0]) for one in passes], write
+    )
     found = []
     for one, (tokens, log_probability) in zip(passes, written, strict=True):
         encoder, settings, asked = one.predictor.encoder, one.predictor.decoding, one.read.asked

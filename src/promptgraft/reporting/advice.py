@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from promptgraft.analysis.advice import Advice, Lead
+from promptgraft.analysis.advice import LEAST_GAIN, Advice, Lead
 from promptgraft.analysis.findings import Findings
 from promptgraft.evaluation.metrics import ROUNDING
 from promptgraft.reporting.tables import (
@@ -14,8 +14,9 @@ from promptgraft.reporting.tables import (
     task,
 )
 from promptgraft.reporting.wording import (
-    RIVAL_NAMES,
     join,
+    method_name,
+    method_opening,
     opening,
     signed,
     with_interval,
@@ -54,7 +55,7 @@ def advice_notes(findings: Findings) -> list[str]:
         notes.append("With one seed, another run could reverse the advice. Use three or more.")
     if results.missing:
         notes.append("The study is unfinished, so the advice may change.")
-    if not any(kind in RIVAL_NAMES for kind, _, _ in results.runs):
+    if not results.rivals:
         notes.append(
             "No rival has been scored. To compare with in-context learning and LoRA, put "
             'baselines = ["in_context", "lora"] in the study file.'
@@ -77,11 +78,12 @@ def advice_table(findings: Findings) -> ReportTable | None:
             "Use": TableCell(advice.use, strong=True),
             findings.results.metric.upper(): advice.score,
             "Source": task(advice.source),
+            "Tied with": ", ".join(advice.tied) or None,
             **columns("Gain", advice.gain),
             **columns("Over the bare model", advice.over_bare_model),
         }
-        for rival, name in RIVAL_NAMES.items():
-            record |= columns(f"Lead of {name}", advice.rivals.get(rival))
+        for rival in findings.results.rivals:
+            record |= columns(f"Lead of {method_name(rival)}", advice.rivals.get(rival))
         records.append(record)
     caption = (
         "Where no source is advised, the one named is the top transfer source, and the gain is "
@@ -94,13 +96,16 @@ def advice_table(findings: Findings) -> ReportTable | None:
 def _action(advice: Advice) -> str:
     if advice.score is None:
         return "No advice."
+    source = advice.source
+    if advice.tied and advice.use == "undecided":
+        source = f"any of {len(advice.tied) + 1} tied sources, such as {source},"
     action = {
-        "source": f"Start from {advice.source}",
+        "source": f"Start from {source}",
         "fresh": "Start fresh",
         "bare model": "Use the bare model",
-        "undecided": f"Try {advice.source} against a fresh start",
+        "undecided": f"Try {source} against a fresh start",
     }[advice.use]
-    if ahead := [RIVAL_NAMES[r] for r, lead in advice.rivals.items() if lead.standing == "ahead"]:
+    if ahead := [method_name(r) for r, lead in advice.rivals.items() if lead.standing == "ahead"]:
         return f"{action}, but {join(ahead)} {'does' if len(ahead) == 1 else 'do'} better."
     return f"{action}."
 
@@ -112,7 +117,7 @@ def _reasons(advice: Advice, metric: str) -> list[str]:
     for rival, lead in advice.rivals.items():
         order = "higher" if lead.points > ROUNDING else "no higher"
         verb = _RIVAL_IS[lead.standing] if lead.standing else f"scores {order}"
-        reasons.append(f"{opening(RIVAL_NAMES[rival])} {verb} ({_size(lead)}).")
+        reasons.append(f"{method_opening(rival)} {verb} ({_size(lead)}).")
     return reasons
 
 
@@ -120,6 +125,8 @@ def _on_sources(advice: Advice) -> str:
     if not (gain := advice.gain):
         return "No source has been scored on it."
     sentence = f"The gain from {advice.source} is {_size(gain)}."
+    if advice.tied:
+        sentence += f" It ties with {join(advice.tied)}."
     if advice.sources > 1:
         mean = signed(advice.mean_gain or 0, "+.1f")
         sentence += f" That source was picked from {advice.sources}, whose mean gain is {mean}."
@@ -131,7 +138,7 @@ def _on_sources(advice: Advice) -> str:
 def _on_score(advice: Advice, score: str) -> str:
     gain, lead = advice.gain, advice.over_bare_model
     is_source = gain and (
-        gain.standing == "ahead" or (not gain.standing and gain.points > ROUNDING)
+        gain.standing == "ahead" or (not gain.standing and gain.points >= LEAST_GAIN)
     )
     trained = "the written start" if advice.written else "the transfer"
     start = trained if is_source else "a fresh start"

@@ -21,7 +21,7 @@ from promptgraft.reporting.advice import advice_notes, advice_records, advice_ta
 from promptgraft.reporting.charts import FORMAT_COLOURS, Figure, task_colour
 from promptgraft.reporting.outline import Section
 from promptgraft.reporting.tables import ReportTable, TableCell, as_csv
-from promptgraft.reporting.wording import MARK_MEANING, TERMS, span
+from promptgraft.reporting.wording import MARK_MEANING, span, terms
 from promptgraft.studies.table import Results
 
 _LONG_TEXT = 16  # Characters. A longer text may break anywhere, so it needs no more room.
@@ -55,7 +55,7 @@ def render_page(
         other_cautions=sentences.cautions(comparison.second) if comparison else [],
         alarm_mark=ALARM,
         alarms=[warning for warning in results.warnings if warning.startswith(ALARM)],
-        warnings=[warning for warning in results.warnings if not warning.startswith(ALARM)],
+        warnings=_by_target(results),
         failures=dict.fromkeys(results.failed.values()),
         overview=sentences.headline(findings),
         by_target={target: sentences.on_target(findings, target) for target in results.targets},
@@ -63,10 +63,10 @@ def render_page(
         missing=[one for section in sections for one in section.missing],
         sections=sections,
         figures=figures,
-        details=_cell_details(findings),
+        details=_cell_details(findings) if results.has_rows else [],
         colour=partial(task_colour, results),
         formats={name: colour for name, colour in FORMAT_COLOURS.items() if name in used},
-        terms=TERMS,
+        terms=terms([*results.targets, *results.sources]),
         number=_number,
         anchor=lambda title: "section-" + title.lower().replace(" ", "-"),
         csv_link=_csv_link,
@@ -77,6 +77,17 @@ def render_page(
         mark_meaning=MARK_MEANING,
         vega=_vega_script() if figures else "",
     )
+
+
+def _by_target(results: Results) -> dict[str | None, list[str]]:
+    """A warning that names no target may bear on every gain, and stands under None."""
+    found: dict[str | None, list[str]] = {}
+    names = sorted(results.targets, key=len, reverse=True)
+    for text in results.warnings:
+        if not text.startswith(ALARM):
+            target = next((n for n in names if text.startswith((f"{n}: ", f"{n} "))), None)
+            found.setdefault(target, []).append(text)
+    return found
 
 
 def _number(name: str) -> str:
@@ -195,8 +206,6 @@ def _facts(findings: Findings, source: str, target: str, gain: Gain | None) -> l
             f"{span(gain.interval)}, "
             f"corrected {span(gain.corrected_interval)}. Verdict: {gain.verdict}."
         )
-    if not results.has_rows:
-        facts.append("Examples need a study's folder: a scores file does not hold them.")
     return [*facts, *findings.transfer_marks(source, target)]
 
 
@@ -221,6 +230,8 @@ def _lists(results: Results, source: str, target: str) -> list[dict[str, Any]]:
         lists.append(
             {
                 "title": f"{title}: {len(rows):,} of {len(pairs):,} rows, with seed {seed}",
+                "note": f"{len(shown)} of these {len(rows):,} are shown."
+                * (len(shown) < len(rows)),
                 "rows": [_row(*pairs[row]) for row in shown],
             }
         )

@@ -13,10 +13,9 @@ from promptgraft.analysis.selectors import RACING, RANDOM_PICK, ZERO_SHOT
 from promptgraft.evaluation.metrics import ROUNDING
 from promptgraft.reporting.wording import (
     MARK_MEANING,
-    RIVAL_NAMES,
     count,
     join,
-    opening,
+    method_opening,
     signed,
     span,
     with_interval,
@@ -99,6 +98,8 @@ def on_target(findings: Findings, target: str) -> str:
         parts = ["No source clearly helps."]
     if not helping:
         parts.append(f"The top transfer source is {listed(gains[:1])}.")
+        if tied := [one.source for one in gains[1:] if gains[0].gain - one.gain <= ROUNDING]:
+            parts.append(f"It ties with {join(tied)}.")
     if hurting:
         parts.append(f"Starting from {listed(hurting[::-1])} hurts.")
     vanilla = f"Vanilla scores {findings.results.score('vanilla', None, target):.1f} {metric}."
@@ -158,11 +159,11 @@ def on_train_rows(findings: Findings) -> list[str]:
 def on_rivals(findings: Findings) -> list[str]:
     """These count the advice's own comparisons, so that the two cannot disagree."""
     sentences = []
-    for rival, name in RIVAL_NAMES.items():
+    for rival in findings.results.rivals:
         leads = [advice.rivals[rival] for advice in findings.advice if rival in advice.rivals]
         if standings := [lead.standing for lead in leads if lead.standing]:
             sentences.append(
-                f"{opening(name)} is clearly ahead of the advised start in "
+                f"{method_opening(rival)} is clearly ahead of the advised start in "
                 f"{standings.count('ahead')} of {count(len(standings), 'case')}, and clearly "
                 f"behind in {standings.count('behind')}."
             )

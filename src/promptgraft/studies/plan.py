@@ -7,6 +7,9 @@ from functools import cache
 from statistics import fmean
 from typing import NamedTuple
 
+import numpy as np
+
+from promptgraft.data.catalog import catalog_task, download_bytes
 from promptgraft.data.splits import VALID_FROM
 from promptgraft.evaluation.in_context import COUNTS, JUDGED_ROWS
 from promptgraft.progress import progress_bar
@@ -48,6 +51,7 @@ class Plan:
     runs: list[PlannedRun]
     scoring_seconds: dict[str, float]  # For each target.
     not_downloaded: list[str]  # Catalog tasks that were timed on made-up rows of their shape.
+    download_bytes: int  # Roughly what their files hold, unpacked.
     model: str
     device: str
     warnings: list[str]
@@ -89,6 +93,10 @@ def make_plan(jobs: JobList, stand_in_rows: Mapping[str, Mapping[str, int]]) -> 
         runs=runs,
         scoring_seconds=scoring_seconds,
         not_downloaded=list(stand_in_rows),
+        download_bytes=download_bytes(
+            catalog_task(study.tasks[name].data, study.tasks[name].no_context)
+            for name in stand_in_rows
+        ),
         model=jobs.backbone.identity.name,
         device=str(jobs.backbone.device),
         warnings=[*inputs.all_warnings(), *outdated],
@@ -122,6 +130,9 @@ class Estimates:
             for name, data in jobs.inputs.tasks.items()
         }
         self._timed, self._is_warm = cache(self._time), False
+        self._stand_in_tokens = {
+            name: jobs.inputs.tasks[name].rows["train"][0].input_tokens(0) for name in stand_in_rows
+        }
 
     def run(self, cell: Cell) -> tuple[tuple[int, int], Seconds]:
         """The fewest and the most steps, and their seconds."""
@@ -187,8 +198,18 @@ class Estimates:
     def _timing(self, cell: Cell) -> RowSeconds:
         """The bare model is timed as a fresh prompt is."""
         tasks, length = self._inputs.part(cell).tasks, self._prompt_length(cell)
-        timings = [self._timed(name, length, cell.kind == "lora") for name in tasks]
+        timings = [self._of_task(name, length, cell.kind == "lora") for name in tasks]
         return RowSeconds(*map(fmean, zip(*timings, strict=True)))
+
+    def _of_task(self, task: str, length: int, lora: bool) -> RowSeconds:
+        """Made-up rows differ in little but their length, so only the extremes are timed."""
+        tokens = self._stand_in_tokens
+        if task not in tokens:
+            return self._timed(task, length, lora)
+        ends = [pick(tokens, key=tokens.__getitem__) for pick in (min, max)]
+        by_kind = zip(*(self._timed(name, length, lora) for name in ends), strict=True)
+        known = [tokens[name] for name in ends]
+        return RowSeconds(*(float(np.interp(tokens[task], known, pair)) for pair in by_kind))
 
     def _prompt_length(self, cell: Cell) -> int:
         """A transfer keeps its source's length."""

@@ -5,11 +5,19 @@ import unicodedata
 from collections.abc import Iterator
 from dataclasses import replace
 from decimal import Decimal
+from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, Field, NonNegativeInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    model_validator,
+)
 
 from promptgraft.data.example import AnswerFormat, Evidence
 from promptgraft.data.options import ReadOptions
@@ -21,9 +29,8 @@ from promptgraft.errors import InputError
 from promptgraft.evaluation.metrics import Metric
 from promptgraft.inputs import check_file
 from promptgraft.settings import ScoringRule
-from promptgraft.studies.manifest import Kind
 from promptgraft.studies.results import Cost
-from promptgraft.studies.table import Place, Results, SeedResult, TaskFacts, by_size
+from promptgraft.studies.table import KINDS, Place, Results, SeedResult, TaskFacts, by_size
 from promptgraft.validation import validate
 
 
@@ -46,8 +53,17 @@ Name = Annotated[str, BeforeValidator(lambda name: re.sub(r"^'(?=\s*[=+@-])", ""
 _LOWER = BeforeValidator(str.lower)
 
 
+def _kind(name: str) -> str:
+    """One of ours in any spelling, or else the name of the caller's own method."""
+    ours = re.sub("[ -]", "_", name.lower())
+    return ours if ours in KINDS else name
+
+
+KindName = Annotated[Name, AfterValidator(_kind)]
+
+
 class _ScoreRow(BaseModel):
-    kind: Annotated[Kind, BeforeValidator(lambda kind: re.sub("[ -]", "_", kind.lower()))]
+    kind: KindName
     source: Name | None = None
     target: Name
     em: Percent | None = None
@@ -68,7 +84,9 @@ class _ScoreRow(BaseModel):
 
     @model_validator(mode="after")
     def _check_source(self) -> Self:
-        if self.kind not in ("zero_shot", "transfer"):
+        if self.kind not in KINDS and self.source not in (None, self.target):
+            self.kind, self.source = f"{self.kind} from {self.source}", None
+        elif self.kind not in ("zero_shot", "transfer"):
             if self.source not in (None, self.target):
                 raise ValueError(f"a {self.kind} score has no source. Leave that cell blank.")
             self.source = None
@@ -86,11 +104,11 @@ class _TaskRow(BaseModel):
     test: Count | None = None
 
 
-_Row = TypeVar("_Row", _ScoreRow, _TaskRow)
+_Row = TypeVar("_Row", bound=BaseModel)
 
 
 def read_scores(path: Path, metric: Metric) -> Results:
-    rows = list(_rows(path, _ScoreRow, "kind"))
+    rows = list(table_rows(path, _ScoreRow, "kind"))
     scored = [(where, row) for where, row in rows if getattr(row, metric) is not None]
     if not scored:
         raise InputError(f"{path} has no {metric!r} scores. Add that column, or change --metric.")
@@ -157,6 +175,12 @@ def _doubts(results: Results, blank: int) -> list[str]:
             doubts.append(
                 f"{first!r} and {name!r} are read as two tasks. If not, spell them alike."
             )
+    doubts += [
+        f"{kind!r} is read as a method of your own. If it means {meant!r}, spell it so."
+        for kind in results.rivals
+        for meant in get_close_matches(kind.lower(), KINDS, 1, 0.8)
+        if kind not in KINDS
+    ]
     cells = results.runs.values()
     if all(run.scores[results.metric] <= 1 for cell in cells for run in cell.values()):
         doubts.append("No score is above 1. Scores are read as running from 0 to 100.")
@@ -167,7 +191,7 @@ def with_task_facts(results: Results, path: Path) -> Results:
     """Its formats and evidence levels replace the results' own. Its sizes only fill gaps."""
     tasks, listed = dict(results.tasks), set()
     used = list(dict.fromkeys([*results.targets, *results.sources]))
-    for where, row in _rows(path, _TaskRow, "task"):
+    for where, row in table_rows(path, _TaskRow, "task"):
         if row.task in listed:
             raise InputError(f"{where}: {row.task} is listed twice. Keep one.")
         listed.add(row.task)
@@ -198,7 +222,7 @@ def _facts(row: _ScoreRow) -> TaskFacts:
     )
 
 
-def _rows(path: Path, schema: type[_Row], first_column: str) -> Iterator[tuple[str, _Row]]:
+def table_rows(path: Path, schema: type[_Row], first_column: str) -> Iterator[tuple[str, _Row]]:
     check_file(path, "file or study folder")
     fields = {column_key(name): name for name in schema.model_fields}
     wanted = ", ".join(list(schema.model_fields)[:6])

@@ -87,7 +87,7 @@ class StudyFile(Settings):
     model: str | None = None
     recipe: str = "default"
     engine: str = "auto"
-    precision: str = "fp32"
+    precision: str | None = None
     seeds: list[Seed] = Field(default=[0], min_length=1)
     data_seed: StrictInt = 0
     limit: Limit = Limits()

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import product
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import numpy as np
 
@@ -19,13 +19,14 @@ from promptgraft.prompts.provenance import Validation
 from promptgraft.prompts.similarity import Signature
 from promptgraft.settings import ScoringRule
 from promptgraft.studies import job_files
-from promptgraft.studies.manifest import Kind, StoredJob, TaskSummary
+from promptgraft.studies.manifest import RIVALS, Kind, StoredJob, TaskSummary
 from promptgraft.studies.results import Cost, Study
 from promptgraft.studies.store import Store
 from promptgraft.training.choosing import Standing
 
 _T = TypeVar("_T")
-Place = tuple[Kind, str | None, str]  # The kind, the source and the target.
+Place = tuple[str, str | None, str]  # A `Kind` or a method's own name, the source and the target.
+KINDS: tuple[str, ...] = get_args(Kind)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +76,15 @@ class Results:
     sizes: Mapping[int, "Results"] = field(default_factory=dict)  # Each size's, this one's too.
     left_out: frozenset[tuple[str, str]] = frozenset()  # Sources that learned from their target.
     written_only: frozenset[str] = frozenset()  # Starts with no prompt in them.
+    # The caller's own, each with a value for some pairs of a source and a target.
+    predictors: Mapping[str, Mapping[tuple[str, str], float]] = field(default_factory=dict)
+
+    @property
+    def rivals(self) -> list[str]:
+        """The kinds that are scored beside the prompts: ours, and then the caller's own."""
+        every = (at_size.runs for at_size in (self, *self.sizes.values()))
+        kinds = dict.fromkeys(kind for runs in every for kind, _, _ in runs)
+        return [*filter(kinds.__contains__, RIVALS), *(k for k in kinds if k not in KINDS)]
 
     @property
     def pairs(self) -> list[tuple[str, str]]:
@@ -95,10 +105,10 @@ class Results:
             raise InputError(f"{self.name} has no size {train_rows}. Its sizes are: {known}.")
         return replace(self.sizes[train_rows], sizes=self.sizes)
 
-    def at(self, kind: Kind, source: str | None, target: str) -> Mapping[int, SeedResult]:
+    def at(self, kind: str, source: str | None, target: str) -> Mapping[int, SeedResult]:
         return self.runs.get((kind, source, target), {})
 
-    def score(self, kind: Kind, source: str | None, target: str) -> float | None:
+    def score(self, kind: str, source: str | None, target: str) -> float | None:
         """The mean over the finished seeds."""
         runs = self.at(kind, source, target).values()
         return float(np.mean([run.scores[self.metric] for run in runs])) if runs else None

@@ -1,8 +1,10 @@
 """Learning curves from the best and the worst zero-shot source, and scores against rows."""
 
+from collections.abc import Sequence
+
 from promptgraft.analysis.best_worst import Extremes
 from promptgraft.analysis.findings import Findings
-from promptgraft.analysis.methods import KINDS
+from promptgraft.analysis.methods import kinds_of
 from promptgraft.reporting.charts import (
     PALETTE,
     Figure,
@@ -13,7 +15,7 @@ from promptgraft.reporting.charts import (
     task_title,
     tooltip,
 )
-from promptgraft.reporting.wording import METHOD_NAMES, span
+from promptgraft.reporting.wording import method_name, span
 from promptgraft.studies.table import Results
 
 _BEST, _WORST, _VANILLA, _ONLY = "best zero-shot", "worst zero-shot", "vanilla", "any source"
@@ -26,9 +28,8 @@ _STYLES = {
 _PANELS = 8  # In Figure 5. The other targets make Figure 6, as in the paper.
 _PANEL_WIDTH = 190
 
-_METHODS = [METHOD_NAMES[kind] for kind in KINDS]
-_COLOURS = dict(zip(_METHODS, ("#8c959f", "#24292f", *PALETTE), strict=False))
-_SHAPES = dict(zip(_METHODS, ("cross", "circle", "square", "triangle", "diamond"), strict=True))
+_COLOURS = ("#8c959f", "#24292f", *PALETTE)
+_SHAPES = ("cross", "circle", "square", "triangle", "diamond", "triangle-down")
 _DODGE = 6  # Pixels between the methods, so that their intervals do not hide each other.
 
 
@@ -117,8 +118,7 @@ def size_figure(findings: Findings) -> Figure | None:
     results = findings.results
     if not (results.sizes and findings.methods):
         return None
-    names = [METHOD_NAMES[kind] for kind in KINDS if any(m.kind == kind for m in findings.methods)]
-    panels = [_size_panel(findings, target, names) for target in results.targets]
+    panels = [_size_panel(findings, target) for target in results.targets]
     caption = (
         f"Test {results.metric.upper()}, on the same rows at every size. Transfer is the mean over "
         "the sources. Each seed has its own draw of training rows. The methods stand a little "
@@ -130,11 +130,13 @@ def size_figure(findings: Findings) -> Figure | None:
     return figure("score-by-train-rows", "Score against training rows", caption, spec)
 
 
-def _size_panel(findings: Findings, target: str, names: list[str]) -> Spec:
-    results = findings.results
+def _size_panel(findings: Findings, target: str) -> Spec:
+    results, every = findings.results, kinds_of(findings.results)
+    kinds = [kind for kind in every if any(m.kind == kind for m in findings.methods)]
     points = [
         {
-            "method": METHOD_NAMES[m.kind],
+            "method": f"{method_name(m.kind)} ",  # A bare name is never grouped by.
+            "shift": (kinds.index(m.kind) - len(kinds) // 2) * _DODGE,
             "rows": m.train_rows,
             "score": round(m.score, 2),
             **dict(zip(("low", "high"), (round(end, 2) for end in m.interval or ()), strict=False)),
@@ -144,13 +146,14 @@ def _size_panel(findings: Findings, target: str, names: list[str]) -> Spec:
         if m.target == target
     ]
 
-    def by_method(values: dict[str, str]) -> Spec:
-        scale = {"domain": names, "range": [values[name] for name in names]}
+    def by_method(values: Sequence[str]) -> Spec:
+        scale = {
+            "domain": [f"{method_name(kind)} " for kind in kinds],
+            "range": [values[every.index(kind) % len(values)] for kind in kinds],
+        }
         return {"field": "method", "scale": scale, "legend": {"title": None, "orient": "top"}}
 
-    shift = {
-        "xOffset": {"expr": f"(indexof({names}, datum.method) - {len(names) // 2}) * {_DODGE}"}
-    }
+    shift = {"xOffset": {"expr": "datum.shift"}}
     axis = {"values": [*results.sizes], "format": ",d", "labelOverlap": "greedy"}
     x = numbers(
         "rows", "Training rows", scale={"type": "log", "nice": False, "padding": 30}, axis=axis

@@ -20,6 +20,10 @@ from promptgraft.reporting.charts import (
 _SIZE_LABELS = {"smaller": "smaller", "same": "the same", "larger": "larger"}
 _EVIDENCE_LABELS = {"more": "more", "same": "the same", "less": "less", None: "not stated"}
 _SHAPES = ["circle", "square", "triangle-up", "diamond", "cross"]
+_BOXES = (
+    "Each point is one transfer. A box spans the middle half of its points, its dark line is their "
+    "median, and its whiskers reach the lowest and the highest."
+)
 _GOLDEN = 0.618  # Its multiples spread points evenly, with no random numbers.
 
 
@@ -42,6 +46,7 @@ def size_boxes(findings: Findings) -> Figure | None:
         points, panels, [*_SIZE_LABELS.values()], titles, {"color": {"value": PALETTE[0]}}
     )
     caption = (
+        f"{_BOXES} A gain is shown as a share of the range of its target's transfer scores. "
         "A large source mostly meets smaller targets, so the pooled view mixes the source's size "
         "with how much each target gains from any source. Centring takes the second out."
     )
@@ -79,7 +84,8 @@ def forgetting_boxes(findings: Findings) -> Figure | None:
     spec = _boxes(points, panels, [*_EVIDENCE_LABELS.values()], titles, style)
     caption = (
         "Of the rows that the source gets right zero-shot, the share that is then wrong. The "
-        "vanilla prompt never saw the source, so its rate is what plain disagreement gives."
+        "vanilla prompt never saw the source, so its rate is what plain disagreement gives. "
+        + _BOXES
     )
     return figure("fig3-forgetting", "Forgetting by evidence", caption, spec)
 

@@ -1,6 +1,7 @@
 """Figure 1: transferability and similarity, as heatmaps centred on zero."""
 
 import math
+import textwrap
 from collections.abc import Mapping, Sequence
 from itertools import product
 
@@ -24,7 +25,10 @@ from promptgraft.reporting.wording import MARK_MEANING, signed, span
 from promptgraft.studies.table import Results
 
 _SIGNS = {"helps": "\N{BLACK UP-POINTING TRIANGLE}", "hurts": "\N{BLACK DOWN-POINTING TRIANGLE}"}
+_NO_VALUE = "\N{MULTIPLICATION SIGN}"
+_NO_VALUE_MEANING = f"A cell with {_NO_VALUE} has no value, which is not the same as 0."
 _LEAST_REACH = 5.0  # Or a study of trifling differences would be painted in the darkest colours.
+_KEY_CHARACTERS = 22
 _MOST_COLUMNS = 18  # More go on in a further panel, or they would be too small to read on paper.
 
 Axes = Mapping[str, tuple[str | None, list[str]]]  # The title and names of "row" and "column".
@@ -39,7 +43,8 @@ def transferability(findings: Findings) -> Figure | None:
     caption = (
         f"(transfer - vanilla) / vanilla, in % of {results.metric.upper()}. "
         + (f"{_SIGNS['helps']} helps and {_SIGNS['hurts']} hurts. " * results.has_rows)
-        + f"\N{DAGGER} the transfer or its vanilla run {MARK_MEANING}. n/a: vanilla scores 0."
+        + f"\N{DAGGER} the transfer or its vanilla run {MARK_MEANING}. n/a: vanilla scores 0. "
+        + _NO_VALUE_MEANING
         + " A source that learned from a target is left out for it." * left_out
     )
     return figure("fig1a-transferability", "Transferability", caption, *forms)
@@ -88,9 +93,13 @@ def similarity_maps(findings: Findings) -> list[Figure]:
             if (n := pairs.get((rows[a], columns[b]))) is not None
         ]
         if cells:
-            forms = _heatmap(results, cells, axes, 1, "Similarity", ["row", "column", "similarity"])
+            title = MEASURES[measure].capitalize()
+            # A saved figure has no heading, so its key names the measure.
+            key = textwrap.wrap(title, _KEY_CHARACTERS)
+            forms = _heatmap(results, cells, axes, 1, key, ["row", "column", "similarity"])
+            gaps = f" {_NO_VALUE_MEANING}" * (len(cells) < len(rows) * len(columns))
             name = f"fig1b-similarity-{measure.replace('_', '-')}"
-            figures.append(figure(name, MEASURES[measure].capitalize(), caption, *forms))
+            figures.append(figure(name, title, caption + gaps, *forms))
     return figures
 
 
@@ -136,7 +145,7 @@ def _heatmap(
     cells: list[Spec],
     axes: Axes,
     reach: float,
-    legend: str,
+    legend: str | list[str],
     tips: Sequence[str],
 ) -> tuple[Spec, Spec]:
     """The full form, and the phone's: panels of a few columns, each beside the rows' names."""
@@ -150,6 +159,8 @@ def _heatmap(
         "scale": {"scheme": "redblue", "domain": [-reach, 0, reach], "clamp": True},
         "legend": {"gradientLength": min(200, max(110, height * len(rows) - 110))},
     }
+    filled = {(cell["row"], cell["column"]) for cell in cells}
+    empty = [place for place in product(rows, columns) if place not in filled]
     dark = {"test": f"abs(datum.value) > {0.62 * reach}", "value": "white"}
 
     def channel(field: str, domain: list[str], **axis: object) -> Spec:
@@ -168,7 +179,6 @@ def _heatmap(
             "transform": [{"filter": {"field": "place", "oneOf": numbers}}],
             "width": width * len(shown),
             "height": height * len(rows),
-            "view": {"fill": "#d9dde2"},
             "layer": [
                 {
                     "mark": {"type": "rect", "stroke": "white", "strokeWidth": 1.5},
@@ -181,6 +191,11 @@ def _heatmap(
                         "text": {"field": "label"},
                         "color": {"condition": dark, "value": "black"},
                     },
+                },
+                {
+                    "data": {"values": [{"row": a, "column": b} for a, b in empty if b in shown]},
+                    "mark": {"type": "text", "text": _NO_VALUE, "color": "#8a949e"},
+                    "encoding": {"x": place["x"], "y": place["y"]},
                 },
                 *format_legend(results, names),
             ],

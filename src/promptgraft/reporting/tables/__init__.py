@@ -8,6 +8,8 @@ from promptgraft.evaluation.intervals import Interval
 from promptgraft.outputs import csv_text
 from promptgraft.reporting.wording import MARK_MEANING, signed, span
 
+SPREAD = "\N{PLUS-MINUS SIGN}"
+
 _LINES_ON_A_PAGE = 35  # A float cannot break, and LaTeX drops what runs off the page.
 _LATEX = str.maketrans(
     {
@@ -18,6 +20,7 @@ _LATEX = str.maketrans(
         "<": r"\textless{}",
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
+        SPREAD: r"$\pm$",
         "`": r"\textasciigrave{}",
         # At the start of a row these two would be read as options of the \\ before them.
         "[": "{[}",
@@ -103,7 +106,7 @@ def from_records(
 
 
 def as_csv(table: ReportTable) -> str:
-    """An interval takes two columns, and the marks one at the end."""
+    """An interval takes two columns, and the marks and the notes are at the end."""
     table = table.flat or table
     ranged = [
         any(isinstance(c.value, tuple) for c in column) for column in zip(*table.rows, strict=True)
@@ -120,7 +123,12 @@ def as_csv(table: ReportTable) -> str:
             marks += [f"{name.text}: {mark}" for mark in cell.marks]
         rows.append([*row, " ".join(marks)])
     end = None if any(row[-1] for row in rows) else -1
-    return csv_text([row[:end] for row in [[*header, "marks"], *rows]], digits=4)
+    lines = [row[:end] for row in [[*header, "marks"], *rows]]
+    for name, *cells in zip(table.header, *table.rows, strict=True):
+        if any(cell.notes for cell in cells):
+            notes = [f"{name.text} note", *("; ".join(cell.notes) for cell in cells)]
+            lines = [[*line, note] for line, note in zip(lines, notes, strict=True)]
+    return csv_text(lines, digits=4)
 
 
 def as_latex(table: ReportTable) -> str:

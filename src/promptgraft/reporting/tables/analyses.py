@@ -8,7 +8,7 @@ from promptgraft.analysis.selectors import RANDOM_PICK, Regret
 from promptgraft.prompts.similarity import MEASURES
 from promptgraft.reporting.tables import ReportTable, TableCell, Value, from_records, task
 from promptgraft.reporting.tables.scores import baseline, score
-from promptgraft.reporting.wording import METHOD_NAMES
+from promptgraft.reporting.wording import method_name
 
 
 def methods_table(findings: Findings) -> ReportTable | None:
@@ -17,7 +17,7 @@ def methods_table(findings: Findings) -> ReportTable | None:
         {
             "Target": task(method.target),
             "Rows": method.train_rows,
-            "Method": METHOD_NAMES[method.kind],
+            "Method": method_name(method.kind),
             metric: TableCell(method.score, strong=True),
             "95% interval": TableCell(method.interval, ".1f"),
             "Over vanilla": TableCell(method.over_vanilla, "+.2f"),

@@ -2,27 +2,25 @@
 
 from promptgraft.analysis.best_worst import Extremes
 from promptgraft.analysis.findings import Findings
-from promptgraft.analysis.matrices import Entry, best_baseline
+from promptgraft.analysis.matrices import best_baseline
 from promptgraft.analysis.size import SIZE_GROUPS, size_group
 from promptgraft.data.splits import SPLITS
 from promptgraft.evaluation.metrics import METRICS
-from promptgraft.reporting.tables import ReportTable, TableCell, Value, from_records, task
-from promptgraft.reporting.wording import METHOD_NAMES
-from promptgraft.studies.manifest import Kind
+from promptgraft.reporting.tables import SPREAD, ReportTable, TableCell, Value, from_records, task
+from promptgraft.reporting.wording import method_name
 
-_REFERENCES: tuple[Kind, ...] = ("vanilla", "in_context", "lora", "random", "no_prompt")
 _TRIVIAL = "best trivial"
 
 
 def marked(
-    findings: Findings, value: float | None, kind: Kind, source: str | None, target: str
+    findings: Findings, value: float | None, kind: str, source: str | None, target: str
 ) -> TableCell:
     """A value with the marks of the score that it rests on."""
     entry = findings.entries.get((kind, source, target))
     return TableCell(value, marks=entry.marks if entry else ())
 
 
-def score(findings: Findings, kind: Kind, source: str | None, target: str) -> TableCell:
+def score(findings: Findings, kind: str, source: str | None, target: str) -> TableCell:
     return marked(findings, findings.results.score(kind, source, target), kind, source, target)
 
 
@@ -149,16 +147,16 @@ def mean_gains_table(findings: Findings) -> ReportTable | None:
     return from_records("mean-gains", "Each target's mean gain", caption, records, answer=answer)
 
 
-def matrix_table(findings: Findings, kind: Kind) -> ReportTable | None:
+def matrix_table(findings: Findings, kind: str) -> ReportTable | None:
     """A row for each source, and below them the scores that a source must be read against."""
     results = findings.results
     if not any(place[0] == kind for place in findings.entries):
         return None
     metric = results.metric
-    lines: list[tuple[TableCell, Kind, str | None]] = [(task(s), kind, s) for s in results.sources]
+    lines: list[tuple[TableCell, str, str | None]] = [(task(s), kind, s) for s in results.sources]
     lines += [
-        (TableCell(METHOD_NAMES[reference]), reference, None)
-        for reference in _REFERENCES
+        (TableCell(method_name(reference)), reference, None)
+        for reference in ("vanilla", *results.rivals, "random", "no_prompt")
         if any(place[0] == reference for place in findings.entries)
     ]
     rows = [
@@ -166,10 +164,15 @@ def matrix_table(findings: Findings, kind: Kind) -> ReportTable | None:
         for label, k, s in lines
     ]
     flat = [
-        _flat_record(findings, k, s, target, entry)
-        for _, k, s in lines
+        _flat_record(findings, k, s, target)
+        for (_, k, s), (_, *cells) in zip(lines, rows, strict=True)
+        for target, cell in zip(results.targets, cells, strict=True)
+        if cell.text or cell.notes
+    ]
+    flat += [
+        _trivial_record(findings, target)
         for target in results.targets
-        if (entry := findings.entries.get((k, s, target)))
+        if metric in results.facts(target).trivial
     ]
     trivial = [results.facts(target).trivial.get(metric) for target in results.targets]
     if any(trivial):
@@ -184,10 +187,15 @@ def matrix_table(findings: Findings, kind: Kind) -> ReportTable | None:
         if kind == "zero_shot"
         else ("table4-transfer", "Transfer", "Trained on the target, from the source's prompt")
     )
+    spread = f", {SPREAD} its standard deviation over the seeds" * any(
+        entry.spread is not None for entry in findings.entries.values()
+    )
     return ReportTable(
         name=name,
         title=f"{title} scores",
-        caption=f"{what}. {metric.upper()} comes first. Rows are sources and columns are targets.",
+        caption=f"{what}. {metric.upper()} comes first{spread}. Rows are sources and columns are "
+        "targets. The highest source of each column is bold. The rows below the sources are there "
+        "for comparison.",
         header=[TableCell("Source"), *map(task, results.targets)],
         rows=rows,
         references=len(rows) - len(results.sources),
@@ -195,28 +203,31 @@ def matrix_table(findings: Findings, kind: Kind) -> ReportTable | None:
     )
 
 
-def _matrix_cell(findings: Findings, kind: Kind, source: str | None, target: str) -> TableCell:
+def _gaps(findings: Findings, kind: str, source: str | None, target: str) -> list[str]:
+    """What a planned cell lacks."""
     results, entry = findings.results, findings.entries.get((kind, source, target))
     failure = results.failed.get((kind, source, target))
     if entry is None:
-        hole = "failed" if failure else "missing"
         unplanned = source == target or (source, target) in results.left_out
-        return TableCell(None) if unplanned else TableCell(None, notes=(hole,), in_print=hole)
-    others = {m.upper(): f"{n:.2f}" for m, n in entry.scores.items() if m != results.metric}
+        return [] if unplanned else ["failed" if failure else "missing"]
     seeds = [f"{entry.seeds} of {len(results.seeds)} seeds"] * (entry.seeds < len(results.seeds))
-    notes = ["{:.1f}\N{EN DASH}{:.1f}".format(*entry.interval)] if entry.interval else []
-    notes += [
-        *(f"{name} {text}" for name, text in others.items()),
-        *seeds,
-        *["a seed failed"] * bool(failure),
-    ]
+    return seeds + ["a seed failed"] * bool(failure)
+
+
+def _matrix_cell(findings: Findings, kind: str, source: str | None, target: str) -> TableCell:
+    results, entry = findings.results, findings.entries.get((kind, source, target))
+    gaps = _gaps(findings, kind, source, target)
+    if entry is None:
+        return TableCell(None, notes=tuple(gaps), in_print="".join(gaps))
+    others = {m.upper(): f"{n:.2f}" for m, n in entry.scores.items() if m != results.metric}
+    spread = [] if entry.spread is None else [f"{SPREAD} {entry.spread:.2f}"]
+    interval = ["{:.1f}\N{EN DASH}{:.1f}".format(*entry.interval)] if entry.interval else []
+    in_print = [*spread, *(f"/ {text}" for text in others.values()), *(f"({g})" for g in gaps)]
     rivals = [findings.entries.get((kind, s, target)) for s in results.sources if source]
     return TableCell(
         entry.score,
-        notes=tuple(notes),
-        in_print="".join(
-            [*(f" / {text}" for text in others.values()), *(f" ({s})" for s in seeds)]
-        ),
+        notes=(*spread, *interval, *(f"{name} {text}" for name, text in others.items()), *gaps),
+        in_print="".join(f" {text}" for text in in_print),
         marks=entry.marks,
         opens=(source, target) if source and kind == "transfer" else None,
         strong=entry.score == max((rival.score for rival in rivals if rival), default=None),
@@ -224,18 +235,25 @@ def _matrix_cell(findings: Findings, kind: Kind, source: str | None, target: str
 
 
 def _flat_record(
-    findings: Findings, kind: Kind, source: str | None, target: str, entry: Entry
+    findings: Findings, kind: str, source: str | None, target: str
 ) -> dict[str, Value]:
-    metric = findings.results.metric
+    metric, entry = findings.results.metric, findings.entries.get((kind, source, target))
+    scores, marks = (entry.scores, entry.marks) if entry else ({}, ())
     return {
         "Kind": kind,
         "Source": source,
         "Target": target,
-        **{
-            m.upper(): TableCell(entry.scores.get(m), marks=entry.marks if m == metric else ())
-            for m in METRICS
-        },
-        f"{metric.upper()} interval": entry.interval,
-        "Seeds": entry.seeds,
+        **{m.upper(): TableCell(scores.get(m), marks=marks * (m == metric)) for m in METRICS},
+        f"{metric.upper()} interval": entry.interval if entry else None,
+        "Seeds": entry.seeds if entry else None,
         "Best baseline": baseline(findings, target),
+        f"{metric.upper()} standard deviation": entry.spread if entry else None,
+        "Note": ", ".join(_gaps(findings, kind, source, target)) or None,
     }
+
+
+def _trivial_record(findings: Findings, target: str) -> dict[str, Value]:
+    trivial = findings.results.facts(target).trivial
+    scores: dict[str, Value] = {metric.upper(): score for metric, (_, score) in trivial.items()}
+    name = trivial[findings.results.metric][0]
+    return _flat_record(findings, _TRIVIAL, None, target) | scores | {"Note": name}

@@ -19,8 +19,9 @@ function openCell(cell) {
   body.replaceChildren();
   add(body, "h2", `${cell.source} to ${cell.target}`);
   for (const fact of cell.facts) add(body, "p", fact);
-  for (const { title, rows } of cell.lists) {
+  for (const { title, note, rows } of cell.lists) {
     add(body, "h3", title);
+    if (note) add(body, "p", note).className = "caption";
     if (!rows.length) continue;
     const table = add(body, "table");
     const header = add(add(table, "thead"), "tr");
@@ -32,6 +33,7 @@ function openCell(cell) {
   }
   tip.hidden = true;
   dialog.showModal();
+  dialog.scrollTop = 0;
 }
 
 for (const button of document.querySelectorAll("button.open")) {
@@ -72,16 +74,24 @@ for (const mark of document.querySelectorAll("button.mark")) {
   for (const type of ["mouseleave", "blur"]) mark.addEventListener(type, () => { tip.hidden = true; });
 }
 
-// A table that goes on beyond its frame says so.
+// A table that goes on beyond its frame says so. Its names and headings stay put, so a cell that
+// gets the focus must be scrolled clear of them.
 
 const frames = new ResizeObserver((entries) => {
   for (const { target } of entries) {
     const scrolls = target.scrollWidth > target.clientWidth + 1;
     target.classList.toggle("scrolls", scrolls);
     target.parentNode.querySelector(".swipe").hidden = !scrolls;
+    const names = [...target.querySelectorAll("thead .name")].reduce((sum, name) => sum + name.offsetWidth, 0);
+    target.style.scrollPadding = `${target.querySelector("thead").offsetHeight}px 0 0 ${names}px`;
   }
 });
-for (const frame of document.querySelectorAll(".wide")) frames.observe(frame);
+for (const frame of document.querySelectorAll(".wide")) {
+  frames.observe(frame);
+  frame.addEventListener("focusin", ({ target }) => {
+    if (target.matches(":focus-visible")) target.closest("td")?.scrollIntoView({ block: "nearest", inline: "nearest" });
+  });
+}
 
 // Figures. The full form is always drawn, since it is the one that is printed and saved.
 
