@@ -1,11 +1,15 @@
 """Give a rival the engine's matrix kernels, so that a lead is not just the kernels'."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import torch
+from transformers import AutoModelForSeq2SeqLM
 
 from promptgraft.backbones.fast.linear import Builder, Linear
 from promptgraft.backbones.protocol import Backbone
+from promptgraft.backbones.t5.weights import convert
 from promptgraft.training.lora import Lora
 
 
@@ -30,3 +34,13 @@ class LoraOnEngineKernels(Lora):
     def __init__(self, frozen: Backbone, rank: int) -> None:
         super().__init__(frozen, rank)
         use_engine_kernels(self._backbone.model)
+
+    def merged(self, tensors: Sequence[torch.Tensor], frozen: Backbone) -> Backbone:
+        """The T5 engine with the adapter added into its weights, which answers far faster."""
+        self.apply(tensors, frozen)
+        identity = frozen.identity
+        model = AutoModelForSeq2SeqLM.from_pretrained(identity.name, revision=identity.revision)
+        for name, layer in self._backbone.model.named_modules():
+            if hasattr(layer, "lora_A"):
+                model.get_submodule(name).weight.data += layer.get_delta_weight("default")
+        return replace(frozen, model=convert(model, frozen.device, "fp32"))

@@ -13,7 +13,6 @@ import json
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
@@ -161,16 +160,15 @@ def _rival(
     if cell.method == BARE:
         return held_out.answers([bare], model).scored, {}
     training = spec.training.model_copy(update={"steps": _LORA_STEPS[cell.rows]})
-    spec = replace(spec, adapter=LoraOnEngineKernels(model, training.lora_rank), training=training)
+    lora = LoraOnEngineKernels(model, training.lora_rank)
+    spec = replace(spec, adapter=lora, training=training)
     optimizer, began = Optimizer(spec, model, _RECIPE.execution), time.monotonic()
     while optimizer.steps_done < optimizer.total_steps:
         optimizer.step()
     facts = {"seconds": round(time.monotonic() - began), "rate": spec.training.lora_rate}
-    tensors = optimizer.snapshot().tensors
-    predictor = task_predictor(
-        partial(spec.adapter.apply, tensors), data, decoding, data.rows["train"]
-    )
-    return score_answers([(predictor, row) for row in test], model), facts
+    merged = lora.merged(optimizer.snapshot().tensors, model)
+    predictor = task_predictor(bare, data, decoding, data.rows["train"])
+    return score_answers([(predictor, row) for row in test], merged), facts
 
 
 def measure(task: Task, test: Sequence[Example], cell: Cell, model: Backbone) -> Result:

@@ -39,7 +39,8 @@ from tools.sources.skills import SKILLS, Skill
 SAVED = Path(__file__).parent / "results/source-trials.jsonl"
 _WORK = Path("runs/sources")
 _RECIPE = RECIPES["default"].override({"prompt_length": 16})
-_TEST_ROWS, _DRAWS = 100, 2
+_TEST_ROWS = 100
+_DRAWN_TWICE = ("due", "snips/GetWeather")
 
 FRESH, OWN, HURRIED, PLAIN, JOINT = STARTS = ("fresh", "own", "hurried", "plain", "joint")
 _TITLES = {
@@ -71,15 +72,14 @@ class Trial(NamedTuple):
 
 
 def trials() -> Iterator[Trial]:
-    for draw in range(_DRAWS):
-        for skill, tasks in TASKS.items():
-            # Every set of labels has one convention, so that source has no offsets to leave out.
-            few = [FRESH, OWN, *{"clauses": [], "labels": [JOINT]}.get(skill, [JOINT, PLAIN])]
-            more = [FRESH, OWN, *[HURRIED] * (skill != "clauses")]
-            for task in tasks:
-                if draw == 0 or skill != "clauses":  # The slower runs have one draw.
-                    yield from (Trial(task, 8, start, draw) for start in few)
-                yield from (Trial(task, 32, start, draw) for start in more if draw == 0)
+    for skill, tasks in TASKS.items():
+        # Every set of labels has one convention, so that source has no offsets to leave out.
+        few = [FRESH, OWN, *{"clauses": [], "labels": [JOINT]}.get(skill, [JOINT, PLAIN])]
+        more = [FRESH, OWN, *[HURRIED] * (skill != "clauses")]
+        for task in tasks:
+            for draw in range(1 + (task in _DRAWN_TWICE)):
+                yield from (Trial(task, 8, start, draw) for start in few)
+                yield from (Trial(task, 32, start, draw) for start in more)
 
 
 def _trained(name: str, episode_at: Callable[[int], Episode], steps: int) -> torch.Tensor:

@@ -1,6 +1,6 @@
 """`serve` under load, beside `eval` and a batching server with a LoRA for each task.
 
-    python -m benchmarks.quality.one_command --method select --rows 32 --draw 2
+    python -m benchmarks.quality.one_command --method select --rows 8 --draw 0
     python -m benchmarks.speed.serve speed
     python -m benchmarks.speed.serve memory
 
@@ -84,7 +84,7 @@ def _body(prompt: str, row: Example) -> Body:
 
 
 def _cell(job: str) -> Cell:
-    return Cell("flan-t5-base", job, SELECT, 32, 2)
+    return Cell("flan-t5-base", job, SELECT, 8, 0)
 
 
 def speed(data: Path, folder: Path) -> Result:

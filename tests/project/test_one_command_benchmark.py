@@ -48,6 +48,18 @@ def test_lora_on_the_engines_kernels_has_the_plain_logits_and_gradients(tiny):
     torch.testing.assert_close(fast, plain, rtol=1e-3, atol=1e-4)
 
 
+def test_a_merged_lora_has_the_adapters_logits(tiny):
+    lora = LoraOnEngineKernels(tiny, 2)
+    tensors = [one.tensor + 0.05 for one in lora.parameters(TrainSettings(), 0, tiny)]
+    model, prompt = lora.apply(tensors, tiny)
+    adapted, merged, frozen = (
+        one.answer_logits([Query(prompt, tuple(range(3, 13)))], [[(5, 6, 7)]])
+        for one in (model, lora.merged(tensors, tiny), tiny)
+    )
+    torch.testing.assert_close(merged, adapted, rtol=1e-3, atol=1e-4)
+    assert not torch.allclose(merged, frozen, atol=1e-2)
+
+
 def test_the_manuals_figures_are_those_of_the_saved_cells():
     readme, results = (
         (FOLDER.parents[3] / page).read_text(encoding="utf-8")
