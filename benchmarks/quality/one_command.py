@@ -45,7 +45,6 @@ MODELS = {"flan-t5-base": FLAN_T5, "flan-t5-large": "google/flan-t5-large", "smo
 SELECT, LORA, NEAREST_MEAN, BARE = "select", "lora", "nearest-mean", "bare"
 NO_BUILT_IN, HURRIED, IN_BF16 = "no-built-in", "hurried", "bf16"
 DRAWS = 3
-_SOURCE_FOR = {"contracts": "values", "bookings": "fields", "banking": "labels"}
 
 # On three trial tasks LoRA did alike at 3e-4 and 1e-3, and on two of them no better at 3e-3.
 _RECIPE = RECIPES["default"].override({"lora_rate": 5e-4})
@@ -76,8 +75,7 @@ def cells() -> Iterator[Cell]:
         for method in (SELECT, NO_BUILT_IN, LORA, IN_BF16):
             yield from (Cell(usual, job, method, 8, draw) for job in JOBS)
         # With 32 rows `select` starts the other two jobs fresh, so their cells are their own twins.
-        yield Cell(usual, "contracts", NO_BUILT_IN, 32, draw)
-        yield from (Cell(usual, job, HURRIED, 32, draw) for job in JOBS)
+        yield from (Cell(usual, "contracts", method, 32, draw) for method in (NO_BUILT_IN, HURRIED))
     yield from (Cell(usual, job, BARE, 32, 0) for job in JOBS)
     yield from (Cell(usual, task, SELECT, 32, 0) for task in OLDER_TASKS)
     yield from (Cell(model, "snips", SELECT, 8, 0) for model in MODELS)
@@ -126,11 +124,11 @@ def _searched(
 def _hurried(
     task: Task, test: Sequence[Example], cell: Cell, model: Backbone
 ) -> tuple[list[ScoredAnswer], Result]:
-    """From the source for its kind of job, in a third of the usual steps."""
+    """From the source that `select` picks, in a third of the usual steps."""
     steps = round(RECIPES["default"].for_few_rows(cell.rows).total_steps(cell.rows) / 3)
     found = promptgraft.train(
         task,
-        source=f"builtin:flan-t5-base-{_SOURCE_FOR[cell.task]}",
+        source="builtin:flan-t5-base-values",
         all_rows=True,
         baselines=False,
         model=model,

@@ -164,10 +164,10 @@ class Execution(_Described):
     """Rows in memory at once. With none, a budget of tokens on a CPU, else the batch."""
     group_size: Annotated[int, Field(gt=0, le=256)] | None = None
     """The most of a study's jobs, or of a race's candidates, that
-    [share a pass](studies.md#many-runs-in-one-pass). With none, 16 on a GPU and 1 on a CPU."""
+    [share a pass](studies.md#many-runs-in-one-pass). With none, 16 on a CUDA GPU, else 1."""
 
     def runs_at_once(self, device_type: str) -> int:
-        return self.group_size or (1 if device_type == "cpu" else _GPU_GROUP)
+        return self.group_size or (_GPU_GROUP if device_type == "cuda" else 1)
 
 
 class AllSettings(Execution, DecodeSettings, InputSettings, TrainSettings):

@@ -82,16 +82,25 @@ def test_answers_that_do_not_fit_are_refused(study, tmp_path, change, message):
 
 
 def test_a_scores_file_takes_any_kind(tmp_path):
-    rows = [["vanilla", "", "t", 50], ["transfer", "s", "t", 52], ["my_method", "", "t", 57]]
-    rows += [["mix", "s", "t", 51], ["vanila", "", "t", 1]]
-    summary = report(
-        table(tmp_path / "s.csv", "kind source target em", rows), tmp_path / "r"
-    ).summary
+    rows = [["my_method", "", "t", 57], ["mix", "s", "t", 51], ["lora-16", "", "t", 50, 2]]
+    for seed, score in ((1, 48), (2, 52)):
+        facts = [seed, "rank", "values", 9]
+        rows += [["vanilla", "", "t", score, *facts], ["Transfer", "s", "t", 52, *facts]]
+    file = table(tmp_path / "s.csv", "kind source target em seed mode scoring n", rows)
+    summary = report(file, tmp_path / "r").summary
     leads = {one["kind"]: one["over_vanilla"] for one in summary["methods"]}
-    assert (leads["my_method"], leads["mix from s"]) == pytest.approx((7, 1))
-    assert [text for text in summary["warnings"] if "of your own" in text] == [
-        "'vanila' is read as a method of your own. If it means 'vanilla', spell it so."
-    ]
+    assert [leads[k] for k in ("my_method", "mix from s", "lora-16")] == pytest.approx([7, 1, -2])
+    assert not any("absent" in text for text in summary["warnings"])
+
+
+@pytest.mark.parametrize("spelt", [str.upper, {"True": "yes", "False": "No"}.get])
+def test_a_label_counts_however_it_is_spelt(tiny, tmp_path, spelt):
+    write_rows(tmp_path / "c.jsonl", yes_no_rows(40))
+    (tmp_path / "study.toml").write_text('tasks = ["c.jsonl"]')
+    study = run_study(tmp_path / "study.toml", tmp_path / "out", model=tiny, settings=FAST)
+    rows = [["mine", "c", one.id, spelt(one.answers[0])] for one in study.scores[0].predictions]
+    file = table(tmp_path / "a.csv", "kind target id prediction", rows)
+    assert report(study.folder, tmp_path / "r", answers=file).summary["methods"][-1]["score"] == 100
 
 
 def test_a_function_and_a_table_are_judged_like_our_predictors(study, tmp_path):
@@ -102,7 +111,9 @@ def test_a_function_and_a_table_are_judged_like_our_predictors(study, tmp_path):
     assert summary["selectors"]["mine"] == summary["selectors"]["cosine of mean tokens"]
     pairs = {(p["first"], p["second"]): p["value"] for p in summary["similarity"]["mean_token"]}
     values = {s: pairs[tuple(sorted([s, "b, 10 rows"]))] for s in "ac"}
-    rows = [[name, s, "b", sign * values[s]] for name, sign in (("x", 1), ("y", -1)) for s in "ac"]
+    rows = [
+        [name, s, "b", sign * values[s]] for name, sign in (("x", 1e-12), ("y", -1)) for s in "ac"
+    ]
     file = table(tmp_path / "p.csv", "predictor source target value", rows)
     found = report(study.folder, tmp_path / "2", predictors=file).summary["selectors"]
     assert found["x"] == found["cosine of mean tokens"]
@@ -144,7 +155,9 @@ def test_a_tensor_is_a_start_like_a_fresh_one(other_model, tmp_path, caplog, kin
     options = {"model": other_model(kind), "settings": FAST | {"keep_start": False}}
     fresh = train(colour_rows(20), **options).prompt
     make_prompt(
-        fresh.start.numpy().astype(float), tmp_path / "p.safetensors", model=options["model"]
+        fresh.start.flip(0).numpy().astype(float)[::-1],
+        tmp_path / "p.safetensors",
+        model=options["model"],
     )
     caplog.clear()
     ours = train(colour_rows(20), source=load_prompt(tmp_path / "p.safetensors"), **options)

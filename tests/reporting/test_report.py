@@ -274,6 +274,8 @@ def test_a_size_in_a_spreadsheets_number_format(tmp_path, size):
         (SCORES.replace(",em", ",accuracy"), None, "no 'em' scores"),
         (SCORES + "transfer,a,b,1,1\n", None, "line 9: .*listed twice.*`seed`"),
         (SCORES + "transfer,,b,1,1\n", None, "line 9: .*needs a source"),
+        (SCORES + "vanila,,c,1,1\n", None, "line 9: .*looks like 'vanilla'"),
+        (SCORES + "tranfer,a,c,1,1\n", None, "line 9: .*looks like 'transfer'"),
         (SCORES + "vanilla,,c,n/a,1\n", None, "line 9: em: .*number"),
         (SCORES + "vanilla,,c,nan,1\n", None, "line 9: em: "),
         (SCORES + "vanilla,,c,140,1\n", None, "line 9: em: .*100"),

@@ -151,7 +151,7 @@ def predictors(results: Results, similarities: PromptSimilarities) -> dict[str, 
     for name, values in results.predictors.items():
         if name in (*single, *MEASURES.values(), RACING) or name.startswith(RANDOM_PICK):
             raise InputError(f"{name!r} is the name of a built-in predictor. Give yours another.")
-        single[name] = partial(lambda values, *pair: values.get(pair), values)
+        single[name] = partial(_scaled, values, max(map(abs, values.values()), default=0) or 1)
     found: dict[str, Variants] = {name: {None: predictor} for name, predictor in single.items()}
     # Each seed's race is judged by itself, since a user runs one.
     if seeds := sorted({seed for _, seed in results.races}):
@@ -196,6 +196,13 @@ def held_out_regret(
     if not guesses.keys() >= set(keys):
         return None
     return held_out.regret(np.array([[guesses[key]] for key in keys]), k)
+
+
+def _scaled(
+    values: Mapping[tuple[str, str], float], largest: float, source: str, target: str
+) -> float | None:
+    """Guesses are rounded, so that tiny ones would otherwise all tie."""
+    return values[source, target] / largest if (source, target) in values else None
 
 
 def _race_rank(results: Results, seed: int, source: str, target: str) -> float | None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from promptgraft.api.boundary import public
@@ -74,8 +75,9 @@ def as_prompt(prompt: Prompt | PathLike) -> Prompt:
     if not isinstance(prompt, Prompt):
         return load_prompt(prompt)
     # One that the caller built may hold an array, another type of number, or a parameter.
-    try:
-        tensor = torch.as_tensor(prompt.tensor).detach().to("cpu", torch.float32, copy=True)
+    try:  # torch takes no array that runs backwards.
+        given = prompt.tensor if torch.is_tensor(prompt.tensor) else np.array(prompt.tensor)
+        tensor = torch.as_tensor(given).detach().to("cpu", torch.float32, copy=True)
     except (TypeError, ValueError, RuntimeError):
         kind = type(prompt.tensor).__name__
         raise InputError(f"{prompt.name} is a {kind}. Give a matrix of numbers.") from None

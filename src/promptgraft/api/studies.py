@@ -144,7 +144,8 @@ def _read(
 def _with_precision(study: StudyFile, store: Store, device: str) -> StudyFile:
     """Unless one is named, a folder keeps its own, or another machine would redo every job."""
     manifest = store.find_manifest()
-    kept = manifest.precision if manifest and manifest.precision != "int8" else None
+    goes_on = manifest and manifest.recipe == study.recipe and manifest.precision != "int8"
+    kept = manifest.precision if manifest and goes_on else None
     precision = study.precision or kept or training_precision(device, study.recipe)
     return study.model_copy(update={"precision": precision})
 

@@ -102,7 +102,9 @@ def check_precision(precision: str, device: torch.device) -> list[str]:
         )
     native_bf16 = any(cpu.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
     if precision == "bf16" and device.type == "cpu" and not native_bf16:
-        return ["This CPU has no bf16 instructions, so bf16 is slower here than fp32."]
+        return [
+            "This CPU has no bf16 instructions, so its own work is slower in bf16 than in fp32."
+        ]
     return []
 
 

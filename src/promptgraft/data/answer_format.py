@@ -13,7 +13,7 @@ from promptgraft.data.paths import column_key
 from promptgraft.data.spans import holds_answer
 from promptgraft.errors import InputError
 
-_YES_NO = {
+YES_NO = {
     **dict.fromkeys(("true", "yes", "y"), "True"),
     **dict.fromkeys(("false", "no", "n"), "False"),
 }
@@ -47,7 +47,7 @@ def settle_answers(
         return stated, ()
 
     counts = Counter(answer.casefold() for row in raw_rows for answer in row.answers)
-    truth = _ONE_ZERO if counts.keys() <= _ONE_ZERO.keys() else _YES_NO
+    truth = _ONE_ZERO if counts.keys() <= _ONE_ZERO.keys() else YES_NO
     if counts.keys() <= truth.keys() and not raw_rows[0].choices:
         _respell(raw_rows, truth)
         return "categorical", ("True", "False")
@@ -87,7 +87,7 @@ def adopt_labels(task: Task, labels: tuple[str, ...]) -> Task:
     if task.format_stated and task.answer_format != "categorical":
         return task
     # A file that holds only the yes and no of a yes/no/maybe task was read as True and False.
-    truth = _YES_NO | _ONE_ZERO
+    truth = YES_NO | _ONE_ZERO
     spellings = {
         truth[key].casefold(): label for label in labels if (key := label.casefold()) in truth
     }
@@ -131,7 +131,7 @@ def _respell(raw_rows: Sequence[RawRow], spellings: dict[str, str]) -> None:
 
 def _refuse_stray_labels(raw_rows: Sequence[RawRow], counts: Counter[str]) -> None:
     """Rare values among yes and no are slips. One in over 2% of the rows is a third label."""
-    for truth, words in ((_YES_NO, "yes or no"), (_ONE_ZERO, "0 or 1")):
+    for truth, words in ((YES_NO, "yes or no"), (_ONE_ZERO, "0 or 1")):
         strays = {label: count for label, count in counts.items() if label not in truth}
         rare = max(strays.values()) <= max(1, counts.total() // 50)
         if rare and sum(strays.values()) <= counts.total() / 4:

@@ -84,25 +84,31 @@ def _choice(name: str, colour: str, thing: str, place: str, generator: random.Ra
 
 
 def repair_notes() -> dict[str, list[dict[str, str]]]:
-    """Split name to rows. Answers are in a house format, and a few rows cannot show every month
-    and number. So more steps on them cannot teach all that the test rows need."""
+    """Split name to rows. Answers are in a house format, and a few rows cannot show every way to
+    write a date. So more steps on them cannot teach all that the test rows need."""
     generator = random.Random("repair notes")
     return {
-        split: [_note_row(number % 4 > 0, generator) for number in range(rows)]
+        split: [_note_row(number % 2 > 0, generator) for number in range(rows)]
         for split, rows in _NOTE_ROWS.items()
     }
 
 
 def _note_row(asks_day: bool, generator: random.Random) -> dict[str, str]:
     day = date(2024, 1, 1) + timedelta(generator.randrange(1500))
-    month = _MONTHS.split()[day.month - 1]
-    forms = [f"{day.day} {month}", f"{month} {day.day},", f"{month[:3]} {day.day},"]
+    month, number = _MONTHS.split()[day.month - 1], day.day
+    forms = [
+        f"{number} {month} {day.year}",
+        f"{month[:3]}. {number}, {day.year}",
+        f"{number:02}-{month[:3].upper()}-{day.year}",
+        f"{day.month}/{number}/{day:%y}",
+        f"{day:%d.%m.%Y}",
+    ]
     count, word = generator.choice([*enumerate(_COUNTS.split(), 2)])
     unit = generator.choice(["weeks", "months", "years"])
     context = generator.choice(_NOTES).format(
         mender=generator.choice(_PEOPLE),
         machine=generator.choice(_MACHINES),
-        day=f"{generator.choice(forms)} {day.year}",
+        day=generator.choice(forms),
         period=f"{word} {unit}",
     )
     if asks_day:

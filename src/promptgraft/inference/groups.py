@@ -16,6 +16,8 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import Any, Generic, NamedTuple, TypeVar
 
+import torch
+
 from promptgraft.backbones.hardware import device_is_full
 
 _Item = TypeVar("_Item")
@@ -39,6 +41,7 @@ class _Member:
         self._replies: SimpleQueue[Sequence[Any] | BaseException] = SimpleQueue()
         self._calls: SimpleQueue[_Call | None] = SimpleQueue()
         self.call: _Call | None = None  # None before its start and after its end.
+        self._gpu = torch.cuda.current_device() if torch.cuda.is_initialized() else -1
         self._thread = Thread(target=copy_context().run, args=[self._live, task], daemon=True)
         self._thread.start()
 
@@ -66,6 +69,8 @@ class _Member:
         _member.set(self)
         try:
             self._reply()
+            if self._gpu >= 0:
+                torch.cuda.set_device(self._gpu)  # Each thread has its own.
             self.outcome.set_result(task())
         except BaseException as error:
             self.outcome.set_exception(error)
@@ -129,6 +134,7 @@ class Group(Generic[_Result]):
         return result
 
     def close(self) -> None:
+        self._alone.clear()
         while self._members:
             self._members.pop().cancel()
 

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 
+from promptgraft.backbones.fast.packing import upload
 from promptgraft.text.encoding import Ranking
 
 
@@ -16,17 +18,18 @@ def option_costs(ranking: Ranking, token_losses: torch.Tensor) -> torch.Tensor:
         words = torch.stack([losses[0, :-1].sum() for losses in by_answer])
         by_token = ranking.rule == "per_token"
         lengths = [n - 1 for n in sizes] if by_token else [len(o) + 1 for o in ranking.options]
-        return words * _evening(lengths).to(words.device)
+        return words * upload(_evening(lengths), words.device)
     totals = torch.stack([losses.sum(1) for losses in by_answer], dim=1)  # [inputs, answers]
     if ranking.rule == "verdicts":
         return totals[:, 0] - totals[:, 1]
     return totals[0] - totals[1] if ranking.rule == "calibrated" else totals[0]
 
 
-def _evening(lengths: Sequence[int]) -> torch.Tensor:
+def _evening(lengths: Sequence[int]) -> np.ndarray:
     """To each option's loss at the row's mean length, so that a softmax keeps its scale."""
-    sizes = torch.tensor(lengths, dtype=torch.float32).clamp(min=1)
-    return sizes.mean() / sizes
+    sizes = np.array(lengths, dtype=np.float32).clip(min=1)
+    evening: np.ndarray = sizes.mean() / sizes
+    return evening
 
 
 def best_option(ranking: Ranking, costs: torch.Tensor) -> int:
@@ -40,4 +43,5 @@ def comparing_loss(
 ) -> torch.Tensor:
     """The negative log of the right options' share, in a softmax over the row's options."""
     shares = (-option_costs(ranking, token_losses)).log_softmax(0)
-    return -shares[[i for i, option in enumerate(ranking.options) if option in right]].logsumexp(0)
+    places = [i for i, option in enumerate(ranking.options) if option in right]
+    return -shares.index_select(0, upload(places, shares.device)).logsumexp(0)

@@ -12,6 +12,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, FiniteFloat
 
+from promptgraft.data.answer_format import YES_NO
 from promptgraft.errors import InputError, suggest
 from promptgraft.evaluation.scored_answers import ScoredAnswer
 from promptgraft.evaluation.scoring import Scorer
@@ -21,6 +22,8 @@ from promptgraft.studies.table import KINDS, Place, Results, SeedResult
 
 # Of a source's prompt and a target's vanilla one, each [length, width]. Higher is better.
 PromptMeasure = Callable[[np.ndarray, np.ndarray], float]
+
+_NONE_RIGHT = "None of its answers is right. An option is given by its text, and not its letter."
 
 
 class _Answer(BaseModel):
@@ -117,7 +120,8 @@ def _answered(results: Results, answers: list[tuple[str, _Answer]], path: Path) 
         scored = _scored(results, target, by_id, f"{path}: {kind}, seed {seed}")
         rows = scores_by_row(scored)
         scores = {metric: 100 * float(values.mean()) for metric, values in rows.items()}
-        run = SeedResult(scores, rows=rows, predictions=partial(list, scored))
+        none_right = [_NONE_RIGHT] * (not scores["em"])
+        run = SeedResult(scores, none_right, rows, predictions=partial(list, scored))
         runs.setdefault((kind, None, target), {})[seed] = run
     return replace(results, runs={**results.runs, **runs})
 
@@ -137,9 +141,13 @@ def _scored(
             f"{whose}, has no answer for {len(absent):,} of the {len(rows):,} test rows of "
             f"{target}, such as the id {absent[0]!r}. Answer each, with a blank for no answer."
         )
-    scorer = Scorer(facts.scoring, facts.mode == "rank")
-    return [
-        ScoredAnswer(one.id, one.question, said, one.answers, *scorer(said, one.answers))
-        for one in rows
-        for said in [by_id[one.id]]
-    ]
+    scorer, scored = Scorer(facts.scoring, facts.mode == "rank"), []
+    for row in rows:
+        said = by_id[row.id]
+        if said and scorer.by_identity:  # A spreadsheet writes TRUE, and a person yes.
+            meant = {said.casefold(), YES_NO.get(said.casefold(), said).casefold()}
+            said = next((one for one in row.answers if one.casefold() in meant), said)
+        scored.append(
+            ScoredAnswer(row.id, row.question, said, row.answers, *scorer(said, row.answers))
+        )
+    return scored

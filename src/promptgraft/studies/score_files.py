@@ -29,6 +29,7 @@ from promptgraft.errors import InputError
 from promptgraft.evaluation.metrics import Metric
 from promptgraft.inputs import check_file
 from promptgraft.settings import ScoringRule
+from promptgraft.studies.manifest import RIVALS
 from promptgraft.studies.results import Cost
 from promptgraft.studies.table import KINDS, Place, Results, SeedResult, TaskFacts, by_size
 from promptgraft.validation import validate
@@ -55,10 +56,11 @@ _LOWER = BeforeValidator(str.lower)
 
 def _kind(name: str) -> str:
     """One of ours in any spelling, or else the name of the caller's own method."""
-    ours = re.sub("[ -]", "_", name.lower())
-    return ours if ours in KINDS else name
+    ours = {column_key(kind): kind for kind in KINDS}
+    return ours.get(column_key(name), name)
 
 
+_OURS = [kind for kind in KINDS if kind not in RIVALS]  # A name such as lora-16 is no slip.
 KindName = Annotated[Name, AfterValidator(_kind)]
 
 
@@ -84,6 +86,13 @@ class _ScoreRow(BaseModel):
 
     @model_validator(mode="after")
     def _check_source(self) -> Self:
+        if self.kind not in KINDS and (
+            near := get_close_matches(self.kind.lower(), _OURS, 1, 0.85)
+        ):
+            raise ValueError(
+                f"the kind {self.kind!r} looks like {near[0]!r}. Spell it so, or give your own "
+                "method a name that is less alike."
+            )
         if self.kind not in KINDS and self.source not in (None, self.target):
             self.kind, self.source = f"{self.kind} from {self.source}", None
         elif self.kind not in ("zero_shot", "transfer"):
@@ -109,6 +118,9 @@ _Row = TypeVar("_Row", bound=BaseModel)
 
 def read_scores(path: Path, metric: Metric) -> Results:
     rows = list(table_rows(path, _ScoreRow, "kind"))
+    rows.sort(
+        key=lambda one: one[1].kind not in KINDS
+    )  # Ours come first, to give the tasks' facts.
     scored = [(where, row) for where, row in rows if getattr(row, metric) is not None]
     if not scored:
         raise InputError(f"{path} has no {metric!r} scores. Add that column, or change --metric.")
@@ -125,7 +137,7 @@ def _at_size(
     scored = [(where, row) for where, row in rows if (row.train_rows or None) == size]
     runs: dict[Place, dict[int, SeedResult]] = {}
     tasks: dict[str, TaskFacts] = {}
-    for where, row in scored:
+    for where, row in _completed(scored):
         cell = runs.setdefault((row.kind, row.source, row.target), {})
         if row.seed in cell:
             raise InputError(
@@ -163,6 +175,17 @@ def _at_size(
     return replace(results, warnings=_doubts(results, blank))
 
 
+def _completed(rows: list[tuple[str, _ScoreRow]]) -> Iterator[tuple[str, _ScoreRow]]:
+    """A row of the caller's own method takes what it leaves blank from its target's other rows.
+    With no seed, it stands for each of theirs."""
+    for where, row in rows:
+        ours = [] if row.kind in KINDS else [r for _, r in rows if r.kind in KINDS]
+        by_seed = {one.seed: one for one in ours if one.target == row.target}
+        blank = {"seed", "mode", "scoring", "n"} - row.model_fields_set
+        like = [*by_seed.values()][: None if "seed" in blank else 1] or [row]
+        yield from ((where, row.model_copy(update=one.model_dump(include=blank))) for one in like)
+
+
 def _doubts(results: Results, blank: int) -> list[str]:
     doubts = [f"Left out {blank} row(s) with a blank score."] if blank else []
     whole = len(results.pairs) * len(results.seeds)
@@ -175,12 +198,6 @@ def _doubts(results: Results, blank: int) -> list[str]:
             doubts.append(
                 f"{first!r} and {name!r} are read as two tasks. If not, spell them alike."
             )
-    doubts += [
-        f"{kind!r} is read as a method of your own. If it means {meant!r}, spell it so."
-        for kind in results.rivals
-        for meant in get_close_matches(kind.lower(), KINDS, 1, 0.8)
-        if kind not in KINDS
-    ]
     cells = results.runs.values()
     if all(run.scores[results.metric] <= 1 for cell in cells for run in cell.values()):
         doubts.append("No score is above 1. Scores are read as running from 0 to 100.")

@@ -176,7 +176,7 @@ def _at_size(study: Study, metric: Metric, size: int | None) -> Results:
         seeds=manifest.seeds,
         metric=metric,
         setup={
-            "model": manifest.model.name,
+            "model": _without_path(manifest.model.name),
             "recipe": manifest.recipe + (f", and for {few} the few-row recipe" if few else ""),
             "engine": f"{manifest.engine}, {manifest.precision}",
             "data seed": str(manifest.data_seed),
@@ -194,6 +194,11 @@ def _at_size(study: Study, metric: Metric, size: int | None) -> Results:
     sized = read_jobs(manifest.signatures, job_files.read_signature, size) if size else {}
     signatures |= {(results.vanilla_name(name), seed): one for (name, seed), one in sized.items()}
     return replace(results, signatures=signatures)
+
+
+def _without_path(model: str) -> str:
+    """A report is passed on, and a local model's path is nobody else's business."""
+    return Path(model).name if Path(model).is_absolute() else model
 
 
 def task_facts(task: TaskSummary) -> TaskFacts:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
+from promptgraft.backbones.fast.packing import upload
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.inference.predictor import Adapted, embedded
 from promptgraft.prompts.prompt import AdamState, Prompt, check_backbone, tensor_digest
@@ -98,7 +99,7 @@ class MixedPrompt(Adapter):
 
     def apply(self, tensors: Sequence[torch.Tensor], backbone: Backbone) -> Adapted:
         remainder, logits = tensors
-        sources = [source.tensor.to(remainder.device) for source in self.sources]
+        sources = [upload(source.tensor.numpy(), remainder.device) for source in self.sources]
         stacked = pad_sequence(sources, padding_side="left")  # [length, sources, width]
         reach = pad_sequence([torch.ones_like(one[:, 0]) for one in sources], padding_side="left")
         mean = ((logits + reach.log()).softmax(-1)[..., None] * stacked).sum(1)

@@ -127,9 +127,14 @@ class Optimizer:
 
         # On a GPU, attention is padded to a pass's longest row. So short tasks keep to themselves.
         length = max(row.input_tokens(len(lessons[0].prompt)) for row in rows).bit_length()
-        kind = (id(model), size, self._spec.training.dropout, length)
+        kind = (
+            id(model if self._shares(model) else self),
+            size,
+            self._spec.training.dropout,
+            length,
+        )
         try:
-            return jointly(kind, lessons, work) if self._shares(model) else work(lessons)
+            return jointly(kind, lessons, work)
         except RuntimeError as error:
             self._micro_batch_size = min(size or len(rows), len(rows)) // 2
             if not (self._micro_batch_size and device_is_full(error)):

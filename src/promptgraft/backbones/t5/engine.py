@@ -33,12 +33,13 @@ class T5Engine(LoadedModel):
 
     def batch_rows(self, input_tokens: int, answers: int, logit_rows: int) -> int:
         vocabulary, width = self.model.embeddings.shape
-        budget = _BATCH_NUMBERS
-        if self.device.type == "cuda":
-            memory: int = torch.cuda.get_device_properties(self.device).total_memory
-            budget = memory // _GPU_BYTES_FOR_A_NUMBER
         # The states exist about four times over while decoding, and the logits twice.
-        return budget // (4 * input_tokens * width + 2 * logit_rows * vocabulary)
+        numbers = 4 * input_tokens * width + 2 * logit_rows * vocabulary
+        if self.device.type != "cuda":
+            return _BATCH_NUMBERS // numbers
+        numbers += self.model.encoder[0].attention.heads * input_tokens**2  # Its padded bias.
+        memory: int = torch.cuda.get_device_properties(self.device).total_memory
+        return memory // _GPU_BYTES_FOR_A_NUMBER // numbers
 
     def answer_logits(
         self, queries: Sequence[Query], answers: Sequence[Sequence[Tokens]]

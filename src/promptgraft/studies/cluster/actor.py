@@ -71,6 +71,7 @@ class Worker:
             return Failure(f"Its copy of {setup.model.name} is another revision. Update its cache.")
         backbone.identity = setup.model  # Prompts record the model's name, not this copy's.
         self._backbone, self._data = backbone, cache(lambda name: ray.get(setup.tasks[name]))
+        self._group = Group[tuple[str, Answer]]()  # It remembers what the memory has room for.
         self._seconds = setup.checkpoint_seconds
         self._lora = lru_cache(maxsize=1)(partial(_lora, setup, backbone))
         return None
@@ -84,7 +85,7 @@ class Worker:
 
     def perform(self, jobs: Sequence[tuple[Job, bytes | None]]) -> dict[str, Answer]:
         """Each job comes with its checkpoint, and is answered under its key."""
-        with closing(Group[tuple[str, Answer]]()) as group:
+        with closing(self._group) as group:
             for job, checkpoint in jobs:
                 group.add(partial(self._attempt, job, checkpoint), job.alone or len(jobs) == 1)
             return dict(group.next_result() for _ in jobs)
