@@ -71,7 +71,7 @@ def cells() -> Iterator[Cell]:
     yield from (Cell(usual, sheet, SELECT, 40, 0) for sheet in SHEETS)
     for draw in range(DRAWS):
         yield from (Cell(usual, job, method, 32, draw) for method in (SELECT, LORA) for job in JOBS)
-        yield from (Cell(usual, "banking", NEAREST_MEAN, rows, draw) for rows in (8, 32))
+        yield Cell(usual, "banking", NEAREST_MEAN, 32, draw)
         for method in (SELECT, NO_BUILT_IN, LORA, IN_BF16):
             yield from (Cell(usual, job, method, 8, draw) for job in JOBS)
         # With 32 rows `select` starts the other two jobs fresh, so their cells are their own twins.

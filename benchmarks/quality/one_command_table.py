@@ -1,6 +1,6 @@
 """Print the tables of docs/results.md from the cells that `one_command` has saved."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 import numpy as np
@@ -9,8 +9,11 @@ from benchmarks.quality.one_command import (
     BARE,
     DRAWS,
     FOLDER,
+    HURRIED,
+    IN_BF16,
     LORA,
     NEAREST_MEAN,
+    NO_BUILT_IN,
     SELECT,
     Cell,
     read_cells,
@@ -22,46 +25,83 @@ from promptgraft.evaluation.intervals import over_targets
 
 Cells = Mapping[Cell, Result]
 
-_METHODS = {BARE: "The bare model", SELECT: "`select`", LORA: "LoRA"}
-_METHODS[NEAREST_MEAN] = "The embedding classifier"
+Line = tuple[str, int]  # A method, and its rows.
+
+_TITLES = {BARE: "The bare model", SELECT: "`select`", LORA: "LoRA"}
+_TITLES[NO_BUILT_IN] = "`select --no-built-in`"
+_TITLES[HURRIED] = "The source, with a third of the steps"
 
 
-def _draws(cells: Cells, task: str, method: str) -> list[Result]:
-    return [
-        one for cell, one in sorted(cells.items()) if (cell.task, cell.method) == (task, method)
-    ]
+def _draws(cells: Cells, task: str, method: str, rows: int = 32) -> list[Result]:
+    def of(method: str) -> list[Result]:
+        wanted = (task, method, rows)
+        return [one for c, one in sorted(cells.items()) if (c.task, c.method, c.rows) == wanted]
+
+    if method == NO_BUILT_IN and not of(method):  # Where `select` took no source, they are one.
+        return [one for one in of(SELECT) if one["kept"][1] is None]
+    return of(method)
 
 
 def _percent(draws: Sequence[Result], metric: str = "em") -> str:
     return f"{100 * np.mean([fmean(one[metric]) for one in draws]):.1f}" if draws else ""
 
 
+def _scores(cells: Cells, line: Line) -> list[str]:
+    by_job = [_draws(cells, job, *line) for job in JOBS]
+    every = [one for draws in by_job for one in draws] if all(by_job) else []
+    rows = "" if line[0] == BARE else str(line[1])
+    return [_TITLES[line[0]], rows, *map(_percent, by_job), _percent(every)]
+
+
+def _minutes(cells: Cells, line: Line) -> str:
+    last = [one for job in JOBS for one in _draws(cells, job, *line) if one["draw"] == DRAWS - 1]
+    seconds = [one["seconds"] for one in last if "seconds" in one]
+    return f"{fmean(seconds) / 60:.1f}" if seconds else ""
+
+
 def jobs_table(cells: Cells) -> str:
-    lines = []
-    for method, title in _METHODS.items():
-        by_job = [_draws(cells, job, method) for job in JOBS]
-        every = [one for draws in by_job for one in draws] if all(by_job) else []
-        seconds = [one["seconds"] for one in every if "seconds" in one and one["draw"] == DRAWS - 1]
-        minutes = f"{fmean(seconds) / 60:.1f}" if seconds else ""
-        lines.append([title, *map(_percent, by_job), _percent(every), minutes])
-    return markdown(["", *(TITLES[job] for job in JOBS), "Mean", "Minutes"], lines)
+    lines = [(BARE, 32), (SELECT, 8), (LORA, 8), (SELECT, 32), (LORA, 32)]
+    header = ["", "Rows", *(TITLES[job] for job in JOBS), "Mean", "Minutes"]
+    return markdown(header, [[*_scores(cells, line), _minutes(cells, line)] for line in lines])
 
 
-def jobs_findings(cells: Cells) -> Iterator[str]:
-    ours, theirs = ([_draws(cells, job, method) for job in JOBS] for method in (SELECT, LORA))
-    gaps = [
-        np.array([a["em"] for a in one]) - np.array([b["em"] for b in other])
-        for one, other in zip(ours, theirs, strict=True)
-    ]
-    if lead := over_targets(gaps):
-        yield "{:+.1f} ({:+.1f} to {:+.1f})".format(lead.mean, *lead.interval())
+def sources_table(cells: Cells) -> str:
+    lines = [(SELECT, 8), (NO_BUILT_IN, 8), (SELECT, 32), (NO_BUILT_IN, 32), (HURRIED, 32)]
+    header = ["", "Rows", *(TITLES[job] for job in JOBS), "Mean"]
+    return markdown(header, [_scores(cells, line) for line in lines])
+
+
+def lead(cells: Cells, ours: Line, theirs: Line) -> str:
+    """Over the draws that both have."""
+    gaps = []
+    for job in JOBS:
+        others = {one["draw"]: one["em"] for one in _draws(cells, job, *theirs)}
+        paired = [one for one in _draws(cells, job, *ours) if one["draw"] in others]
+        gaps.append(np.array([np.subtract(one["em"], others[one["draw"]]) for one in paired]))
+    found = over_targets(gaps)
+    assert found
+    return "{:+.1f} ({:+.1f} to {:+.1f})".format(found.mean, *found.interval())
+
+
+def findings(cells: Cells) -> dict[str, str]:
     runs = [
-        (one["printed"][one["kept"][0]], 100 * fmean(one["em"])) for draws in ours for one in draws
+        (one["printed"][one["kept"][0]], 100 * fmean(one["em"]))
+        for job in JOBS
+        for one in _draws(cells, job, SELECT)
     ]
     errors = [printed["em"] - test for printed, test in runs]
     inside = sum(p["em_interval"][0] <= test <= p["em_interval"][1] for p, test in runs)
-    yield f"{fmean(errors):+.1f} on average, from {min(errors):+.1f} to {max(errors):+.1f}"
-    yield f"in {inside} of the {len(runs)} runs"
+    return {
+        **{
+            f"select over {rival}, {rows} rows": lead(cells, (SELECT, rows), (rival, rows))
+            for rival in (LORA, NO_BUILT_IN)
+            for rows in (8, 32)
+        },
+        "bf16 over fp32": lead(cells, (IN_BF16, 8), (SELECT, 8)),
+        "the classifier on banking": _percent(_draws(cells, "banking", NEAREST_MEAN)),
+        "printed less test": f"from {min(errors):+.1f} to {max(errors):+.1f}",
+        "inside the printed interval": f"in {inside} of the {len(runs)} runs",
+    }
 
 
 def older_table(cells: Cells) -> str:
@@ -85,9 +125,9 @@ def trials_table(cells: Cells) -> str:
 
 def main() -> None:
     cells = read_cells(FOLDER)
-    names = ("The lead over LoRA:", "Printed less test score:", "Inside the printed interval:")
-    findings = (f"{name} {text}" for name, text in zip(names, jobs_findings(cells), strict=True))
-    print(jobs_table(cells), *findings, older_table(cells), trials_table(cells), sep="\n\n")
+    found = (f"{name}: {text}" for name, text in findings(cells).items())
+    tables = (table(cells) for table in (jobs_table, sources_table, older_table, trials_table))
+    print(*tables, *found, sep="\n\n")
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@ import torch
 from tiny import colour_rows
 
 from benchmarks.kernels import LoraOnEngineKernels
-from benchmarks.quality import one_command, one_command_table
+from benchmarks.quality import one_command, one_command_table, source_trials, transfer
 from benchmarks.quality.one_command import FOLDER, Cell, cells, measure, read_cells
 from promptgraft import evaluate, load_task, select
 from promptgraft.backbones.protocol import Query
@@ -68,6 +68,8 @@ def test_the_manuals_figures_are_those_of_the_saved_cells():
     saved = read_cells(FOLDER)
     assert set(saved) <= set(cells())
     assert one_command_table.jobs_table(saved) in readme
-    for table in ("jobs_table", "older_table", "trials_table"):
+    for table in ("jobs_table", "sources_table", "older_table"):
         assert getattr(one_command_table, table)(saved) in results
-    assert all(finding in results for finding in one_command_table.jobs_findings(saved))
+    assert all(finding in results for finding in one_command_table.findings(saved).values())
+    assert transfer.table() in results
+    assert source_trials.table(source_trials.saved_scores()) in results
