@@ -21,16 +21,22 @@ _COLOURS = "red blue green black white yellow brown pink"
 _PLACES = "kitchen garden office garage car hall shop park"
 _SPLIT_ROWS = {"train": 240, "valid": 24, "test": 60}
 
-_PEOPLE = ["Amara", "Boris", "Chen", "Dalia", "Erik", "Farah", "Goran", "Hana", "Ivo", "Jonas"]
 _MACHINES = ["boiler", "freezer", "printer", "lift", "oven", "forklift", "dryer", "scanner"]
 _MONTHS = "January February March April May June July August September October November December"
-_COUNTS = "two three four five six seven eight nine ten eleven twelve"
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+_ONES = "one two three four five six seven eight nine"
 _NOTE_ROWS = {"train": 8, "test": 100}
 _NOTES = [
-    "{mender} mended the {machine} on {day}, and guarantees it for {period}.",
-    "The {machine} is under guarantee for {period}. {mender} repaired it on {day}.",
-    "On {day}, {mender} fixed the {machine}. Guarantee: {period}.",
+    "The {machine} was mended on {day}, for {cost}. It took {screws} screws. Guarantee: {period}.",
+    "Guaranteed for {period}: the {machine}, repaired on {day} with {screws} screws, for {cost}.",
+    "On {day}, we put {screws} screws in the {machine} and charged {cost}. Guaranteed for {period}.",
 ]
+_QUESTIONS = {
+    "day": "When was it repaired?",
+    "period": "How long is the guarantee?",
+    "cost": "What did it cost?",
+    "screws": "How many screws?",
+}
 
 _STAND_IN_ROWS = 64
 # Each word is one token.
@@ -84,40 +90,34 @@ def _choice(name: str, colour: str, thing: str, place: str, generator: random.Ra
 
 
 def repair_notes() -> dict[str, list[dict[str, str]]]:
-    """Split name to rows. Answers are in a house format, and a few rows cannot show every way to
-    write a date. So more steps on them cannot teach all that the test rows need."""
+    """Split name to rows. Each of four fields has a house format, and only two training rows. More
+    steps on those cannot teach all the ways in which a value is written."""
     generator = random.Random("repair notes")
     return {
-        split: [_note_row(number % 2 > 0, generator) for number in range(rows)]
+        split: [_note_row(field, generator) for field in islice(cycle(_QUESTIONS), rows)]
         for split, rows in _NOTE_ROWS.items()
     }
 
 
-def _note_row(asks_day: bool, generator: random.Random) -> dict[str, str]:
+def _note_row(asked: str, generator: random.Random) -> dict[str, str]:
+    def number() -> tuple[str, int]:
+        tens, ones = generator.randrange(8), generator.randrange(9)
+        return f"{_TENS.split()[tens]}-{_ONES.split()[ones]}", 10 * tens + ones + 21
+
     day = date(2024, 1, 1) + timedelta(generator.randrange(1500))
-    month, number = _MONTHS.split()[day.month - 1], day.day
-    forms = [
-        f"{number} {month} {day.year}",
-        f"{month[:3]}. {number}, {day.year}",
-        f"{number:02}-{month[:3].upper()}-{day.year}",
-        f"{day.month}/{number}/{day:%y}",
-        f"{day:%d.%m.%Y}",
-    ]
-    count, word = generator.choice([*enumerate(_COUNTS.split(), 2)])
-    unit = generator.choice(["weeks", "months", "years"])
-    context = generator.choice(_NOTES).format(
-        mender=generator.choice(_PEOPLE),
-        machine=generator.choice(_MACHINES),
-        day=generator.choice(forms),
-        period=f"{word} {unit}",
-    )
-    if asks_day:
-        return {"question": "When was it repaired?", "context": context, "answer": f"{day}"}
-    return {
-        "question": "How long is the guarantee?",
-        "context": context,
-        "answer": f"{count} {unit}",
+    month, price = _MONTHS.split()[day.month - 1], 13 * generator.randrange(80, 700)
+    days = [f"{day.day} {month} {day.year}", f"{month} {day.day}, {day.year}"]
+    (words, count), unit = number(), generator.choice(["days", "weeks", "months"])
+    in_words, amount = number()
+    values = {  # As it is written, and as it is wanted.
+        "day": (generator.choice([*days, f"{month[:3]} {day.day}, {day.year}"]), day),
+        "period": (f"{words} {unit}", f"{count} {unit}"),
+        "cost": generator.choice([(f"${price:,}", price), (f"{in_words} dollars", amount)]),
+        "screws": number(),
     }
+    written = {field: text for field, (text, _) in values.items()}
+    context = generator.choice(_NOTES).format(machine=generator.choice(_MACHINES), **written)
+    return {"question": _QUESTIONS[asked], "context": context, "answer": str(values[asked][1])}
 
 
 def stand_in(name: str, entry: CatalogTask, options: ReadOptions) -> Task:
