@@ -29,7 +29,8 @@ _NOTE_ROWS = {"train": 8, "test": 100}
 _NOTES = [
     "The {machine} was mended on {day}, for {cost}. It took {screws} screws. Guarantee: {period}.",
     "Guaranteed for {period}: the {machine}, repaired on {day} with {screws} screws, for {cost}.",
-    "On {day}, we put {screws} screws in the {machine} and charged {cost}. Guaranteed for {period}.",
+    "On {day}, we put {screws} screws in the {machine} and charged {cost}. Guaranteed for "
+    "{period}.",
 ]
 _QUESTIONS = {
     "day": "When was it repaired?",
