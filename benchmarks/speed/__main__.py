@@ -75,6 +75,9 @@ def _workload(options: argparse.Namespace, name: str) -> Workload:
         rounds=options.rounds or 3,
         scored_rows=32,
     )
+    if name == "groups":
+        length = groups.CPU_PROMPT if options.device == "cpu" else t5.prompt_length
+        return replace(t5, prompts=None, prompt_length=length)
     if name not in DECODER_TABLES:
         return t5
     comparable = options.device == "cpu" and not options.random_weights

@@ -28,7 +28,7 @@ from promptgraft.training.spec import RunSpec
 RUNS = 16
 APART, TOGETHER = "promptgraft, one at a time", "promptgraft, in a group"
 # A CPU would take minutes over one step of sixteen full runs. Small ones also have most to gain.
-_CPU_BATCH, _CPU_PROMPT = 2, 16
+_CPU_BATCH, CPU_PROMPT = 2, 16
 
 Work = Sequence[Callable[[], object]]
 
@@ -62,7 +62,6 @@ def _steps(specs: Sequence[RunSpec], backbone: Backbone) -> Work:
 
 def run(workload: Workload) -> list[Row]:
     on_cpu = workload.device == "cpu"
-    workload = replace(workload, prompt_length=_CPU_PROMPT) if on_cpu else workload
     backbone, size = workload.backbone(workload.precisions[0]), _CPU_BATCH if on_cpu else 16
     peft = peft_step(workload, workload.untrained_prompt(backbone), engine_kernels=on_cpu)
     *_, plain = plain_backbones(workload, "generate").values()
