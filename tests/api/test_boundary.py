@@ -81,6 +81,7 @@ def test_a_value_of_the_wrong_type_is_a_message(name, tiny, plain, colours, tmp_
     good |= dict.fromkeys(("prompt", "before", "after", "sources"), prompt)
     good |= {"prompts": [prompt, prompt], "file": tmp_path / "s.toml", "path": "p.npy"}
     good |= dict.fromkeys(("folder", "results"), tmp_path)
+    good["tensor"] = prompt.tensor
     parameters = inspect.signature(function).parameters
     if name in ("convert", "report", "run_study"):
         good["out"] = tmp_path / "out"

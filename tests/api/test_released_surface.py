@@ -122,12 +122,15 @@ def test_names():
 
 
 def test_parameters():
-    assert breaks(RELEASED["signatures"], surface.signatures()) == []
+    # On a GPU their default is now bf16, as the changelog says.
+    changed = [f"{name}: precision had default \"'fp32'\"" for name in ("select", "train")]
+    assert sorted(breaks(RELEASED["signatures"], surface.signatures())) == changed
 
 
 def test_commands_and_flags():
     hidden = ["check: --seed is gone", "eval: --seed is gone"]  # No page showed them.
-    assert sorted(breaks(RELEASED["commands"], surface.commands())) == hidden
+    changed = [f"{name}: --precision had default 'fp32'" for name in ("select", "train")]
+    assert sorted(breaks(RELEASED["commands"], surface.commands())) == hidden + changed
 
 
 def test_members_of_results(tmp_path):

@@ -49,17 +49,12 @@ def test_what_ships_is_small_helps_and_is_credited():
             assert any(task_marks(credit.task) & prompt.seen_rows for credit in one.data)
 
 
-def test_the_manual_gives_every_recipes_saved_score():
+def test_a_source_ships_just_if_its_saved_score_earned_that():
     root = Path(__file__).parents[2]
-    manual = (root / "docs/results.md").read_text(encoding="utf-8")
     for name in (*SKILLS, *(f"{family}-{kind}" for family in FAMILIES for kind in KINDS)):
         saved = BuiltInSource.model_validate_json((root / SCORES / f"{name}.json").read_bytes())
-        low, high = saved.gain_interval
-        ships = "Yes" if (FOLDER / f"{name}.safetensors").exists() else "No"
-        assert (
-            f"| `{name}` | {saved.train_rows:,} | {saved.held_out_rows:,} | {saved.trivial_f1} "
-            f"| {saved.bare_f1} | {saved.f1} | {low:+} to {high:+} | {ships} |"
-        ) in manual
+        earned = saved.gain_interval[0] > 0 and saved.f1 > saved.trivial_f1
+        assert (FOLDER / f"{name}.safetensors").exists() == earned
 
 
 def test_no_recipe_uses_a_task_that_stands_for_a_users():

@@ -83,6 +83,7 @@ def test_answers_that_do_not_fit_are_refused(study, tmp_path, change, message):
 
 def test_a_scores_file_takes_any_kind(tmp_path):
     rows = [["my_method", "", "t", 57], ["mix", "s", "t", 51], ["lora-16", "", "t", 50, 2]]
+    rows = [row + [""] * (8 - len(row)) for row in rows]
     for seed, score in ((1, 48), (2, 52)):
         facts = [seed, "rank", "values", 9]
         rows += [["vanilla", "", "t", score, *facts], ["Transfer", "s", "t", 52, *facts]]

@@ -50,7 +50,8 @@ def test_a_node_is_lost_in_mid_study(study, tmp_path, monkeypatch, caplog):
     cluster = Cluster(initialize_head=True, head_node_args={**NODE, "include_dashboard": False})
     nodes = [cluster.add_node(**NODE)]
 
-    def send(pool, actor, work, checkpoint):
+    def send(pool, actor, jobs, checkpoints):
+        (work,), (checkpoint,) = jobs, checkpoints
         # At a training's first checkpoint, so that the job cannot end before its node does.
         if nodes and checkpoint and work.key.startswith("train"):
             node, pid = places[actor]
@@ -59,7 +60,7 @@ def test_a_node_is_lost_in_mid_study(study, tmp_path, monkeypatch, caplog):
                 cluster.remove_node(nodes.pop(), allow_graceful=False)
                 with suppress(psutil.NoSuchProcess):  # It would outlive its node by a second.
                     psutil.Process(pid).kill()
-        real_send(pool, actor, work, checkpoint)
+        real_send(pool, actor, jobs, checkpoints)
         sent[work.key].append((actor, checkpoint))
 
     def hire(pool, real=RayPool._hire):

@@ -292,7 +292,7 @@ def test_plain_text_can_take_the_prompts_place(chatty, layout):
     written, seen = replace(trained, tensor=model.token_embeddings()[[*words]]), []
     write, model.write = model.write, lambda q, d: seen.extend(q) or write(q, d)
     ask("Colour?", written, model=model)
-    ((_, tokens, place),) = seen
+    ((_, tokens, place, _),) = seen
     text = model.tokenizer.decode(tokens[:place] + words + tokens[place:], special=True)
     opening = {
         "completion": "<s> Ben has a red door.Question",

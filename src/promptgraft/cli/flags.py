@@ -112,7 +112,14 @@ PROMPT_LENGTH = passed_on("--prompt-length", int, "Recipe", "Tokens in a fresh p
 SEED = passed_on("--seed", int, "Recipe", "Drives training only.", "N", 0)
 
 DEVICE = passed_on("--device", str, "Hardware", "auto, cpu, cuda, cuda:N or mps.", "NAME", "auto")
-PRECISION = passed_on("--precision", str, "Hardware", "fp32, bf16 or int8.", "NAME", "fp32")
+PRECISION = passed_on(
+    "--precision",
+    str,
+    "Hardware",
+    "fp32, bf16 or int8. On a GPU, training prefers bf16.",
+    "NAME",
+    "fp32",
+)
 ENGINE = passed_on("--engine", str, "Hardware", "auto, fast or transformers.", "NAME", "auto")
 
 METRIC = passed_on("--metric", metrics.Metric, "Output", "The score to analyse.", default="em")

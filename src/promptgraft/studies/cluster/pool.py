@@ -133,8 +133,10 @@ class RayPool:
             self._waiting = deque(job for job in self._waiting if job not in jobs)
             paths = [self._store.checkpoint(job.key) for job in jobs]
             saved = [path.read_bytes() if path.is_file() else None for path in paths]
-            actor = self._idle.pop()
-            self._calls[actor.perform.remote([*zip(jobs, saved, strict=True)])] = actor, jobs
+            self._send(self._idle.pop(), jobs, saved)
+
+    def _send(self, actor: Any, jobs: tuple[Job, ...], checkpoints: list[bytes | None]) -> None:
+        self._calls[actor.perform.remote([*zip(jobs, checkpoints, strict=True)])] = actor, jobs
 
     def _run_errand(self, actor: Any, errand: Errand, *arguments: Any) -> None:
         self._calls[getattr(actor, errand).remote(*arguments)] = actor, errand
