@@ -8,7 +8,6 @@ file of its own in results/one-command, and a cell that has one is not run again
 minutes come from the last draw, so give that a core of its own. No rule may be chosen on them.
 """
 
-import argparse
 import json
 import time
 from collections.abc import Iterator, Sequence
@@ -22,7 +21,7 @@ import torch
 import promptgraft
 from benchmarks.kernels import LoraOnEngineKernels
 from benchmarks.quality.tasks import FLAN_T5, JOBS, OLDER_TASKS, SCORING, SHEETS, SMOLLM, draw_of
-from benchmarks.runs import Result, cpu_model
+from benchmarks.runs import Result, chosen_by_flags, cpu_model
 from promptgraft.backbones.embedder import Embedder
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.data.example import Example, Task
@@ -181,17 +180,12 @@ def measure(task: Task, test: Sequence[Example], cell: Cell, model: Backbone) ->
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=Path("../shared/data"))
-    for field, kind in Cell.__annotations__.items():
-        parser.add_argument(f"--{field}", nargs="+", type=kind, help="Only these.")
-    given = parser.parse_args()
-    for cell in cells():
+    data, chosen = chosen_by_flags(cells(), __doc__)
+    for cell in chosen:
         path = FOLDER / f"{cell.name}.json"
-        wanted = (value in (vars(given)[k] or [value]) for k, value in cell._asdict().items())
-        if all(wanted) and not path.exists():
+        if not path.exists():
             model = cpu_model(MODELS[cell.model], "bf16" if cell.method == IN_BF16 else "fp32")
-            found = measure(*rows_of(given.data, cell), cell, model)
+            found = measure(*rows_of(data, cell), cell, model)
             write_atomically(path, (json.dumps(found) + "\n").encode())
             print(f"{cell.name}: EM {100 * fmean(found['em']):.1f}", flush=True)
 

@@ -6,7 +6,6 @@ Beside the built-in sources it tries some that it trains itself, from the same e
 the few-row recipe's steps on all its rows, in bf16. A saved run is not repeated.
 """
 
-import argparse
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -20,7 +19,7 @@ from typing import NamedTuple
 import torch
 
 from benchmarks.quality.tasks import FLAN_T5, draw_of
-from benchmarks.runs import cpu_model
+from benchmarks.runs import chosen_by_flags, cpu_model
 from benchmarks.tables import markdown
 from promptgraft.backbones.protocol import Backbone
 from promptgraft.evaluation.held_out import HeldOut
@@ -140,15 +139,10 @@ def table(scores: dict[Trial, float]) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=Path("../shared/data"))
-    for field, kind in Trial.__annotations__.items():
-        parser.add_argument(f"--{field}", nargs="+", type=kind, help="Only these.")
-    given = parser.parse_args()
-    for trial in trials():
-        wanted = (value in (vars(given)[k] or [value]) for k, value in trial._asdict().items())
-        if all(wanted) and trial not in saved_scores():
-            score = measure(given.data, trial, cpu_model(FLAN_T5, "bf16"))
+    data, chosen = chosen_by_flags(trials(), __doc__)
+    for trial in chosen:
+        if trial not in saved_scores():
+            score = measure(data, trial, cpu_model(FLAN_T5, "bf16"))
             with SAVED.open("a") as file:
                 print(json.dumps([*trial, score]), file=file)
     print(table(saved_scores()))

@@ -1,6 +1,5 @@
 """Report on a study's folder or a table of scores. This needs neither the model nor torch."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -78,7 +77,7 @@ def _with_predictors(results: Results, given: Mapping[str, PromptMeasure] | Path
         if not all(isinstance(name, str) and callable(one) for name, one in given.items()):
             raise InputError("predictors maps names to functions. Give numbers in a file.")
         return with_measures(results, given)
-    return with_predictor_table(results, Path(os.fspath(given)).expanduser())
+    return with_predictor_table(results, Path(given).expanduser())
 
 
 def _read(place: PathLike, tasks: PathLike | None, metric: Metric, size: int | None) -> Results:

@@ -16,6 +16,7 @@ from promptgraft.prompts.sharing import alias_for
 from promptgraft.reporting.files import write_study_files
 from promptgraft.studies.inputs import catalog_rows, prepare_inputs, read_inputs
 from promptgraft.studies.job_list import JobList
+from promptgraft.studies.manifest import Manifest
 from promptgraft.studies.plan import Plan, make_plan
 from promptgraft.studies.results import Study, read_study
 from promptgraft.studies.scheduler import Scheduler
@@ -57,11 +58,9 @@ def run_study(
     placement.check()
     store = Store(Path(out).expanduser())
     store.check_usable()
-    study_file = _with_precision(study_file, store, device if ray is None else "cpu")
     # With workers, the model here only names itself and gives its tokenizer and embeddings.
-    jobs = _job_list(
-        study_file, store, model, "cpu" if placement.uses_ray else device, stand_ins=()
-    )
+    loads_on, trains_on = "cpu" if placement.uses_ray else device, device if ray is None else "cpu"
+    jobs = _job_list(study_file, store, model, loads_on, trains_on, stand_ins=())
     announce(jobs.inputs.all_warnings())
     alias_for(jobs.backbone.identity.name)  # A worker that writes a prompt notes it on its machine.
 
@@ -110,7 +109,7 @@ def plan_study(
         store.check_usable()
         used = manifest.tasks if (manifest := store.find_manifest()) else {}
         sizes = {name: rows for name, rows in catalog_rows(study_file).items() if name not in used}
-        jobs = _job_list(_with_precision(study_file, store, device), store, model, device, sizes)
+        jobs = _job_list(study_file, store, model, device, device, stand_ins=sizes)
         with show_progress(progress):
             return make_plan(jobs, sizes)
 
@@ -141,25 +140,24 @@ def _read(
     return study
 
 
-def _with_precision(study: StudyFile, store: Store, device: str) -> StudyFile:
+def _precision(study: StudyFile, manifest: Manifest | None, device: str) -> str:
     """Unless one is named, a folder keeps its own, or another machine would redo every job."""
-    manifest = store.find_manifest()
     goes_on = manifest and manifest.recipe == study.recipe and manifest.precision != "int8"
     kept = manifest.precision if manifest and goes_on else None
-    precision = study.precision or kept or training_precision(device, study.recipe)
-    return study.model_copy(update={"precision": precision})
+    return study.precision or kept or training_precision(device, study.recipe)
 
 
 def _job_list(
     study_file: StudyFile,
     store: Store,
     model: Model | None,
-    device: str,
+    loads_on: str,
+    trains_on: str,
     stand_ins: Collection[str],
 ) -> JobList:
     manifest = store.find_manifest()
     tasks, prompts = read_inputs(study_file, stand_ins)
-    hardware = Hardware(device, study_file.precision or "fp32", study_file.engine)
+    hardware = Hardware(loads_on, _precision(study_file, manifest, trains_on), study_file.engine)
     earlier = manifest.model if manifest else None
     backbone = as_backbone(model or study_file.model, [*prompts.values()], hardware, earlier)
     inputs = prepare_inputs(study_file, tasks, prompts, backbone, stand_ins, manifest)

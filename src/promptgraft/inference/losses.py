@@ -9,7 +9,7 @@ from torch.nn.functional import cross_entropy
 from promptgraft.backbones.fast.packing import upload
 from promptgraft.backbones.protocol import Backbone, Query
 from promptgraft.inference.batching import in_batches
-from promptgraft.inference.groups import jointly
+from promptgraft.inference.groups import in_group, jointly
 from promptgraft.text.tokens import Tokens
 
 Scoring = tuple[Query, tuple[Tokens, ...]]  # An input, and the answers to score after it.
@@ -25,7 +25,7 @@ def answer_losses(backbone: Backbone, rows: Sequence[Sequence[Scoring]]) -> list
     """For each row, the losses of all its answers' tokens, in order and on the CPU."""
     distinct = [*dict.fromkeys(scoring for row in rows for scoring in row)]
     # In a shared pass, the NaN of a run that has diverged could leak through a mask.
-    finite = all(prompt.isfinite().all() for prompt in {query.prompt for query, _ in distinct})
+    finite = in_group() and all(p.isfinite().all() for p in {query.prompt for query, _ in distinct})
     losses = jointly(("losses", id(backbone), finite), distinct, partial(_losses, backbone))
     found = dict(zip(distinct, losses, strict=True))
     return [torch.cat([found[scoring] for scoring in row]) for row in rows]

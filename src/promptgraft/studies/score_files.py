@@ -118,9 +118,8 @@ _Row = TypeVar("_Row", bound=BaseModel)
 
 def read_scores(path: Path, metric: Metric) -> Results:
     rows = list(table_rows(path, _ScoreRow, "kind"))
-    rows.sort(
-        key=lambda one: one[1].kind not in KINDS
-    )  # Ours come first, to give the tasks' facts.
+    # Ours come first, to give the tasks' facts.
+    rows.sort(key=lambda one: one[1].kind not in KINDS)
     scored = [(where, row) for where, row in rows if getattr(row, metric) is not None]
     if not scored:
         raise InputError(f"{path} has no {metric!r} scores. Add that column, or change --metric.")
@@ -178,8 +177,11 @@ def _at_size(
 def _completed(rows: list[tuple[str, _ScoreRow]]) -> Iterator[tuple[str, _ScoreRow]]:
     """A row of the caller's own method takes what it leaves blank from its target's other rows.
     With no seed, it stands for each of theirs."""
+    ours = [row for _, row in rows if row.kind in KINDS]
     for where, row in rows:
-        ours = [] if row.kind in KINDS else [r for _, r in rows if r.kind in KINDS]
+        if row.kind in KINDS:
+            yield where, row
+            continue
         by_seed = {one.seed: one for one in ours if one.target == row.target}
         blank = {"seed", "mode", "scoring", "n"} - row.model_fields_set
         like = [*by_seed.values()][: None if "seed" in blank else 1] or [row]
